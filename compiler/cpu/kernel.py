@@ -1,0 +1,77 @@
+"""Emits a whole kernel, as
+
+    void kernel(void **arguments, int64 first_tile, int64 end_tile, void *scratch)
+
+which runs a range of tiles. The runtime shares the tiles out among its threads, each with scratch memory of its own.
+"""
+
+import math
+
+from ..codegen.builder import Function, Module
+from ..codegen.memory import Pointer
+from ..codegen.values import Value, count
+from ..dtypes import INT64, UINT8
+from ..loops.ir import Apply, Buffer, Kernel, Load, Matmul, Stage
+from ..passes.memory import aligned
+from .matmul import MatmulEmitter, MatmulPlan
+from .nest import emit_nest
+from .scope import Scope
+from .target import Target
+
+ENTRY = "kernel"
+_WORTH_THREADS = 100_000  # in the units of `Primitive.cost`, for each element: about ten microseconds
+
+
+class CpuKernel:
+    def __init__(self, kernel: Kernel, target: Target) -> None:
+        self.kernel, self.target = kernel, target
+        self._matmuls = {stage: MatmulPlan(stage, target) for stage in kernel.stages if isinstance(stage, Matmul)}
+        self._offsets: dict[Buffer | Matmul, int] = {}
+        self.scratch_bytes = 0
+        sizes = [(buffer, buffer.nbytes) for buffer in kernel.buffers if buffer.is_scratch]
+        for user, size in [*sizes, *((stage, plan.scratch_bytes) for stage, plan in self._matmuls.items())]:
+            self._offsets[user] = self.scratch_bytes
+            self.scratch_bytes += aligned(size)
+
+    @property
+    def is_parallel(self) -> bool:
+        return self.kernel.tiles > 1 and self.kernel.tiles * sum(map(_work, self.kernel.stages)) > _WORTH_THREADS
+
+    def llvm_ir(self) -> str:
+        width = 8 * self.target.vector_bytes
+        code = Function(
+            Module(),
+            ENTRY,
+            "void",
+            "ptr %arguments, i64 %first_tile, i64 %end_tile, ptr %scratch",
+            f'"min-legal-vector-width"="{width}" "prefer-vector-width"="{width}"',
+        )
+        scratch = Pointer(code, "%scratch", UINT8)
+        pointers = {
+            buffer: Pointer(code, code.let(f"load ptr, {Pointer(code, '%arguments', INT64) + position}"), buffer.dtype)
+            for position, buffer in enumerate(self.kernel.arguments)
+        }
+        for buffer in self.kernel.buffers:
+            if buffer.is_scratch:
+                pointers[buffer] = (scratch + self._offsets[buffer]).viewed_as(buffer.dtype)
+
+        with count(code, Value(code, "%end_tile", INT64), start=Value(code, "%first_tile", INT64)) as tile:
+            scope, rest = Scope(code, pointers), tile
+            for var in reversed(self.kernel.grid):
+                outer = rest / var.extent
+                scope, rest = scope.bind(var, rest - outer * var.extent), outer
+            for stage in self.kernel.stages:
+                if isinstance(stage, Matmul):
+                    MatmulEmitter(self._matmuls[stage], scope, scratch + self._offsets[stage]).emit()
+                else:
+                    emit_nest(stage, scope, self.target)
+        code.do("ret void")
+        return str(code.module)
+
+
+def _work(stage: Stage) -> int:
+    steps = math.prod(loop.var.extent for loop in stage.loops)
+    if isinstance(stage, Matmul):
+        return steps // 4
+    costs = (expr.op.cost if isinstance(expr, Apply) else isinstance(expr, Load) for expr in stage.expressions)
+    return steps * (len(stage.stores) + sum(costs))

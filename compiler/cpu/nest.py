@@ -1,0 +1,104 @@
+"""Emits a loop nest: free loops outside, reducing loops inside, and the vector loop last among its kind."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from ..codegen.casts import cast
+from ..codegen.values import Value, Variable, constant, count, select
+from ..dtypes import FLOAT32, FLOAT64
+from ..loops.ir import Loop, Nest, Order, Store
+from ..primitives import reduce_sum
+from .scope import Scope
+from .target import Target
+from .vectorize import choose_vector
+
+Body = Callable[[Scope], None]
+
+# A float32 total that takes more additions than this is kept in float64, so that the error does not grow with length.
+_SHORT_SUM = 64
+
+
+def emit_nest(nest: Nest, scope: Scope, target: Target) -> None:
+    _NestEmitter(nest, target).emit(scope)
+
+
+def may_be_ragged(loop: Loop, lanes: int) -> bool:
+    """Whether the loop can end part of the way through a vector."""
+    lengths = [loop.var.extent, *([loop.limit.constant, *loop.limit.terms.values()] if loop.limit else [])]
+    return any(length % lanes for length in lengths)
+
+
+def emit_loop(scope: Scope, loop: Loop, lanes: int, body: Body) -> None:
+    """Whole vectors first, then what is left as one masked step."""
+    code, extent = scope.code, scope.extent(loop)
+
+    def whole_steps(stop: Value | int) -> None:
+        with count(code, stop, lanes) as position:
+            body(scope.bind(loop.var, position, lanes))
+
+    if not may_be_ragged(loop, lanes):
+        whole_steps(extent)
+    elif isinstance(extent, int):
+        if extent > lanes:
+            whole_steps(extent - extent % lanes)
+        body(scope.bind(loop.var, constant(code, extent - extent % lanes, loop.var.dtype), lanes, extent % lanes))
+    else:
+        whole = extent & -lanes
+        if loop.var.extent >= lanes:
+            with code.when(whole > 0):
+                whole_steps(whole)
+        with code.when(whole < extent):
+            body(scope.bind(loop.var, whole, lanes, extent - whole))
+
+
+class _NestEmitter:
+    def __init__(self, nest: Nest, target: Target) -> None:
+        self.nest = nest
+        self.vector, self.lanes = choose_vector(nest, target)
+        loops = sorted(nest.loops, key=lambda loop: loop is self.vector)
+        self.outer = [loop for loop in loops if loop.order is not Order.REDUCING]
+        self.reducing = [loop for loop in loops if loop.order is Order.REDUCING]
+        self.reduces_lanes = self.vector in self.reducing
+
+    def emit(self, scope: Scope) -> None:
+        self.loops(scope, self.outer, self.reduce)
+
+    def loops(self, scope: Scope, loops: Sequence[Loop], body: Body) -> None:
+        scope.emit(self.nest.expressions)
+        if loops:
+            lanes = self.lanes if loops[0] is self.vector else 1
+            emit_loop(scope, loops[0], lanes, lambda inner: self.loops(inner, loops[1:], body))
+        else:
+            body(scope)
+
+    def reduce(self, scope: Scope) -> None:
+        totals = {store: Variable(self.initial(scope, store)) for store in self.nest.stores if store.reduction}
+        self.loops(scope, self.reducing, lambda inner: self.step(inner, totals))
+        for store, variable in totals.items():
+            assert store.reduction
+            total = variable.get()
+            while self.reduces_lanes and total.lanes > 1:
+                half = total.lanes // 2
+                total = store.reduction.combine.emit(total.shuffle(range(half)), total.shuffle(range(half, 2 * half)))
+            scope.store(store.buffer, store.index, cast(total, store.buffer.dtype))
+
+    def initial(self, scope: Scope, store: Store) -> Value:
+        assert store.reduction
+        dtype = store.buffer.dtype
+        additions = math.prod(loop.var.extent for loop in self.reducing) // (self.lanes if self.reduces_lanes else 1)
+        if store.reduction is reduce_sum and dtype == FLOAT32 and additions > _SHORT_SUM:
+            dtype = FLOAT64
+        return constant(scope.code, store.reduction.initial(dtype), dtype, self.lanes)
+
+    def step(self, scope: Scope, totals: dict[Store, Variable]) -> None:
+        mask = scope.vector.mask if scope.vector and self.reduces_lanes else None
+        for store in self.nest.stores:
+            value = scope[store.value]
+            if store.reduction:
+                before = totals[store].get()
+                after = store.reduction.combine.emit(before, cast(value, before.dtype))
+                totals[store].set(after if mask is None else select(mask, after, before))
+            elif store.accumulate:
+                scope.store(store.buffer, store.index, scope.load(store.buffer, store.index) + value)
+            else:
+                scope.store(store.buffer, store.index, value)

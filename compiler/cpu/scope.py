@@ -1,0 +1,136 @@
+"""Emits the loop IR's expressions at one point in a kernel, where some loop variables have values.
+
+At most one variable is a vector, standing for consecutive steps of its loop. Expressions that depend on it have that
+many lanes, and all others stay scalar.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+
+from ..codegen.builder import Function
+from ..codegen.casts import cast
+from ..codegen.memory import Pointer
+from ..codegen.values import Value, constant, lane_numbers, select
+from ..dtypes import INT32, INT64, UINT64
+from ..loops.index import Expr, Index, Quotient, Var
+from ..loops.ir import Apply, Buffer, Constant, Indirect, Load, Loop, Position, Within
+
+
+@dataclass(frozen=True)
+class Vector:
+    var: Var
+    lanes: int
+    mask: Value | None  # the lanes that are inside the loop, if not all are
+
+
+class Scope:
+    def __init__(self, code: Function, pointers: dict[Buffer, Pointer]) -> None:
+        self.code, self.pointers = code, pointers
+        self.vector: Vector | None = None
+        self._values: dict[Expr, Value] = {}  # for the vector variable, its first lane
+        self._bound: frozenset[Var] = frozenset()
+
+    def bind(self, var: Var, value: Value, lanes: int = 1, remaining: Value | int | None = None) -> Scope:
+        """The scope inside a loop over `var`. If `remaining` is given, only that many lanes are inside the loop."""
+        inner = Scope(self.code, self.pointers)
+        inner._values = {**self._values, var: value}
+        inner._bound = self._bound | {var}
+        inner.vector = self.vector
+        if lanes > 1:
+            limit = cast(remaining.at_most(lanes), INT32) if isinstance(remaining, Value) else remaining
+            inner.vector = Vector(var, lanes, None if limit is None else lane_numbers(self.code, lanes) < limit)
+        return inner
+
+    def emit(self, expressions: Iterable[Expr]) -> Scope:
+        """Emit those that can be computed here and have not been. Called in each loop, this hoists invariants."""
+        for expr in expressions:
+            if expr not in self._values and expr.variables <= self._bound:
+                self._values[expr] = self._compute(expr)
+        return self
+
+    def __getitem__(self, expr: Expr) -> Value:
+        return self._values[expr]
+
+    def extent(self, loop: Loop) -> Value | int:
+        return loop.var.extent if loop.limit is None else self._first_lane(loop.limit).at_most(loop.var.extent)
+
+    def _compute(self, expr: Expr) -> Value:
+        match expr:
+            case Apply():
+                return expr.op.emit(*(self[operand] for operand in expr.operands), **expr.params)
+            case Constant():
+                return constant(self.code, expr.number, expr.dtype)
+            case Load():
+                return self.load(expr.buffer, expr.index, expr.guarded)
+            case Within():
+                return self._within(expr.index, expr.length)
+            case Quotient():
+                # Shifted above zero, floor division is the cheaper unsigned kind.
+                shift = max(0, -expr.low)
+                dividend = self._all_lanes(expr.index + shift * expr.divisor)
+                return (dividend.bits_as(UINT64) / expr.divisor).bits_as(INT64) - shift
+            case Indirect():
+                return self[expr.operands[0]]
+        assert isinstance(expr, Position)
+        return self._all_lanes(expr.index)
+
+    def _stride(self, index: Index) -> int | None:
+        return index.stride(self.vector.var) if self.vector else 0
+
+    def _first_lane(self, index: Index) -> Value:
+        """The index with the vector variable at its first lane. Other terms may have lanes of their own."""
+        outermost_first = sorted(index.terms.items(), key=lambda term: -abs(term[1]))
+        parts = [self[term] if factor == 1 else self[term] * factor for term, factor in outermost_first]
+        if index.constant or not parts:
+            parts.append(constant(self.code, index.constant, INT64))
+        return reduce(add, parts)
+
+    def _all_lanes(self, index: Index) -> Value:
+        first = self._first_lane(index)
+        if self.vector and self.vector.var in index.terms:
+            return first + lane_numbers(self.code, self.vector.lanes, INT64) * index.terms[self.vector.var]
+        return first
+
+    def _within(self, index: Index, length: int) -> Value:
+        if self.vector is None or self._stride(index) != 1:
+            return self._all_lanes(index).bits_as(UINT64) < length
+        first, lanes = self._first_lane(index), self.vector.lanes
+        start, stop = (cast(edge.at_least(0).at_most(lanes), INT32) for edge in (-first, length - first))
+        numbers = lane_numbers(self.code, lanes)
+        return (numbers >= start) & (numbers < stop)
+
+    def address(self, buffer: Buffer, index: Index) -> Pointer:
+        return self.pointers[buffer] + self._first_lane(index)
+
+    def load(self, buffer: Buffer, index: Index, guarded: bool = False) -> Value:
+        pointer, stride = self.pointers[buffer], self._stride(index)
+        if stride == 0:
+            offset = self._first_lane(index)
+            return (pointer + (select(self._within(index, buffer.size), offset, 0) if guarded else offset)).load()
+
+        assert self.vector is not None
+        mask, lanes = self.vector.mask, self.vector.lanes
+        if guarded:
+            inside = self._within(index, buffer.size)
+            mask = inside if mask is None else mask & inside
+        if stride == 1:
+            return self.address(buffer, index).load(lanes, mask)
+        if stride is None or mask is not None:
+            return pointer.gather(self._all_lanes(index), mask)
+        first, loaded = self.address(buffer, index), constant(self.code, 0, buffer.dtype, lanes)
+        for lane in range(lanes):
+            loaded = loaded.with_lane(lane, (first + lane * stride).load())
+        return loaded
+
+    def store(self, buffer: Buffer, index: Index, value: Value) -> None:
+        pointer, stride = self.pointers[buffer], self._stride(index)
+        if self.vector is None:
+            self.address(buffer, index).store(value)
+        elif stride == 1:
+            self.address(buffer, index).store(value.spread(self.vector.lanes), self.vector.mask)
+        else:
+            pointer.scatter(self._all_lanes(index), value.spread(self.vector.lanes), self.vector.mask)

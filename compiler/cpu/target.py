@@ -1,0 +1,44 @@
+"""The CPU that code is generated for."""
+
+import functools
+from dataclasses import dataclass
+
+from ..dtypes import DType
+
+MATMUL_ROWS = 6
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: str
+
+    @functools.cached_property
+    def _enabled(self) -> frozenset[str]:
+        return frozenset(feature[1:] for feature in self.features.split(",") if feature.startswith("+"))
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86")
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if "avx512f" in self._enabled else 32 if "avx" in self._enabled else 16
+
+    def lanes(self, dtype: DType) -> int:
+        """Narrow types get no more lanes than float32, since most of their arithmetic is widened."""
+        return self.vector_bytes // max(4, dtype.itemsize)
+
+    def register_tile(self, dtype: DType, rows: int, columns: int) -> tuple[int, int]:
+        """The block of a matmul's result that is held in registers: 12 of 16, or 24 of 32, the rest for operands."""
+        most = 2 if self.is_x86 and self.vector_bytes < 64 else 4
+        vectors = next((n for n in (1, 2) if n * self.lanes(dtype) >= columns), most)
+        return min(rows, MATMUL_ROWS), vectors * self.lanes(dtype)
+
+
+@functools.cache
+def host() -> Target:
+    import llvmlite.binding as llvm  # noqa: PLC0415 - loading LLVM would double the time of `import nabla_lite`
+
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())

@@ -1,0 +1,59 @@
+"""Chooses which loop of a nest to vectorise, and how widely, by counting instructions."""
+
+import math
+
+from ..loops.index import Index, Quotient
+from ..loops.ir import Apply, Load, Loop, Nest, Order
+from .target import Target
+
+_LONG_BODY = 80  # a body of this cost keeps the CPU busy without help from unrolling
+
+
+def choose_vector(nest: Nest, target: Target) -> tuple[Loop | None, int]:
+    """The loop and its lanes. More lanes than a register holds become independent chains, which hide latency."""
+    loaded = [expr.dtype for expr in nest.expressions if isinstance(expr, Load | Apply) and expr.dtype.kind == "f"]
+    native = max(map(target.lanes, loaded or [store.buffer.dtype for store in nest.stores]))
+    options = [(loop, native) for loop in reversed(nest.loops) if loop.order is not Order.SERIAL]
+    loop, lanes = min([*options, (None, 1)], key=lambda option: _cost(nest, *option))
+    if loop is None:
+        return None, 1
+
+    work = _work(nest)
+    contiguous = all(index.stride(loop.var) in (0, 1) for index in _accesses(nest))
+    reduces = any(store.reduction for store in nest.stores)
+    chains = 1 if work > _LONG_BODY or not contiguous else 4 if reduces and work < _LONG_BODY // 4 else 2
+    while chains > 1 and not _worth_unrolling(loop.var.extent, lanes * chains):
+        chains //= 2
+    return loop, min(lanes * chains, 1 << (loop.var.extent - 1).bit_length())
+
+
+def _worth_unrolling(extent: int, lanes: int) -> bool:
+    return extent % lanes == 0 or extent > 4 * lanes
+
+
+def _accesses(nest: Nest) -> list[Index]:
+    return [expr.index for expr in nest.expressions if isinstance(expr, Load)] + [store.index for store in nest.stores]
+
+
+def _work(nest: Nest) -> int:
+    return sum(expr.op.cost for expr in nest.expressions if isinstance(expr, Apply))
+
+
+def _cost(nest: Nest, vector: Loop | None, lanes: int) -> float:
+    def steps(loops: list[Loop]) -> int:
+        return math.prod(-(-loop.var.extent // (lanes if loop is vector else 1)) for loop in loops)
+
+    def access(index: Index) -> int:
+        stride = index.stride(vector.var) if vector else 0
+        return 1 if stride in (0, 1) else 2 * lanes if stride else 4 * lanes
+
+    body = _work(nest) + sum(access(expr.index) for expr in nest.expressions if isinstance(expr, Load))
+    for expr in nest.expressions:
+        if isinstance(expr, Quotient):
+            body += 4 * lanes if vector and vector.var in expr.variables else 1
+    body += sum(1 if store.reduction else access(store.index) for store in nest.stores)
+
+    across_lanes = 3 * lanes.bit_length() if vector and vector.order is Order.REDUCING else 0
+    finish = sum(access(store.index) + across_lanes for store in nest.stores if store.reduction)
+    outer = [loop for loop in nest.loops if loop.order is not Order.REDUCING]
+    return steps(list(nest.loops)) * body + steps(outer) * finish

@@ -1,0 +1,183 @@
+"""The graph IR: typed nodes, each a primitive applied to earlier nodes."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .dtypes import DType, Shape, short_name
+
+
+class IRError(Exception):
+    """Malformed IR. This is a bug in the compiler, never a user's mistake."""
+
+
+def require(condition: object, complaint: str) -> None:
+    if not condition:
+        raise IRError(complaint)
+
+
+class Type(NamedTuple):
+    shape: Shape
+    dtype: DType
+
+    def __str__(self) -> str:
+        return "tuple" if self == TUPLE else f"{short_name(self.dtype)}[{','.join(map(str, self.shape))}]"
+
+
+TUPLE = Type((), np.dtype(object))  # of a node with several results, which `result` nodes pick from
+
+
+class Origin(NamedTuple):
+    """The user's line that a node stands for."""
+
+    file: str
+    line: int
+    backward: bool = False
+
+
+class Kind(enum.Enum):
+    """What the passes need to know about a primitive's loops."""
+
+    SOURCE = enum.auto()  # has no operands
+    ALIAS = enum.auto()  # has its first operand's value, and matters only to autodiff
+    MAP = enum.auto()  # computes each element from the operands' elements at the same index
+    VIEW = enum.auto()  # moves elements: index arithmetic, with no work of its own
+    SELECT = enum.auto()  # moves elements, with a choice or a look-up for each
+    REDUCE = enum.auto()
+    MATMUL = enum.auto()
+    SCATTER = enum.auto()
+    REGION = enum.auto()  # runs a nested graph, or picks one of its results
+    EFFECT = enum.auto()  # may fail, so it runs in order whether or not its value is used
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Primitive:
+    """All that the compiler knows about one operation. Calling it makes a node."""
+
+    name: str
+    kind: Kind
+    # (*operand nodes, **params) -> Type
+    infer: Callable[..., Type]
+    # (*operand arrays, **params) -> array
+    numpy: Callable[..., Any]
+    # (node, *operand tangents) -> tangent, where None stands for zero. Absent if the derivative is always zero.
+    jvp: Callable[..., Any] | None = None
+    # For linear primitives: (node, cotangent, operand position) -> that operand's cotangent
+    transpose: Callable[[Node, Node, int], Node] | None = None
+    # The lowering: see `loops/elements.py`
+    element: Callable[..., Any] | None = None
+    # Roughly, instructions for one element
+    cost: int = 0
+
+    def __call__(self, *inputs: Any, **params: Any) -> Node:
+        return Node(self, inputs, params, self.infer(*inputs, **params))
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+_serials = itertools.count()
+
+
+class Node:
+    """One value. What it stands for never changes, so graphs share nodes freely."""
+
+    __slots__ = (
+        *("op", "inputs", "params", "type", "shape", "dtype", "serial", "origin", "tracked", "depth"),
+        *("value", "is_leaf", "freed", "owner"),
+    )
+
+    def __init__(self, op: Primitive, inputs: tuple[Node, ...], params: dict[str, Any], type: Type) -> None:
+        self.op, self.inputs, self.params, self.type = op, inputs, params, type
+        self.shape: Shape = type.shape
+        self.dtype: DType = type.dtype
+        self.serial = next(_serials)  # operands are made first, so this sorts a graph into the order it was written
+        self.origin: Origin | None = None
+
+        tracked, depth = False, 0
+        for operand in inputs:
+            tracked |= operand.tracked
+            if operand.depth >= depth:
+                depth = operand.depth + 1
+        self.tracked: bool = tracked and op.jvp is not None and type.dtype.kind in "fO"  # a gradient can flow here
+        self.depth: int = depth  # the longest chain of operations behind this one
+
+        # Notes kept by whoever records the graph (`nabla_lite/_recording`). The compiler never reads them.
+        self.value: Any = None
+        self.is_leaf = False
+        self.freed: str | None = None
+        self.owner: Any = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def with_inputs(self, inputs: Iterable[Node]) -> Node:
+        """The same operation on other operands of the same types."""
+        clone = Node(self.op, tuple(inputs), self.params, self.type)
+        clone.origin = self.origin
+        return clone
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.type}>"
+
+
+def ancestry(outputs: Iterable[Node], is_boundary: Callable[[Node], object]) -> tuple[list[Node], list[Node]]:
+    """The nodes behind `outputs` in running order, and the boundary nodes at which the walk stopped."""
+    inner: list[Node] = []
+    boundary: list[Node] = []
+    pending = list(dict.fromkeys(outputs))
+    seen = set(pending)
+    while pending:
+        node = pending.pop()
+        if is_boundary(node):
+            boundary.append(node)
+            continue
+        inner.append(node)
+        for operand in node.inputs:
+            if operand not in seen:
+                seen.add(operand)
+                pending.append(operand)
+    inner.sort(key=attrgetter("serial"))
+    return inner, boundary
+
+
+def stamp(node: Node, origin: Origin | None) -> Node:
+    """Give `origin` to `node` and to the nodes just made on the way to it."""
+    pending = [node] if origin else []
+    while pending:
+        fresh = pending.pop()
+        if fresh.origin is None:
+            fresh.origin = origin
+            pending += fresh.inputs
+    return node
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """A function from `inputs` to `outputs`. Any node can be an input: what lies behind it is then out of sight.
+
+    A graph holds only what its outputs and effects reach, so dead code disappears by construction.
+    """
+
+    inputs: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+    effects: tuple[Node, ...] = ()
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """Every node but the inputs, in running order."""
+        return ancestry((*self.outputs, *self.effects), set(self.inputs).__contains__)[0]

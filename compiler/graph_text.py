@@ -1,0 +1,55 @@
+"""The printer of the graph IR."""
+
+import os
+from collections.abc import Iterable, Iterator
+
+from .graph import Graph, Node
+from .primitives import constant, literal
+
+_IMPLIED_BY_TYPE = ("type", "shape", "dtype")
+
+
+def name_nodes(graph: Graph) -> dict[Node, str]:
+    """Names that depend only on position. Literals are written where they are used."""
+    names = {node: f"in{position}" for position, node in enumerate(graph.inputs)}
+    operations = [node for node in graph.nodes if node.op is not literal]
+    names.update((node, f"%{position}") for position, node in enumerate(operations))
+    names.update((node, str(constant(node))) for node in graph.nodes if node.op is literal)
+    return names
+
+
+def _source_line(node: Node) -> str:
+    if node.origin is None:
+        return ""
+    file, line, backward = node.origin
+    return f"  # {'gradient of ' * backward}{os.path.basename(file)}:{line}"
+
+
+def node_lines(nodes: Iterable[Node], names: dict[Node, str]) -> Iterator[str]:
+    """A line for each node, with its source line wherever that changes."""
+    previous = ""
+    for node in nodes:
+        if node.op is literal:
+            continue
+        bodies = [value for value in node.params.values() if isinstance(value, Graph)]
+        params = [
+            f"{key}={value}"
+            for key, value in node.params.items()
+            if key not in _IMPLIED_BY_TYPE and value not in bodies
+        ]
+        text = f"{names[node]}: {node.type} = {node.op}({', '.join([*map(names.__getitem__, node.inputs), *params])})"
+        source = _source_line(node)
+        yield text if source == previous else f"{text:60}{source}".rstrip()
+        previous = source
+        for body in bodies:
+            yield from (f"  {line}" for line in format_graph(body).splitlines())
+
+
+def signature(graph: Graph, names: dict[Node, str]) -> str:
+    return ", ".join(f"{names[node]}: {node.type}" for node in graph.inputs)
+
+
+def format_graph(graph: Graph) -> str:
+    names = name_nodes(graph)
+    body = [*node_lines(graph.nodes, names), f"return {', '.join(names[node] for node in graph.outputs)}"]
+    return "\n  ".join([f"graph({signature(graph, names)}):", *body])

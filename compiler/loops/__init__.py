@@ -1,0 +1,1 @@
+"""The loop IR: kernels as loops over index arithmetic, whatever the device."""

@@ -1,0 +1,173 @@
+"""Index arithmetic: integer expressions over loop variables, kept as sums with known bounds.
+
+A view is a function from indices to indices. Keeping indices in this form lets a chain of views collapse into one
+offset, and lets later passes read strides off it.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterable, Sequence
+
+from ..dtypes import INT64, DType, Shape
+
+
+class Expr:
+    """One scalar, computed anew at each step of the loops whose variables it depends on."""
+
+    def __init__(self, dtype: DType, operands: Iterable[Expr] = ()) -> None:
+        self.dtype = dtype
+        self.operands = tuple(operands)
+        self.variables: frozenset[Var] = frozenset().union(*(operand.variables for operand in self.operands))
+
+
+class Indexed(Expr):
+    """A scalar that is determined by an index."""
+
+    def __init__(self, dtype: DType, index: Index) -> None:
+        super().__init__(dtype, index.terms)
+        self.index = index
+
+
+class Term(Expr):
+    """An integer from `low` to `high`, which an index can be a sum of."""
+
+    low: int
+    high: int
+
+
+class Var(Term):
+    """A loop variable."""
+
+    def __init__(self, extent: int) -> None:
+        super().__init__(INT64)
+        self.low, self.high = 0, extent - 1
+        self.variables = frozenset([self])
+
+    @property
+    def extent(self) -> int:
+        return self.high + 1
+
+
+class Quotient(Indexed, Term):
+    """`index // divisor`, where that could not be simplified."""
+
+    def __init__(self, index: Index, divisor: int) -> None:
+        super().__init__(INT64, index)
+        self.divisor = divisor
+        self.low, self.high = index.low // divisor, index.high // divisor
+
+
+# Equal quotients must be one object, for them to cancel.
+_quotients: weakref.WeakValueDictionary[tuple[Index, int], Quotient] = weakref.WeakValueDictionary()
+
+
+class Index:
+    """`constant + sum(coefficient * term)`, known to lie from `low` to `high`.
+
+    There is no remainder term: `i % n` is `i - n * (i // n)`, so that taking an index apart and putting it together
+    again cancels by plain addition. The bounds are carried beside the sum because the sum alone would lose them.
+    """
+
+    __slots__ = ("constant", "high", "low", "terms")
+
+    def __init__(self, terms: dict[Term, int], constant: int = 0, bounds: tuple[int, int] | None = None) -> None:
+        low = high = constant
+        for term, coefficient in terms.items():
+            low += coefficient * (term.low if coefficient > 0 else term.high)
+            high += coefficient * (term.high if coefficient > 0 else term.low)
+        if bounds:
+            low, high = max(low, bounds[0]), min(high, bounds[1])
+        self.low: int = low
+        self.high: int = high
+        self.terms: dict[Term, int] = {} if low == high else terms
+        self.constant: int = low if low == high else constant
+
+    @staticmethod
+    def of(value: Index | Term | int) -> Index:
+        if isinstance(value, Index):
+            return value
+        return Index({value: 1}) if isinstance(value, Term) else Index({}, value)
+
+    def bounded(self, low: int, high: int) -> Index:
+        """The same index, with bounds that the caller knows and the arithmetic does not."""
+        return Index(self.terms, self.constant, (max(low, self.low), min(high, self.high)))
+
+    def lies_within(self, length: int) -> bool:
+        return self.low >= 0 and self.high < length
+
+    def stride(self, var: Var) -> int | None:
+        """How far this moves when `var` goes up by one. None if that is not constant."""
+        if any(term is not var and var in term.variables for term in self.terms):
+            return None
+        return self.terms.get(var, 0)
+
+    def __add__(self, other: Index | int) -> Index:
+        other = Index.of(other)
+        terms = dict(self.terms)
+        for term, coefficient in other.terms.items():
+            terms[term] = terms.get(term, 0) + coefficient
+            if not terms[term]:
+                del terms[term]
+        return Index(terms, self.constant + other.constant, (self.low + other.low, self.high + other.high))
+
+    def __sub__(self, other: Index | int) -> Index:
+        return self + other * -1
+
+    def __mul__(self, factor: int) -> Index:
+        if factor == 1:
+            return self
+        ends = self.low * factor, self.high * factor
+        terms = {term: coefficient * factor for term, coefficient in self.terms.items()}
+        return Index(terms, self.constant * factor, (min(ends), max(ends)))
+
+    def __floordiv__(self, divisor: int) -> Index:
+        if divisor == 1:
+            return self
+        whole = Index({t: c // divisor for t, c in self.terms.items() if c % divisor == 0}, self.constant // divisor)
+        rest = Index({t: c for t, c in self.terms.items() if c % divisor}, self.constant % divisor)
+        quotient = _quotients.setdefault((rest, divisor), Quotient(rest, divisor))
+        return (whole + Index.of(quotient)).bounded(self.low // divisor, self.high // divisor)
+
+    def __mod__(self, divisor: int) -> Index:
+        return (self - self // divisor * divisor).bounded(0, divisor - 1)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Index) and self.constant == other.constant and self.terms == other.terms
+
+    def __hash__(self) -> int:
+        return hash((self.constant, frozenset(self.terms.items())))
+
+
+ZERO = Index({})
+
+
+def flatten(index: Sequence[Index], shape: Sequence[int]) -> Index:
+    """The row-major offset of `index` in `shape`."""
+    offset = ZERO
+    for position, length in zip(index, shape, strict=True):
+        offset = offset * length + position
+    return offset
+
+
+def unflatten(offset: Index, shape: Shape) -> tuple[Index, ...]:
+    """The index in `shape` with that row-major offset."""
+    index = []
+    for length in reversed(shape[1:]):
+        outer = offset // length
+        index.append((offset - outer * length).bounded(0, length - 1))
+        offset = outer
+    return (offset, *reversed(index)) if shape else ()
+
+
+def ordered(roots: Iterable[Expr]) -> list[Expr]:
+    """Every expression under `roots`, once, each after its operands."""
+    order: dict[Expr, None] = {}
+    pending = list(roots)[::-1]
+    while pending:
+        missing = [operand for operand in pending[-1].operands if operand not in order]
+        if missing:
+            pending += reversed(missing)
+        else:
+            order[pending.pop()] = None
+    return list(order)

@@ -1,0 +1,218 @@
+"""The loop IR.
+
+A program is a list of kernels. A kernel is a grid of independent tiles, and the stages that run in turn on each tile.
+Stages hand values to one another through scratch buffers, which hold one tile's worth and so stay in cache.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from ..dtypes import BOOL, INT64, DType
+from ..graph import Graph, Node
+from .index import Expr, Index, Indexed, Term, Var, ordered
+
+if TYPE_CHECKING:
+    from ..primitives import Elementwise, Reduction
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """A flat array. With a `base` it is a window that begins at element `start` of that buffer.
+
+    Windows keep offsets out of the code, so kernels that differ only in where they read or write are compiled once.
+    """
+
+    dtype: DType
+    size: int
+    is_scratch: bool = False
+    base: Buffer | None = None
+    start: int = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def whole(self) -> Buffer:
+        return self.base or self
+
+
+class Constant(Expr):
+    def __init__(self, number: Any) -> None:
+        super().__init__(number.dtype)
+        self.number = number
+
+
+class Load(Indexed):
+    """An element of a buffer. A guarded load may be out of range: it then touches nothing, and its value is unused."""
+
+    def __init__(self, buffer: Buffer, index: Index) -> None:
+        super().__init__(buffer.dtype, index)
+        self.buffer = buffer
+        self.guarded = not index.lies_within(buffer.size)
+
+
+class Position(Indexed):
+    """An index, as a number."""
+
+    def __init__(self, index: Index) -> None:
+        super().__init__(INT64, index)
+
+
+class Within(Indexed):
+    """Whether `0 <= index < length`."""
+
+    def __init__(self, index: Index, length: int) -> None:
+        super().__init__(BOOL, index)
+        self.length = length
+
+
+class Indirect(Term):
+    """A number from the data, as part of an index."""
+
+    def __init__(self, number: Expr, low: int, high: int) -> None:
+        super().__init__(INT64, [number])
+        self.low, self.high = low, high
+
+
+class Apply(Expr):
+    def __init__(
+        self, op: Elementwise, operands: tuple[Expr, ...], dtype: DType, params: dict[str, Any] | None = None
+    ) -> None:
+        super().__init__(dtype, operands)
+        self.op, self.params = op, params or {}
+
+
+def as_index(number: Expr, low: int, high: int) -> Index:
+    """`number` as an index. Wherever its value is used, it lies from `low` to `high`."""
+    if isinstance(number, Constant):
+        return Index.of(int(number.number))
+    if isinstance(number, Position):
+        return number.index
+    return Index.of(Indirect(number, low, high))
+
+
+class Order(enum.Enum):
+    FREE = "for"  # the steps are independent
+    REDUCING = "reduce"  # the steps combine into one value
+    SERIAL = "in order"  # later steps must see the writes of earlier ones
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """`var` counts from 0 up to its extent, or up to `limit` if that is less, as it is in a ragged last tile."""
+
+    var: Var
+    limit: Index | None = None
+    order: Order = Order.FREE
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    buffer: Buffer
+    index: Index
+    value: Expr
+    reduction: Reduction | None = None  # combines `value` over the reducing loops, and stores once
+    accumulate: bool = False  # adds to what the buffer holds
+
+
+@dataclass(frozen=True, eq=False)
+class Nest:
+    """A stage: nested loops around some stores. The back end chooses their order and which one to vectorise."""
+
+    loops: tuple[Loop, ...]
+    stores: tuple[Store, ...]
+
+    @cached_property
+    def expressions(self) -> list[Expr]:
+        return ordered(root for store in self.stores for root in (store.value, *store.index.terms))
+
+
+@dataclass(frozen=True, eq=False)
+class Matmul:
+    """A stage: `result[row * row_stride + column] = sum(left * right over inner)`.
+
+    `result` is scratch, padded to whole register tiles.
+    """
+
+    rows: Loop
+    columns: Loop
+    inner: Loop
+    left: Expr
+    right: Expr
+    result: Buffer
+    row_stride: int
+
+    @property
+    def loops(self) -> tuple[Loop, ...]:
+        return self.rows, self.columns, self.inner
+
+    @cached_property
+    def expressions(self) -> list[Expr]:
+        return ordered([self.left, self.right])
+
+
+Stage = Nest | Matmul
+
+
+def reads(stage: Stage) -> Iterator[Buffer]:
+    return (expr.buffer for expr in stage.expressions if isinstance(expr, Load))
+
+
+def writes(stage: Stage) -> list[Buffer]:
+    return [stage.result] if isinstance(stage, Matmul) else [store.buffer for store in stage.stores]
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    grid: tuple[Var, ...]
+    stages: tuple[Stage, ...]
+    nodes: tuple[Node, ...] = ()  # what it computes, for people to read
+
+    @property
+    def tiles(self) -> int:
+        return math.prod(var.extent for var in self.grid)
+
+    @cached_property
+    def buffers(self) -> list[Buffer]:
+        """In order of first use."""
+        return list(dict.fromkeys(buffer for stage in self.stages for buffer in (*reads(stage), *writes(stage))))
+
+    @property
+    def arguments(self) -> list[Buffer]:
+        return [buffer for buffer in self.buffers if not buffer.is_scratch]
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """Stops the program unless the one number in `offender` is 0."""
+
+    offender: Buffer
+    node: Node
+
+    @property
+    def arguments(self) -> list[Buffer]:
+        return [self.offender]
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    graph: Graph  # as optimised
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]  # one may be an input, or stand here twice
+    steps: tuple[Kernel | Check, ...]
+    arena: dict[Buffer, int] = field(default_factory=dict)  # the byte offset of each temporary
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [step for step in self.steps if isinstance(step, Kernel)]
+
+    @property
+    def arena_bytes(self) -> int:
+        return max((offset + buffer.nbytes for buffer, offset in self.arena.items()), default=0)

@@ -1,0 +1,80 @@
+"""The printer of the loop IR. A kernel's text says all that its code depends on, so it is also its cache key."""
+
+import math
+from collections.abc import Iterator
+
+from ..dtypes import short_name
+from .index import Expr, Index, Quotient
+from .ir import Apply, Constant, Indirect, Kernel, Load, Loop, Matmul, Position, Stage, Store, Within
+
+
+def format_kernel(kernel: Kernel) -> str:
+    return "\n".join(_Printer(kernel).lines())
+
+
+class _Printer:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.scratch = [buffer for buffer in kernel.buffers if buffer.is_scratch]
+        self.buffers = {buffer: f"arg{n}" for n, buffer in enumerate(kernel.arguments)}
+        self.buffers.update((buffer, f"tile{n}") for n, buffer in enumerate(self.scratch))
+        self.names: dict[Expr, str] = {var: f"t{n}" for n, var in enumerate(kernel.grid)}
+        self.values = 0
+
+    def lines(self) -> Iterator[str]:
+        arguments = (f"{self.buffers[buffer]}: {short_name(buffer.dtype)}*" for buffer in self.kernel.arguments)
+        yield f"kernel({', '.join(arguments)}):"
+        yield f"  parallel {', '.join(f'{self.names[var]} < {var.extent}' for var in self.kernel.grid) or 'once'}:"
+        for buffer in self.scratch:
+            yield f"    {self.buffers[buffer]}: {short_name(buffer.dtype)}[{buffer.size}]"
+        for stage in self.kernel.stages:
+            self.names.update((loop.var, f"i{n}") for n, loop in enumerate(stage.loops))
+            loops = ", ".join(map(self.loop, stage.loops)) or "once"
+            yield f"    matmul {loops}:" if isinstance(stage, Matmul) else f"    {loops}:"
+            yield from (f"      {line}" for line in self.body(stage))
+
+    def loop(self, loop: Loop) -> str:
+        end = f"min({loop.var.extent}, {self.index(loop.limit)})" if loop.limit else loop.var.extent
+        return f"{loop.order.value} {self.names[loop.var]} < {end}"
+
+    def body(self, stage: Stage) -> Iterator[str]:
+        for expr in stage.expressions:
+            if isinstance(expr, Constant):
+                sign = "-" if math.isnan(expr.number) and math.copysign(1, expr.number) < 0 else ""
+                self.names[expr] = f"{short_name(expr.dtype)}({sign}{expr.number!s})"
+            elif isinstance(expr, Indirect):
+                self.names[expr] = self.names[expr.operands[0]]
+            elif expr not in self.names:
+                self.names[expr] = f"v{self.values}"
+                self.values += 1
+                yield f"{self.names[expr]} = {self.expression(expr)}"
+        if isinstance(stage, Matmul):
+            product = f"{self.names[stage.left]} * {self.names[stage.right]}"
+            yield f"{self.buffers[stage.result]}[{stage.row_stride}*i0 + i1] = sum({product})"
+        else:
+            yield from map(self.store, stage.stores)
+
+    def expression(self, expr: Expr) -> str:
+        match expr:
+            case Load():
+                guard = f" if within {expr.buffer.size}" * expr.guarded
+                return f"{self.buffers[expr.buffer]}[{self.index(expr.index)}]{guard}"
+            case Apply():
+                operands = [*map(self.names.__getitem__, expr.operands), *map(str, expr.params.values())]
+                return f"{expr.op}({', '.join(operands)})"
+            case Quotient():
+                return f"({self.index(expr.index)}) // {expr.divisor}" + f", at least {expr.low}" * (expr.low < 0)
+            case Within():
+                return f"0 <= {self.index(expr.index)} < {expr.length}"
+        assert isinstance(expr, Position), "a variable is used outside its loop"
+        return self.index(expr.index)
+
+    def store(self, store: Store) -> str:
+        value = f"{store.reduction}({self.names[store.value]})" if store.reduction else self.names[store.value]
+        return f"{self.buffers[store.buffer]}[{self.index(store.index)}] {'+' * store.accumulate}= {value}"
+
+    def index(self, index: Index) -> str:
+        parts = [self.names[term] if c == 1 else f"{c}*{self.names[term]}" for term, c in index.terms.items()]
+        if index.constant or not parts:
+            parts.append(str(index.constant))
+        return " + ".join(parts).replace("+ -", "- ")

@@ -1,0 +1,82 @@
+"""The verifier of the loop IR and of the memory plan."""
+
+from ..graph import Type, require
+from ..primitives import parameter
+from .index import Var
+from .ir import Apply, Buffer, Check, Kernel, Matmul, Nest, Order, Program, Stage, reads, writes
+
+
+def verify_program(program: Program) -> None:
+    """Raise IRError unless each kernel is well formed, and reads only what has been written and not yet reused."""
+    written = set(program.inputs)
+    resident: list[Buffer] = []
+
+    def read(buffer: Buffer) -> None:
+        require(buffer.whole in written, "a buffer is read before it is written, or after its memory was reused")
+
+    def write(buffer: Buffer) -> None:
+        require(buffer not in program.inputs, "an input is overwritten")
+        if buffer in program.arena and buffer not in written:
+            evicted = [other for other in resident if _overlap(program, buffer, other)]
+            written.difference_update(evicted)
+            resident[:] = [*(other for other in resident if other in written), buffer]
+        require(buffer.is_scratch or buffer in program.arena or buffer in outputs, "a temporary has no memory")
+        written.add(buffer)
+
+    outputs = set(program.outputs)
+    for step in program.steps:
+        if isinstance(step, Check):
+            read(step.offender)
+            continue
+        verify_kernel(step)
+        for stage in step.stages:
+            for buffer in reads(stage):
+                read(buffer)
+            for buffer in writes(stage):
+                write(buffer.whole)
+        for buffer in step.arguments:  # tiles run side by side, so all of these are in use at once
+            read(buffer)
+        written.difference_update(buffer for buffer in step.buffers if buffer.is_scratch)
+    require(all(buffer in written or not buffer.size for buffer in outputs), "an output is never written")
+
+
+def _overlap(program: Program, first: Buffer, second: Buffer) -> bool:
+    a, b = program.arena[first], program.arena[second]
+    return a < b + second.nbytes and b < a + first.nbytes
+
+
+def verify_kernel(kernel: Kernel) -> None:
+    for stage in kernel.stages:
+        _verify_expressions(stage, {*kernel.grid, *(loop.var for loop in stage.loops)})
+        if isinstance(stage, Matmul):
+            _verify_matmul(stage)
+        else:
+            _verify_stores(stage)
+
+
+def _verify_expressions(stage: Stage, in_scope: set[Var]) -> None:
+    for expr in stage.expressions:
+        require(expr.variables <= in_scope, "a variable is used outside its loop")
+        if isinstance(expr, Apply):
+            operands = [parameter(type=Type((), operand.dtype)) for operand in expr.operands]
+            require(expr.op.infer(*operands, **expr.params).dtype == expr.dtype, f"{expr.op} has the wrong dtype")
+
+
+def _verify_matmul(stage: Matmul) -> None:
+    require(stage.left.dtype == stage.right.dtype == stage.result.dtype, "a matmul mixes dtypes")
+    require(stage.columns.var not in stage.left.variables, "the left operand depends on the column")
+    require(stage.rows.var not in stage.right.variables, "the right operand depends on the row")
+    require(stage.result.is_scratch and stage.columns.var.extent <= stage.row_stride, "a matmul needs a scratch tile")
+    require(stage.rows.var.extent * stage.row_stride <= stage.result.size, "a matmul overruns its tile")
+
+
+def _verify_stores(nest: Nest) -> None:
+    for store in nest.stores:
+        require(store.value.dtype == store.buffer.dtype, "a store changes dtype")
+        require(store.index.lies_within(store.buffer.size), "a store may be out of bounds")
+        for loop in nest.loops:
+            moves = store.index.stride(loop.var) != 0
+            if store.reduction and loop.order is Order.REDUCING:
+                require(not moves, "a reduction's place depends on the loop that it reduces")
+            elif loop.order is not Order.SERIAL:
+                require(moves, "independent steps write to one place")

@@ -1,0 +1,1 @@
+"""One pass a file. `compiler/pipeline.py` puts them in order."""

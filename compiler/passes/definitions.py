@@ -1,0 +1,143 @@
+"""Describe each stored node as one or more definitions: a domain to loop over, and what to write at each point.
+
+Fusion and tiling see a domain as flat, and name a place to cut it by the number of rows that the cut makes. A domain
+of shape (8, 16, 32) can be cut into 1, 8, 128 or 4096 rows. So reshapes come between no two definitions.
+"""
+
+import itertools
+import math
+from operator import mul
+
+from .. import primitives as p
+from ..dtypes import Shape
+from ..graph import Graph, Kind, Node
+from ..loops.elements import Elements, Indices
+from ..loops.index import Expr, Index, flatten
+from ..loops.ir import Order, as_index
+from .storage import is_assembled
+
+Body = tuple[list[Expr], Index]  # the values computed at a point, and the offset in the node that they go to
+
+# A matmul whose right operand is no larger than this loses little by having whole rows in each tile.
+_SMALL_OPERAND = 2**16
+# A reduction of leading axes is split among tiles if it is at least this long and this large.
+_LONG_REDUCTION = 512
+_LARGE_REDUCTION = 2**15
+
+
+def cuts(shape: Shape) -> list[int]:
+    return [1, *itertools.accumulate(shape, mul)]
+
+
+class Definition:
+    """Computes `node` element by element."""
+
+    fuses = True
+    kept: tuple[int, int] | None = None  # for a reduction, the two cuts between which the result's axes lie
+
+    def __init__(self, node: Node, domain: Shape) -> None:
+        self.node, self.domain = node, domain
+        self.size = math.prod(domain)
+        self.rows = set(cuts(domain))  # the cuts at which rows are independent of one another
+
+    def body(self, elements: Elements, index: Indices) -> Body:
+        return [elements.compute(self.node, index)], flatten(index, self.domain)
+
+    def order(self, cut: int) -> Order:
+        """That of the loop which ends at `cut`."""
+        return Order.FREE if self.kept is None or self.kept[0] < cut <= self.kept[1] else Order.REDUCING
+
+
+class Reduce(Definition):
+    """The domain is the operand with the reduced axes moved last.
+
+    Long leading axes stay first instead, so that memory is read in order and every thread has work. Such a reduction
+    is `split`: each tile writes a partial result, and a second kernel combines those.
+    """
+
+    def __init__(self, node: Node, may_split: bool = True) -> None:
+        shape, reduced = node.inputs[0].shape, node.params["axes"]
+        leading = list(itertools.takewhile(lambda axis: node.shape[axis] == 1, range(node.ndim)))
+        length = math.prod(shape[axis] for axis in leading)
+        large = node.inputs[0].size > _LARGE_REDUCTION
+        self.split = may_split and large and length >= max(_LONG_REDUCTION, 4 * node.size)
+        self.axes = sorted(range(node.ndim), key=lambda axis: -1 if self.split and axis in leading else axis in reduced)
+        super().__init__(node, tuple(shape[axis] for axis in self.axes))
+        self.kept = (length, length * node.size) if self.split else (1, node.size)
+        self.rows = {cut for cut in self.rows if cut <= (length if self.split else node.size)}
+
+    def body(self, elements: Elements, index: Indices) -> Body:
+        at = tuple(index[self.axes.index(axis)] for axis in range(self.node.ndim))
+        place = flatten([i * (n > 1) for i, n in zip(at, self.node.shape, strict=True)], self.node.shape)
+        return [elements.read(self.node.inputs[0], at)], place
+
+
+class Product(Definition):
+    """A matmul. The domain is (batch..., row, column, inner), and the values are the two factors."""
+
+    def __init__(self, node: Node) -> None:
+        *_, rows, columns = node.shape
+        inner = node.inputs[0].shape[-1]
+        super().__init__(node, (*node.shape, inner))
+        self.matrices = node.size // (rows * columns)
+        self.rows = {node.size, self.matrices * rows} if inner * columns <= _SMALL_OPERAND else {node.size}
+
+    def body(self, elements: Elements, index: Indices) -> Body:
+        (left, right), (*batch, row, column, inner) = self.node.inputs, index
+        factors = [elements.read(left, (*batch, row, inner)), elements.read(right, (*batch, inner, column))]
+        return factors, flatten(index[:-1], self.node.shape)
+
+
+class Copy(Definition):
+    """Copies `source` into the part of `node` that begins at the offset `start`."""
+
+    fuses = False
+
+    def __init__(self, node: Node, source: Node, start: int = 0) -> None:
+        super().__init__(node, source.shape)
+        self.source, self.start = source, start
+
+    def body(self, elements: Elements, index: Indices) -> Body:
+        return [elements.read(self.source, index)], flatten(index, self.node.shape) + self.start
+
+
+class Scatter(Definition):
+    """Applies the updates in order. One thread does so, since any two of them may go to the same place."""
+
+    fuses = False
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node, node.inputs[1].shape)
+        self.rows = {1}
+        self.kept = (node.inputs[2].size, self.size)
+
+    def body(self, elements: Elements, index: Indices) -> Body:
+        _, updates, *indices = self.node.inputs
+        rank = indices[0].ndim
+        picked = [
+            as_index(elements.read(operand, index[:rank]), 0, length - 1)
+            for operand, length in zip(indices, self.node.shape, strict=False)
+        ]
+        return [elements.read(updates, index)], flatten((*picked, *index[rank:]), self.node.shape)
+
+    def order(self, cut: int) -> Order:
+        return Order.FREE if super().order(cut) is Order.FREE else Order.SERIAL
+
+
+def define(graph: Graph, stored: set[Node]) -> list[Definition]:
+    return [definition for node in graph.nodes if node in stored and node.size for definition in _definitions(node)]
+
+
+def _definitions(node: Node) -> list[Definition]:
+    if node.op.kind is Kind.REDUCE:
+        return [Reduce(node)]
+    if node.op is p.matmul:
+        return [Product(node)]
+    if node.op is p.scatter:
+        return [Copy(node, node.inputs[0]), Scatter(node)]
+    if is_assembled(node):
+        stride = math.prod(node.shape[node.params["axis"] + 1 :])
+        return [
+            Copy(node, part, start * stride) for part, start in zip(node.inputs, node.params["starts"], strict=True)
+        ]
+    return [Definition(node, node.shape)]

@@ -1,0 +1,142 @@
+"""Group definitions into kernels.
+
+There is one rule. Definitions can share a kernel if they can all be cut into the same rows, with each row reading only
+that row of what the others write. A tile of rows can then run every one of them without waiting for another tile.
+That covers maps around a reduction, several reductions of one row, an epilogue on a matmul, and siblings, which write
+nothing for each other but read the same input.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from ..graph import Node
+from .accesses import Accesses, analyse
+from .definitions import Definition, Product, Reduce, cuts
+
+# A row runs on one thread, and what its stages hand on should fit in cache. With several rows, longer ones will do.
+_LONG_ROW = 2**17
+_LONGEST_ROW = 2**22
+_SEVERAL_ROWS = 4
+
+# These keep compile time linear, and kernels small enough to repeat from layer to layer.
+_MOST_MEMBERS = 32
+_MOST_NODES = 384
+_MOST_MATMULS = 2
+_MOST_SIBLINGS = 4
+_LONGEST_SEARCH = 256
+
+
+@dataclass(eq=False)
+class Group:
+    """The definitions of one kernel, in running order."""
+
+    number: int
+    cuts: set[int]  # the numbers of rows that suit every member
+    members: dict[Definition, Accesses] = field(default_factory=dict)
+    successors: dict[Group, None] = field(default_factory=dict)
+
+    @property
+    def rows(self) -> int:
+        return max(self.cuts)
+
+    @property
+    def products(self) -> list[Product]:
+        return [member for member in self.members if isinstance(member, Product)]
+
+
+def fuse(definitions: list[Definition], stored: set[Node]) -> list[Group]:
+    """Groups in running order. Each definition joins a producer if it can, else a sibling, else starts a group."""
+    groups: list[Group] = []
+    writer: dict[Node, Group] = {}
+    readers: defaultdict[Node, list[Group]] = defaultdict(list)
+    for definition in definitions:
+        accesses = analyse(definition, stored)
+        largest_first = sorted(accesses.reads, key=lambda node: (-node.size, -node.serial))
+        producers = dict.fromkeys(writer[node] for node in (*largest_first, definition.node) if node in writer)
+        streamed = [node for node in largest_first if node.size == definition.size == accesses.reads[node] > 1]
+        siblings = [group for node in streamed for group in readers[node][: -_MOST_SIBLINGS - 1 : -1]]
+
+        for group in dict.fromkeys([*producers, *siblings]):
+            shared = _shared_cuts(group, definition, accesses)
+            if shared and not _leads_to(group, producers.keys() - {group}):
+                group.cuts = shared
+                break
+        else:
+            group = Group(len(groups), definition.rows)
+            groups.append(group)
+
+        group.members[definition] = accesses
+        writer[definition.node] = group
+        for producer in producers.keys() - {group}:
+            producer.successors[group] = None
+        if not group.products:
+            for node in streamed:
+                readers[node].append(group)
+    return _in_running_order(groups)
+
+
+def _shared_cuts(group: Group, definition: Definition, accesses: Accesses) -> set[int]:
+    """The cuts that would suit the group with `definition` in it. Empty if joining is wrong or would not pay."""
+    members = {**group.members, definition: accesses}
+    if not all(member.fuses for member in members) or len(members) > _MOST_MEMBERS:
+        return set()
+    if sum(len(found.inlined) for found in members.values()) > _MOST_NODES:
+        return set()
+
+    sources = [member for member in group.members if member.node in accesses.reads]
+    if any(isinstance(source, Reduce) and source.split for source in sources):
+        return set()  # its value is complete only after the kernel
+    finest = min((accesses.reads[source.node] for source in sources), default=definition.size)
+    shared = {rows for rows in group.cuts & definition.rows if rows <= finest}
+    shared = _suiting_matmuls(members, shared)
+    if not shared:
+        return shared
+
+    rows = max(shared)
+    longest = max(member.node.size if isinstance(member, Product) else member.size for member in members) // rows
+    return shared if longest <= (_LONGEST_ROW if rows >= _SEVERAL_ROWS else _LONG_ROW) else set()
+
+
+def _suiting_matmuls(members: dict[Definition, Accesses], shared: set[int]) -> set[int]:
+    """Matmuls set the shape of the tiles, so they must agree on it, and the others must be able to loop over it."""
+    products = [member for member in members if isinstance(member, Product)]
+    if not products:
+        return shared
+    if len(products) > _MOST_MATMULS or len({(one.matrices, one.node.shape[-2]) for one in products}) > 1:
+        return set()
+    *_, whole_rows, elements = cuts(products[0].node.shape)
+    splits_columns = any(whole_rows < cut < elements for found in members.values() for cut in found.breaks)
+    return shared - {elements} if splits_columns else shared
+
+
+def _leads_to(group: Group, targets: set[Group]) -> bool:
+    """Whether one of `targets` may need `group` to run first. If so, joining `group` would make a cycle."""
+    seen, pending = {group}, [group] if targets else []
+    while pending:
+        for successor in pending.pop().successors:
+            if successor in targets or len(seen) > _LONGEST_SEARCH:
+                return True
+            if successor not in seen:
+                seen.add(successor)
+                pending.append(successor)
+    return False
+
+
+def _in_running_order(groups: list[Group]) -> list[Group]:
+    """As near to the order of the source as their dependencies allow."""
+    waiting = [0] * len(groups)
+    for group in groups:
+        for successor in group.successors:
+            waiting[successor.number] += 1
+    ready = [group.number for group in groups if not waiting[group.number]]
+    order = []
+    while ready:
+        order.append(groups[heapq.heappop(ready)])
+        for successor in order[-1].successors:
+            waiting[successor.number] -= 1
+            if not waiting[successor.number]:
+                heapq.heappush(ready, successor.number)
+    return order

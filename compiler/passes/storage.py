@@ -1,0 +1,99 @@
+"""Decide which nodes are stored. Every other node is inlined: computed afresh wherever it is read.
+
+Results, reductions, matmuls and scatters are always stored. So is a value that is dear and would otherwise be computed
+more than once. Stored need not mean in main memory: fusion may yet keep the value in a tile or a register.
+"""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from .. import primitives as p
+from ..graph import Graph, Kind, Node
+
+_CHEAP = 6  # up to this cost, computing a value again beats storing it
+
+# These bound the code of one stage, so that compile time stays linear in the size of the graph.
+_MOST_COPIES = 4
+_MOST_VIEWS = 16
+_MOST_NODES = 256
+_MOST_INLINED_PARTS = 4
+
+
+class _Use(NamedTuple):
+    """One copy of an inlined node."""
+
+    root: Node  # the stored node that it is a part of
+    views: tuple[tuple[Node, int], ...]  # the way from there: the same views mean the same index
+    evaluations: int
+
+
+def is_assembled(node: Node) -> bool:
+    """Whether `node` is written part by part, instead of element by element."""
+    return node.op is p.scatter or (node.op is p.concat and len(node.inputs) > _MOST_INLINED_PARTS)
+
+
+def behind_reshapes(node: Node) -> Node:
+    """The node whose buffer `node` can share."""
+    while node.op is p.reshape:
+        node = node.inputs[0]
+    return node
+
+
+def choose_stored(graph: Graph) -> set[Node]:
+    stored = {*graph.inputs, *map(behind_reshapes, graph.outputs)}
+    stored.update(behind_reshapes(effect.inputs[0]) for effect in graph.effects)
+    stored.update(node for node in graph.nodes if node.op.kind in (Kind.REDUCE, Kind.MATMUL) or is_assembled(node))
+    costs = _inlined_costs(graph, stored)
+
+    uses: defaultdict[Node, set[_Use]] = defaultdict(set)
+    sizes: Counter[Node] = Counter()
+    for node in reversed(graph.nodes):
+        own = uses.pop(node, set())
+        if node not in stored and node.inputs and _should_store(node, own, costs[node], sizes):
+            stored.add(node)
+        sizes.update(use.root for use in own if node.inputs)
+        for position, operand in enumerate(node.inputs):
+            incoming = {_as_root(node, operand)} if node in stored else own
+            if node.op.kind in (Kind.VIEW, Kind.SELECT) or node.op is p.scatter:
+                incoming = {use._replace(views=(*use.views, (node, position))) for use in incoming}
+            uses[operand] |= incoming
+    return stored
+
+
+def _as_root(node: Node, operand: Node) -> _Use:
+    reads_each_once = node.op.kind in (Kind.REDUCE, Kind.MATMUL) or is_assembled(node)
+    return _Use(node, (), operand.size if reads_each_once else node.size)
+
+
+def _inlined_costs(graph: Graph, stored: set[Node]) -> dict[Node, int]:
+    """The cost of one element if nothing more were stored. Only whether it passes `_CHEAP` matters."""
+    costs: dict[Node, int] = {}
+    for node in graph.nodes:
+        cost = node.op.cost + sum(1 if x in stored else costs[x] for x in set(node.inputs))
+        will_be_a_load = node.op is p.broadcast and cost > _CHEAP
+        costs[node] = 1 if will_be_a_load else min(cost, _CHEAP + 1)
+    return costs
+
+
+def _should_store(node: Node, uses: set[_Use], cost: int, sizes: Counter[Node]) -> bool:
+    if any(len(use.views) >= _MOST_VIEWS for use in uses):
+        return True
+    if any(use.root.op is p.matmul and _hinders_matmul(node, use) for use in uses):
+        return True
+    if node.op.kind is Kind.VIEW:
+        return False
+    if any(sizes[use.root] >= _MOST_NODES for use in uses):
+        return True
+    repeated = node.size > 1 and sum(use.evaluations for use in uses) > node.size  # a scalar is hoisted out of loops
+    return cost > _CHEAP and (repeated or len(uses) > _MOST_COPIES)
+
+
+def _hinders_matmul(node: Node, use: _Use) -> bool:
+    """A matmul reads each element many times, so an operand should be a load with plain strides."""
+    if node.op.kind is not Kind.VIEW:
+        return node.op is not p.cast
+    return node.op is not p.reshape and any(_merges_axes(view) for view, _ in use.views)
+
+
+def _merges_axes(view: Node) -> bool:
+    return view.op is p.reshape and sum(n > 1 for n in view.shape) < sum(n > 1 for n in view.inputs[0].shape)

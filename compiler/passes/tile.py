@@ -1,0 +1,105 @@
+"""Divide a group's rows into tiles.
+
+Tiles depend on shapes alone, never on the number of threads, so a program gives the same bits however it is shared out.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable
+
+from ..loops.index import Index, Var, flatten
+from ..loops.ir import Loop
+from .definitions import Reduce
+from .fuse import Group
+
+_TILE_ELEMENTS = 4096  # for a tile's stages to share in the first-level cache
+_CACHE_LINES = 32  # elements along a contiguous axis, when that is not the last one
+_MOST_PARTIALS = 256  # of a split reduction
+_FEWEST_ROWS_TO_A_PARTIAL = 32
+
+_MATMUL_TILE = (288, 256)
+_SMALLEST_MATMUL_TILE = (48, 64)
+_ENOUGH_MATMUL_TILES = 8
+_SMALL_MATMUL = 2**17  # multiplications that are not worth dividing
+
+
+class Axis:
+    """One axis of a kernel's grid, as `tile` * size + `step`."""
+
+    def __init__(self, extent: int, size: int) -> None:
+        self.tile, self.step = Var(-(-extent // size)), Var(size)
+        self.extent, self.size = extent, size
+        self.index = (Index.of(self.tile) * size + Index.of(self.step)).bounded(0, extent - 1)
+        self.loop = Loop(self.step, Index.of(self.tile) * -size + extent if extent % size else None)
+
+
+class Tiling:
+    def __init__(self, extents: list[int], sizes: list[int]) -> None:
+        self.axes = list(map(Axis, extents, sizes))
+        self.rows = math.prod(extents)
+        self.rows_in_tile = math.prod(sizes)
+        self.grid = tuple(axis.tile for axis in self.axes if axis.tile.extent > 1)
+        self.tiles = math.prod(var.extent for var in self.grid)
+        self.tile_number = flatten(list(map(Index.of, self.grid)), [var.extent for var in self.grid])
+        self.row = flatten([axis.index for axis in self.axes], extents)
+        self.row_in_tile = flatten([Index.of(axis.step) for axis in self.axes], sizes)
+
+
+def extents_between(start: int, stop: int, breaks: Iterable[int]) -> list[int]:
+    """The loops from one cut to another, with a boundary at each break that fits with the earlier ones."""
+    chosen = {start, stop}
+    for cut in breaks:
+        if start < cut < stop and all(max(cut, other) % min(cut, other) == 0 for other in chosen):
+            chosen.add(cut)
+    return [after // before for before, after in itertools.pairwise(sorted(chosen))]
+
+
+def tile(group: Group) -> Tiling:
+    return _tile_matmul(group) if group.products else _tile_rows(group)
+
+
+def _evened(extent: int, most: int, multiple: int) -> int:
+    """A size of about `most` that leaves no sliver at the end."""
+    size = -(-extent // -(-extent // most))
+    return min(extent, -(-size // multiple) * multiple if size >= multiple else size)
+
+
+def _tile_rows(group: Group) -> Tiling:
+    rows, accesses = group.rows, group.members.values()
+    extents = extents_between(1, rows, sorted(cut for found in accesses for cut in found.breaks))
+    budget = _TILE_ELEMENTS // (max(member.size for member in group.members) // rows)
+    if any(isinstance(member, Reduce) and member.split for member in group.members):
+        budget = max(budget, rows // _MOST_PARTIALS, min(rows // 16, _FEWEST_ROWS_TO_A_PARTIAL))
+
+    # A transpose or a column sum reads along an outer axis. Give that axis whole cache lines first.
+    outer = {cut for member, found in group.members.items() for cut in found.contiguous if cut < member.size}
+    ends = itertools.accumulate(extents, lambda a, b: a * b)
+    sizes = [min(extent, _CACHE_LINES) if end in outer else 1 for extent, end in zip(extents, ends, strict=True)]
+    for axis in reversed(range(len(extents))):
+        most = max(sizes[axis], budget * sizes[axis] // math.prod(sizes))
+        sizes[axis] = _evened(extents[axis], most, 32 if most >= 32 else 8)
+    return Tiling(extents, sizes)
+
+
+def _tile_matmul(group: Group) -> Tiling:
+    """Large tiles pack each operand less often, but there must be enough of them for the threads."""
+    product = group.products[0]
+    *_, rows, columns, inner = product.domain
+    whole_rows = group.rows < product.node.size
+    height, width = min(rows, _MATMUL_TILE[0]), columns if whole_rows else min(columns, _MATMUL_TILE[1])
+    if whole_rows:
+        longest = max(member.node.size for member in group.members) // group.rows
+        height = min(height, max(_SMALLEST_MATMUL_TILE[0], math.prod(_MATMUL_TILE) // longest))
+
+    while product.matrices * -(-rows // height) * -(-columns // width) < _ENOUGH_MATMUL_TILES:
+        can_shorten = height >= 2 * _SMALLEST_MATMUL_TILE[0]
+        can_narrow = width >= 2 * _SMALLEST_MATMUL_TILE[1] and not whole_rows
+        if height * width * inner <= _SMALL_MATMUL or not (can_shorten or can_narrow):
+            break
+        if can_narrow and (2 * width > height or not can_shorten):
+            width = -(-width // 2)
+        else:
+            height = -(-height // 2)
+
+    extents, sizes = [product.matrices, rows, columns], [1, _evened(rows, height, 6), _evened(columns, width, 64)]
+    return Tiling(extents[:2], sizes[:2]) if whole_rows else Tiling(extents, sizes)

@@ -1,0 +1,43 @@
+"""The operations of the graph IR. Each is one record: type rule, NumPy meaning, derivative and lowering.
+
+Primitives neither broadcast nor convert. The front end spells that out, with `broadcast` and `cast` nodes.
+"""
+
+from .aliases import identity, overwrite, stop_gradient
+from .elementwise import (
+    Elementwise,
+    absolute,
+    add,
+    bitwise_and,
+    bitwise_not,
+    bitwise_or,
+    bitwise_xor,
+    cast,
+    convert,
+    cos,
+    divide,
+    equal,
+    erf,
+    exp,
+    floor_divide,
+    less,
+    less_equal,
+    log,
+    maximum,
+    minimum,
+    multiply,
+    negative,
+    not_equal,
+    power,
+    remainder,
+    sin,
+    sqrt,
+    subtract,
+    tanh,
+    where,
+)
+from .indexing import check_index, fail_if_nonzero, gather, index_error, scatter
+from .matmul import matmul
+from .shapes import Reduction, broadcast, broadcast_to, permute, reduce_max, reduce_min, reduce_sum, reshape, reshape_to
+from .slices import concat, offset, slice_, update_slice
+from .sources import constant, full, full_like, iota, literal, parameter

@@ -1,0 +1,18 @@
+"""Primitives that pass a value on and only steer its gradient."""
+
+from ..graph import Kind, Node, Primitive, Type, require
+
+
+def _overwrite_type(new: Node, old: Node) -> Type:
+    require(new.type == old.type, "the two values differ in type")
+    return new.type
+
+
+identity = Primitive("identity", Kind.ALIAS, infer=lambda x: x.type, numpy=lambda x: x, jvp=lambda node, dx: dx)
+
+stop_gradient = Primitive("stop_gradient", Kind.ALIAS, infer=lambda x: x.type, numpy=lambda x: x)
+
+# The value of `new` with the history of `old`: an update that autodiff is not to see.
+overwrite = Primitive(
+    "overwrite", Kind.ALIAS, infer=_overwrite_type, numpy=lambda new, old: new, jvp=lambda node, dnew, dold: dold
+)

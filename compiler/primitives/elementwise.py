@@ -1,0 +1,242 @@
+"""Primitives that compute each element from the operands' elements at the same index."""
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from ..codegen import arithmetic, casts, exponential, trigonometric
+from ..codegen.values import Value, select
+from ..dtypes import BOOL, Array, DType
+from ..graph import Kind, Node, Primitive, Type, require
+from ..loops.elements import Element, Indices
+from ..loops.ir import Apply
+from .sources import full_like, or_zeros
+
+Partial = Callable[..., Node]  # (one operand's tangent, result, *operands) -> its share of the result's tangent
+
+
+def _element(node: Node, index: Indices) -> Element:
+    operands = []
+    for operand in node.inputs:
+        operands.append((yield operand, index))  # noqa: PERF401 - a comprehension cannot yield
+    assert isinstance(node.op, Elementwise)
+    return Apply(node.op, tuple(operands), node.dtype, node.params)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Elementwise(Primitive):
+    # (*operand values, **params) -> value, in LLVM IR, for any number of lanes
+    emit: Callable[..., Value] = field(kw_only=True)
+
+    def __call__(self, *inputs: Node | float, **params: Any) -> Node:
+        """A number among the operands stands for a literal like the last node."""
+        model = next(operand for operand in reversed(inputs) if isinstance(operand, Node))
+        nodes = tuple(operand if isinstance(operand, Node) else full_like(model, operand) for operand in inputs)
+        return Node(self, nodes, params, self.infer(*nodes, **params))
+
+
+def _define(
+    name: str,
+    kinds: str,
+    numpy: Callable[..., Any],
+    emit: Callable[..., Value],
+    *partials: Partial,
+    transpose: Callable[[Node, Node, int], Node] | None = None,
+    result: DType | None = None,
+    cost: int = 1,
+) -> Elementwise:
+    """A primitive over operands of one type, whose dtype is of one of NumPy's `kinds`."""
+
+    def infer(first: Node, *others: Node) -> Type:
+        require(first.dtype.kind in kinds, "not defined for this dtype")
+        require(all(other.type == first.type for other in others), "the operands differ in type")
+        return first.type if result is None else Type(first.shape, result)
+
+    def jvp(node: Node, *tangents: Node | None) -> Node:
+        shares = (rule(t, node, *node.inputs) for rule, t in zip(partials, tangents, strict=True) if t is not None)
+        return reduce(add, shares)
+
+    return Elementwise(name, Kind.MAP, infer, numpy, jvp if partials else None, transpose, _element, cost, emit=emit)
+
+
+def _same(tangent: Node, *_: Node) -> Node:
+    return tangent
+
+
+def _negated(tangent: Node, *_: Node) -> Node:
+    return negative(tangent)
+
+
+add: Elementwise = _define("add", "iuf", np.add, operator.add, _same, _same, transpose=lambda node, g, position: g)
+
+negative: Elementwise = _define(
+    "negative", "iuf", np.negative, operator.neg, _negated, transpose=lambda node, g, position: negative(g)
+)
+
+subtract: Elementwise = _define("subtract", "iuf", np.subtract, operator.sub, _same, _negated)
+
+multiply: Elementwise = _define(
+    "multiply",
+    "iuf",
+    np.multiply,
+    operator.mul,
+    lambda dx, out, x, y: multiply(dx, y),
+    lambda dy, out, x, y: multiply(dy, x),
+    transpose=lambda node, g, position: multiply(g, node.inputs[1 - position]),
+)
+
+divide: Elementwise = _define(
+    "divide",
+    "f",
+    np.divide,
+    operator.truediv,
+    lambda dx, out, x, y: divide(dx, y),
+    lambda dy, out, x, y: multiply(negative(dy), divide(out, y)),
+    transpose=lambda node, g, position: divide(g, node.inputs[1]),
+    cost=6,
+)
+
+floor_divide = _define("floor_divide", "iuf", np.floor_divide, arithmetic.floor_divide, cost=40)
+
+remainder = _define(
+    "remainder",
+    "iuf",
+    np.remainder,
+    arithmetic.remainder,
+    _same,
+    lambda dy, out, x, y: multiply(negative(dy), floor_divide(x, y)),
+    cost=40,
+)
+
+
+def _sign(x: Node) -> Node:
+    return subtract(cast(less(0, x), dtype=x.dtype), cast(less(x, 0), dtype=x.dtype))
+
+
+absolute = _define("abs", "iuf", np.abs, abs, lambda dx, out, x: multiply(dx, _sign(x)))
+
+
+def _unless_less(tangent: Node, x: Node, y: Node) -> Node:
+    """Nothing where x < y, and half at a tie."""
+    return where(less(x, y), 0, where(equal(x, y), multiply(tangent, 0.5), tangent))
+
+
+maximum = _define(
+    "maximum",
+    "biuf",
+    np.maximum,
+    arithmetic.maximum,
+    lambda dx, out, x, y: _unless_less(dx, x, y),
+    lambda dy, out, x, y: _unless_less(dy, y, x),
+)
+
+minimum = _define(
+    "minimum",
+    "biuf",
+    np.minimum,
+    arithmetic.minimum,
+    lambda dx, out, x, y: _unless_less(dx, y, x),
+    lambda dy, out, x, y: _unless_less(dy, x, y),
+)
+
+equal = _define("equal", "biuf", np.equal, Value.equals, result=BOOL)
+not_equal = _define("not_equal", "biuf", np.not_equal, Value.differs, result=BOOL)
+less = _define("less", "biuf", np.less, operator.lt, result=BOOL)
+less_equal = _define("less_equal", "biuf", np.less_equal, operator.le, result=BOOL)
+
+bitwise_and = _define("and", "biu", np.bitwise_and, operator.and_)
+bitwise_or = _define("or", "biu", np.bitwise_or, operator.or_)
+bitwise_xor = _define("xor", "biu", np.bitwise_xor, operator.xor)
+bitwise_not = _define("not", "biu", np.invert, operator.invert)
+
+
+def _numpy_erf(x: Array) -> Array:
+    return np.asarray(np.vectorize(math.erf, otypes=[x.dtype])(x))
+
+
+def _numpy_power(x: Array, y: Array) -> Any:
+    """NumPy refuses a negative integer exponent. A kernel cannot, and gives the whole part of the result."""
+    if x.dtype.kind != "i":
+        return np.power(x, np.array(y, ndmin=1)).reshape(x.shape)
+    return np.where(y < 0, np.power(x, y & 1) * ((x == 1) | (x == -1)), np.power(x, np.maximum(y, 0)))
+
+
+sqrt = _define("sqrt", "f", np.sqrt, Value.sqrt, lambda dx, out, x: divide(dx, add(out, out)), cost=8)
+exp = _define("exp", "f", np.exp, exponential.exp, lambda dx, out, x: multiply(dx, out), cost=20)
+log = _define("log", "f", np.log, exponential.log, lambda dx, out, x: divide(dx, x), cost=30)
+
+tanh = _define(
+    "tanh", "f", np.tanh, exponential.tanh, lambda dx, out, x: multiply(dx, subtract(1, multiply(out, out))), cost=25
+)
+
+erf = _define(
+    "erf",
+    "f",
+    _numpy_erf,
+    exponential.erf,
+    lambda dx, out, x: multiply(dx, multiply(exp(negative(multiply(x, x))), 2 / math.sqrt(math.pi))),
+    cost=35,
+)
+
+sin: Elementwise = _define("sin", "f", np.sin, trigonometric.sin, lambda dx, out, x: multiply(dx, cos(x)), cost=30)
+
+cos: Elementwise = _define(
+    "cos", "f", np.cos, trigonometric.cos, lambda dx, out, x: multiply(dx, negative(sin(x))), cost=30
+)
+
+
+def _has_no_reciprocal(x: Node) -> Node:
+    return bitwise_not(less_equal(float(np.finfo(x.dtype).tiny), absolute(x)))
+
+
+def _power_by_base(dx: Node, out: Node, x: Node, y: Node) -> Node:
+    # The slope of x**0 is 0 even at 0. Choosing the exponent, not the product, keeps higher derivatives finite too.
+    lowered = where(bitwise_and(equal(y, 0), _has_no_reciprocal(x)), 0, subtract(y, 1))
+    return multiply(dx, multiply(y, power(x, lowered)))
+
+
+def _power_by_exponent(dy: Node, out: Node, x: Node, y: Node) -> Node:
+    flat = bitwise_and(equal(x, 0), less_equal(0, y))
+    return multiply(dy, multiply(out, log(where(flat, 1, x))))
+
+
+power: Elementwise = _define("pow", "iuf", _numpy_power, arithmetic.power, _power_by_base, _power_by_exponent, cost=90)
+
+
+def _where_type(condition: Node, x: Node, y: Node) -> Type:
+    require(condition.type == (x.shape, BOOL) and x.type == y.type, "the operands differ in type")
+    return x.type
+
+
+where: Elementwise = Elementwise(
+    "where",
+    Kind.MAP,
+    infer=_where_type,
+    numpy=np.where,
+    jvp=lambda node, _, dx, dy: where(node.inputs[0], or_zeros(dx, node), or_zeros(dy, node)),
+    transpose=lambda node, g, position: where(node.inputs[0], *((g, 0) if position == 1 else (0, g))),
+    element=_element,
+    cost=1,
+    emit=select,
+)
+
+cast: Elementwise = Elementwise(
+    "cast",
+    Kind.MAP,
+    infer=lambda x, dtype: Type(x.shape, dtype),
+    numpy=lambda x, dtype: x.astype(dtype),
+    jvp=lambda node, dx: cast(dx, dtype=node.dtype),
+    transpose=lambda node, g, position: cast(g, dtype=node.inputs[0].dtype),
+    element=_element,
+    cost=1,
+    emit=casts.cast,
+)
+
+
+def convert(x: Node, dtype: DType) -> Node:
+    return x if x.dtype == dtype else cast(x, dtype=dtype)

@@ -1,0 +1,124 @@
+"""Primitives that take their indices from data.
+
+`gather` and `scatter` have one index operand for each leading axis, all of one shape. They trust those to be in range,
+so indices reach them through `check_index`.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import INT64, UINT64, Array, Shape
+from ..graph import Kind, Node, Primitive, Type, require
+from ..loops.elements import Element, Indices
+from ..loops.ir import as_index
+from .elementwise import equal, where
+from .shapes import broadcast_to, linear_jvp, reshape_to
+from .sources import full, full_like, iota, or_zeros
+
+
+def index_error(index: int, axis: int, length: int) -> IndexError:
+    return IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")
+
+
+def _check_type(indices: Node, axis: int, length: int) -> Type:
+    require(indices.dtype == INT64 and length > 0, "needs int64 indices into an axis that is not empty")
+    return indices.type
+
+
+def _numpy_check(indices: Array, axis: int, length: int) -> Any:
+    if indices.size:
+        for extreme in (int(indices.max()), int(indices.min())):
+            if not -length <= extreme < length:
+                raise index_error(extreme, axis, length)
+    return np.where(indices < 0, indices + length, indices)
+
+
+# Counts negative indices from the end, and fails if any is out of range.
+check_index = Primitive("check_index", Kind.EFFECT, infer=_check_type, numpy=_numpy_check)
+
+
+def _fail_type(offender: Node, axis: int, length: int) -> Type:
+    require(offender.size == 1 and offender.dtype == UINT64, "needs one uint64")
+    return offender.type
+
+
+# What is left of `check_index` after `passes/checks.py`: the program stops here unless the operand is 0.
+fail_if_nonzero = Primitive(
+    "fail_if_nonzero",
+    Kind.EFFECT,
+    infer=_fail_type,
+    numpy=lambda offender, axis, length: _numpy_check(offender.astype(INT64), axis, length).astype(UINT64),
+)
+
+
+def _picked_shape(x: Node, indices: Sequence[Node]) -> Shape:
+    require(1 <= len(indices) <= x.ndim, "needs an index for one or more leading axes")
+    require(all(index.type == (indices[0].shape, INT64) for index in indices), "indices must be int64 of one shape")
+    return indices[0].shape + x.shape[len(indices) :]
+
+
+def _gather_transpose(node: Node, g: Node, position: int) -> Node:
+    x, *indices = node.inputs
+    return scatter(full_like(x, 0), g, *indices, accumulate=True)
+
+
+def _gather_element(node: Node, index: Indices) -> Element:
+    x, *indices = node.inputs
+    rank, picked = indices[0].ndim, []
+    for operand, length in zip(indices, x.shape, strict=False):
+        picked.append(as_index((yield operand, index[:rank]), 0, length - 1))
+    return (yield x, (*picked, *index[rank:]))
+
+
+gather: Primitive = Primitive(
+    "gather",
+    Kind.SELECT,
+    infer=lambda x, *indices: Type(_picked_shape(x, indices), x.dtype),
+    numpy=lambda x, *indices: x[indices],
+    jvp=linear_jvp,
+    transpose=_gather_transpose,
+    element=_gather_element,
+    cost=4,
+)
+
+
+def _scatter_type(x: Node, updates: Node, *indices: Node, accumulate: bool) -> Type:
+    require(updates.type == (_picked_shape(x, indices), x.dtype), "the updates do not match the indices")
+    return x.type
+
+
+def _numpy_scatter(x: Array, updates: Array, *indices: Array, accumulate: bool) -> Array:
+    updated = np.array(x)
+    if accumulate:
+        np.add.at(updated, indices, updates)
+    else:
+        updated[indices] = updates
+    return updated
+
+
+def _scatter_transpose(node: Node, g: Node, position: int) -> Node:
+    x, updates, *indices = node.inputs
+    if node.params["accumulate"]:
+        return g if position == 0 else gather(g, *indices)
+    if position == 0:
+        return scatter(g, full_like(updates, 0), *indices, accumulate=False)
+    # Of several writes to one place only the last is seen, so only it gets a gradient.
+    shape = indices[0].shape
+    turns = reshape_to(iota(shape=(math.prod(shape),)), shape)
+    last = gather(scatter(full(x.shape[: len(indices)], 0, INT64), turns, *indices, accumulate=False), *indices)
+    seen = reshape_to(equal(turns, last), shape + (1,) * (updates.ndim - len(shape)))
+    return where(broadcast_to(seen, updates.shape), gather(g, *indices), 0)
+
+
+def _scatter_jvp(node: Node, dx: Node | None, dupdates: Node | None, *_: None) -> Node:
+    x, updates, *indices = node.inputs
+    return scatter(or_zeros(dx, x), or_zeros(dupdates, updates), *indices, **node.params)
+
+
+# A copy of `x` with each update added, or written, at its index, in order.
+scatter: Primitive = Primitive(
+    "scatter", Kind.SCATTER, infer=_scatter_type, numpy=_numpy_scatter, jvp=_scatter_jvp, transpose=_scatter_transpose
+)

@@ -1,0 +1,161 @@
+"""Primitives that rearrange, repeat or reduce whole axes. Repeating and summing are each other's transpose."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import FLOAT32, FLOAT64, Array, DType, Shape, extremes
+from ..graph import Kind, Node, Primitive, Type, require
+from ..loops.elements import Element, Indices
+from ..loops.index import ZERO, flatten, unflatten
+from .elementwise import Elementwise, add, bitwise_or, cast, convert, divide, equal, maximum, minimum, not_equal, where
+
+
+def linear_jvp(node: Node, tangent: Node, *_: None) -> Node:
+    """The derivative of a primitive that is linear in its first operand is that primitive."""
+    return node.op(tangent, *node.inputs[1:], **node.params)
+
+
+def _reshape_type(x: Node, shape: Shape) -> Type:
+    require(math.prod(shape) == x.size, "the size changes")
+    return Type(shape, x.dtype)
+
+
+def _reshape_element(node: Node, index: Indices) -> Element:
+    (x,) = node.inputs
+    return (yield x, unflatten(flatten(index, node.shape), x.shape))
+
+
+reshape: Primitive = Primitive(
+    "reshape",
+    Kind.VIEW,
+    infer=_reshape_type,
+    numpy=lambda x, shape: np.reshape(x, shape),
+    jvp=linear_jvp,
+    transpose=lambda node, g, position: reshape(g, shape=node.inputs[0].shape),
+    element=_reshape_element,
+)
+
+
+def reshape_to(x: Node, shape: Shape) -> Node:
+    return x if x.shape == shape else reshape(x, shape=shape)
+
+
+def _permute_type(x: Node, axes: tuple[int, ...]) -> Type:
+    require(sorted(axes) == list(range(x.ndim)), "not a permutation of the axes")
+    return Type(tuple(x.shape[axis] for axis in axes), x.dtype)
+
+
+def _inverse(axes: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
+
+
+def _permute_element(node: Node, index: Indices) -> Element:
+    return (yield node.inputs[0], tuple(index[axis] for axis in _inverse(node.params["axes"])))
+
+
+permute: Primitive = Primitive(
+    "permute",
+    Kind.VIEW,
+    infer=_permute_type,
+    numpy=lambda x, axes: np.transpose(x, axes),
+    jvp=linear_jvp,
+    transpose=lambda node, g, position: permute(g, axes=_inverse(node.params["axes"])),
+    element=_permute_element,
+)
+
+
+def _broadcast_type(x: Node, shape: Shape) -> Type:
+    added = len(shape) - x.ndim
+    require(added >= 0 and all(n in (1, m) for n, m in zip(x.shape, shape[added:], strict=True)), "does not broadcast")
+    return Type(shape, x.dtype)
+
+
+def _broadcast_transpose(node: Node, g: Node, position: int) -> Node:
+    (x,) = node.inputs
+    padded = (1,) * (node.ndim - x.ndim) + x.shape
+    axes = tuple(axis for axis, length in enumerate(node.shape) if length != padded[axis])
+    return reshape_to(reduce_sum(g, axes=axes) if axes else g, x.shape)
+
+
+def _broadcast_element(node: Node, index: Indices) -> Element:
+    (x,) = node.inputs
+    return (yield x, tuple(ZERO if n == 1 else i for n, i in zip(x.shape, index[node.ndim - x.ndim :], strict=True)))
+
+
+broadcast = Primitive(
+    "broadcast",
+    Kind.VIEW,
+    infer=_broadcast_type,
+    numpy=lambda x, shape: np.broadcast_to(x, shape),
+    jvp=linear_jvp,
+    transpose=_broadcast_transpose,
+    element=_broadcast_element,
+)
+
+
+def broadcast_to(x: Node, shape: Shape) -> Node:
+    return x if x.shape == shape else broadcast(x, shape=shape)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reduction(Primitive):
+    """Combines the elements along `axes`, which stay in the shape with length 1."""
+
+    combine: Elementwise = field(kw_only=True)
+    initial: Callable[[DType], Any] = field(kw_only=True)
+
+
+def _reduced_type(x: Node, axes: tuple[int, ...]) -> Type:
+    require(list(axes) == sorted(set(axes) & set(range(x.ndim))), "axes must be in range, in order and distinct")
+    return Type(tuple(1 if axis in axes else length for axis, length in enumerate(x.shape)), x.dtype)
+
+
+def _numpy_sum(x: Array, axes: tuple[int, ...]) -> Any:
+    # Along any axis but the last, NumPy adds one by one, and a float32 total stops growing at 2**24.
+    return np.sum(x, axes, FLOAT64 if x.dtype.kind == "f" else x.dtype, keepdims=True).astype(x.dtype)
+
+
+reduce_sum: Reduction = Reduction(
+    "sum",
+    Kind.REDUCE,
+    infer=_reduced_type,
+    numpy=_numpy_sum,
+    jvp=linear_jvp,
+    transpose=lambda node, g, position: broadcast_to(g, node.inputs[0].shape),
+    combine=add,
+    initial=lambda dtype: 0,
+)
+
+
+def _extreme_jvp(node: Node, dx: Node) -> Node:
+    """The mean of the tangents at the elements that tie for the extreme."""
+    (x,), axes = node.inputs, node.params["axes"]
+    chosen = bitwise_or(equal(x, broadcast_to(node, x.shape)), not_equal(x, x))
+    ties = reduce_sum(cast(chosen, dtype=np.promote_types(x.dtype, FLOAT32)), axes=axes)
+    total = reduce_sum(where(chosen, dx, 0), axes=axes)
+    return convert(divide(convert(total, ties.dtype), ties), x.dtype)
+
+
+reduce_max = Reduction(
+    "max",
+    Kind.REDUCE,
+    infer=_reduced_type,
+    numpy=lambda x, axes: np.max(x, axes, keepdims=True, initial=extremes(x.dtype)[0]),
+    jvp=_extreme_jvp,
+    combine=maximum,
+    initial=lambda dtype: extremes(dtype)[0],
+)
+
+reduce_min = Reduction(
+    "min",
+    Kind.REDUCE,
+    infer=_reduced_type,
+    numpy=lambda x, axes: np.min(x, axes, keepdims=True, initial=extremes(x.dtype)[1]),
+    jvp=_extreme_jvp,
+    combine=minimum,
+    initial=lambda dtype: extremes(dtype)[1],
+)

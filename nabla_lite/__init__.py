@@ -1,0 +1,133 @@
+"""A tracing tensor compiler: PyTorch's way of writing, compiled to fused native kernels.
+
+The names in `__all__` are the public API. Every module inside this package is internal.
+"""
+
+from numpy import bool, float16, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
+
+from ._array.creation import arange, from_numpy, full, full_like, ones, ones_like, tensor, zeros, zeros_like
+from ._array.elementwise import (
+    abs,
+    add,
+    astype,
+    bitwise_and,
+    bitwise_invert,
+    bitwise_or,
+    bitwise_xor,
+    cos,
+    divide,
+    equal,
+    erf,
+    exp,
+    floor_divide,
+    greater,
+    greater_equal,
+    isnan,
+    less,
+    less_equal,
+    log,
+    maximum,
+    minimum,
+    multiply,
+    negative,
+    not_equal,
+    pow,
+    remainder,
+    sin,
+    sqrt,
+    subtract,
+    tanh,
+    where,
+)
+from ._array.indexing import take, take_along_axis
+from ._array.manipulation import broadcast_to, concat, permute_dims, reshape, stack
+from ._array.matmul import matmul
+from ._array.reductions import argmax, argmin, max, mean, min, sum
+from ._inspect import show_graph, stats, xpr
+from ._jit.jitted import jit
+from ._recording.modes import enable_grad, no_grad
+from ._tensor import Tensor, realize
+from ._transforms import grad, value_and_grad
+from .runtime.threads import set_num_threads
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Tensor",
+    "abs",
+    "add",
+    "arange",
+    "argmax",
+    "argmin",
+    "astype",
+    "bitwise_and",
+    "bitwise_invert",
+    "bitwise_or",
+    "bitwise_xor",
+    "bool",
+    "broadcast_to",
+    "concat",
+    "cos",
+    "divide",
+    "enable_grad",
+    "equal",
+    "erf",
+    "exp",
+    "float16",
+    "float32",
+    "float64",
+    "floor_divide",
+    "from_numpy",
+    "full",
+    "full_like",
+    "grad",
+    "greater",
+    "greater_equal",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "isnan",
+    "jit",
+    "less",
+    "less_equal",
+    "log",
+    "matmul",
+    "max",
+    "maximum",
+    "mean",
+    "min",
+    "minimum",
+    "multiply",
+    "negative",
+    "no_grad",
+    "not_equal",
+    "ones",
+    "ones_like",
+    "permute_dims",
+    "pow",
+    "realize",
+    "remainder",
+    "reshape",
+    "set_num_threads",
+    "show_graph",
+    "sin",
+    "sqrt",
+    "stack",
+    "stats",
+    "subtract",
+    "sum",
+    "take",
+    "take_along_axis",
+    "tanh",
+    "tensor",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "value_and_grad",
+    "where",
+    "xpr",
+    "zeros",
+    "zeros_like",
+]  # fmt: skip

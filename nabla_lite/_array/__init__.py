@@ -1,0 +1,1 @@
+"""The array functions. Each checks its arguments in the user's terms, then records primitives."""

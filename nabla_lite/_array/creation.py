@@ -1,0 +1,105 @@
+"""Functions that make tensors."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .._recording import lazy
+from .._recording.cell import Cell, detached, leaf, new_tensor, record
+from ..compiler import primitives as p
+from ..compiler.dtypes import FLOAT32, FLOAT64, INT64, Array
+from ..compiler.graph import Node, Type
+from ..runtime.buffers import borrow
+from .axes import ShapeLike, checked_shape
+from .dtypes import DTypeLike, as_dtype
+from .operands import TensorLike, as_node, number, stretched
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+def copied(data: TensorLike, dtype: DTypeLike, requires_grad: bool) -> Node:
+    """Integer data that requires a gradient becomes float32, unless its dtype was asked for."""
+    node = detached(as_node(data, None if dtype is None else as_dtype(dtype)))
+    if not requires_grad or dtype is not None or node.dtype.kind == "f":
+        return node
+    return p.convert(node, FLOAT32) if isinstance(data, Cell) else detached(as_node(data, FLOAT32))
+
+
+def _made(node: Node, requires_grad: bool) -> Tensor:
+    made = record(node)
+    if requires_grad:
+        made._node = leaf(made._node, made)
+    return made
+
+
+def tensor(data: TensorLike, requires_grad: bool = False, dtype: DTypeLike = None) -> Tensor:
+    """A copy of `data`, with no history. NumPy data keeps its dtype; Python floats become float32, and ints int64."""
+    return _made(copied(data, dtype, requires_grad), requires_grad)
+
+
+def from_numpy(array: Array, /) -> Tensor:
+    """A tensor that shares the array's memory if that is row-major, aligned and in native byte order; else a copy."""
+    if not isinstance(array, np.ndarray | np.generic):
+        raise TypeError(f"from_numpy: expected a NumPy array, not {type(array).__name__}; use nb.tensor")
+    dtype = as_dtype(array.dtype)
+    return new_tensor(lazy.computed(borrow(np.asarray(array)), Type(array.shape, dtype)))
+
+
+def full(shape: ShapeLike, fill_value: TensorLike, *, dtype: DTypeLike = None, requires_grad: bool = False) -> Tensor:
+    filled = stretched("full", copied(fill_value, dtype, requires_grad), checked_shape("full", shape))
+    return _made(filled, requires_grad)
+
+
+def _constant(name: str, shape: object, fill: int, dtype: DTypeLike, requires_grad: bool) -> Tensor:
+    return _made(p.full(checked_shape(name, shape), fill, FLOAT32 if dtype is None else as_dtype(dtype)), requires_grad)
+
+
+def zeros(shape: ShapeLike, *lengths: int, dtype: DTypeLike = None, requires_grad: bool = False) -> Tensor:
+    """`zeros((2, 3))` or `zeros(2, 3)`, in float32 by default."""
+    return _constant("zeros", (shape, *lengths), 0, dtype, requires_grad)
+
+
+def ones(shape: ShapeLike, *lengths: int, dtype: DTypeLike = None, requires_grad: bool = False) -> Tensor:
+    """`ones((2, 3))` or `ones(2, 3)`, in float32 by default."""
+    return _constant("ones", (shape, *lengths), 1, dtype, requires_grad)
+
+
+def zeros_like(x: TensorLike, /, *, dtype: DTypeLike = None, requires_grad: bool = False) -> Tensor:
+    model = as_node(x)
+    return zeros(model.shape, dtype=model.dtype if dtype is None else dtype, requires_grad=requires_grad)
+
+
+def ones_like(x: TensorLike, /, *, dtype: DTypeLike = None, requires_grad: bool = False) -> Tensor:
+    model = as_node(x)
+    return ones(model.shape, dtype=model.dtype if dtype is None else dtype, requires_grad=requires_grad)
+
+
+def full_like(
+    x: TensorLike, /, fill_value: TensorLike, *, dtype: DTypeLike = None, requires_grad: bool = False
+) -> Tensor:
+    model = as_node(x)
+    return full(model.shape, fill_value, dtype=model.dtype if dtype is None else dtype, requires_grad=requires_grad)
+
+
+def arange(
+    start: float, /, stop: float | None = None, step: float = 1, *, dtype: DTypeLike = None, requires_grad: bool = False
+) -> Tensor:
+    """From `start` up to but not including `stop`; with one argument, from 0. int64, or float32 if any is a float."""
+    from_zero = stop is None and type(step) is int and step == 1
+    start, stop = (0, start) if stop is None else (start, stop)
+    if step == 0:
+        raise ValueError("arange: the step must not be 0")
+    whole = not any(isinstance(bound, float | np.floating) for bound in (start, stop, step))
+    length = len(range(*map(operator.index, (start, stop, step)))) if whole else math.ceil((stop - start) / step)  # type: ignore[arg-type]
+    values = p.iota(shape=checked_shape("arange", max(0, length)))
+    if not from_zero:
+        exact = INT64 if whole else FLOAT64
+        first, stride = (p.broadcast_to(number(bound, exact), values.shape) for bound in (start, step))
+        values = p.add(first, p.multiply(p.convert(values, exact), stride))
+    default = INT64 if whole and not requires_grad else FLOAT32
+    return _made(p.convert(values, default if dtype is None else as_dtype(dtype)), requires_grad)

@@ -1,0 +1,193 @@
+"""Functions that work element by element. They broadcast their arguments, and convert them to a common dtype."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from .._recording.cell import record
+from ..compiler import primitives as p
+from ..compiler.dtypes import BOOL, INT64, UINT64, DType, extremes
+from ..compiler.graph import Node, Primitive
+from .dtypes import DTypeLike, as_dtype, floating
+from .operands import TensorLike, as_node, broadcast_together, promoted, python_type
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+def _operands(
+    name: str, *operands: TensorLike, kinds: str = "biuf", adjust: Callable[[DType], DType] | None = None
+) -> list[Node]:
+    nodes = promoted(operands, adjust)
+    if nodes[0].dtype.kind not in kinds:
+        shapes = " and ".join(str(node.shape) for node in nodes)
+        raise TypeError(f"{name}: not defined for {nodes[0].dtype} (shape {shapes}); convert with astype first")
+    return broadcast_together(name, nodes)
+
+
+def _on_floats(op: Primitive, *operands: TensorLike) -> Tensor:
+    return record(op(*_operands(op.name, *operands, adjust=floating)))
+
+
+def _on_numbers(op: Primitive, *operands: TensorLike) -> Tensor:
+    return record(op(*_operands(op.name, *operands, kinds="iuf")))
+
+
+def add(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    a, b = _operands("add", x1, x2)
+    return record(p.bitwise_or(a, b) if a.dtype == BOOL else p.add(a, b))
+
+
+def multiply(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    a, b = _operands("multiply", x1, x2)
+    return record(p.bitwise_and(a, b) if a.dtype == BOOL else p.multiply(a, b))
+
+
+def subtract(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    return _on_numbers(p.subtract, x1, x2)
+
+
+def divide(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    return _on_floats(p.divide, x1, x2)
+
+
+def floor_divide(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """Rounds down. An integer divided by 0 is 0."""
+    return _on_numbers(p.floor_divide, x1, x2)
+
+
+def remainder(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """Has the sign of `x2`. An integer modulo 0 is 0."""
+    return _on_numbers(p.remainder, x1, x2)
+
+
+def negative(x: TensorLike, /) -> Tensor:
+    return _on_numbers(p.negative, x)
+
+
+def abs(x: TensorLike, /) -> Tensor:
+    node = as_node(x)
+    return record(node if node.dtype == BOOL else p.absolute(node))
+
+
+def pow(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    base, exponent = _operands("pow", x1, x2, kinds="iuf")
+    if python_type(x2) is int:
+        if x2 < 0 and base.dtype.kind != "f":
+            raise ValueError(f"pow: an {base.dtype} tensor of shape {base.shape} cannot be raised to the power {x2}")
+        if -1 <= x2 <= 4:  # as a literal, it becomes a few multiplications
+            exponent = p.full_like(base, x2)
+    return record(p.power(base, exponent))
+
+
+def maximum(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """NaN if either is NaN. At a tie each gets half of the gradient."""
+    return record(p.maximum(*_operands("maximum", x1, x2)))
+
+
+def minimum(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """NaN if either is NaN. At a tie each gets half of the gradient."""
+    return record(p.minimum(*_operands("minimum", x1, x2)))
+
+
+def sqrt(x: TensorLike, /) -> Tensor:
+    return _on_floats(p.sqrt, x)
+
+
+def exp(x: TensorLike, /) -> Tensor:
+    return _on_floats(p.exp, x)
+
+
+def log(x: TensorLike, /) -> Tensor:
+    return _on_floats(p.log, x)
+
+
+def tanh(x: TensorLike, /) -> Tensor:
+    return _on_floats(p.tanh, x)
+
+
+def erf(x: TensorLike, /) -> Tensor:
+    return _on_floats(p.erf, x)
+
+
+def sin(x: TensorLike, /) -> Tensor:
+    return _on_floats(p.sin, x)
+
+
+def cos(x: TensorLike, /) -> Tensor:
+    return _on_floats(p.cos, x)
+
+
+def bitwise_and(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    return record(p.bitwise_and(*_operands("bitwise_and", x1, x2, kinds="biu")))
+
+
+def bitwise_or(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    return record(p.bitwise_or(*_operands("bitwise_or", x1, x2, kinds="biu")))
+
+
+def bitwise_xor(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    return record(p.bitwise_xor(*_operands("bitwise_xor", x1, x2, kinds="biu")))
+
+
+def bitwise_invert(x: TensorLike, /) -> Tensor:
+    return record(p.bitwise_not(*_operands("bitwise_invert", x, kinds="biu")))
+
+
+def _compare(name: str, op: Primitive, test: Callable[[int, int], bool], x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Integers compare by their true values, even where no dtype holds both."""
+    kinds = [python_type(x1), python_type(x2)]
+    if kinds.count(None) == 1 and int in kinds:
+        tensor, scalar = (x2, x1) if kinds[0] else (x1, x2)
+        node = as_node(tensor)
+        low, high = extremes(node.dtype)
+        if node.dtype.kind in "iu" and not low <= scalar <= high:
+            return record(p.full(node.shape, test(scalar, 0) if kinds[0] else test(0, scalar), BOOL))
+    elif not any(kinds):
+        a, b = as_node(x1), as_node(x2)
+        if {a.dtype.kind, b.dtype.kind} == {"i", "u"} and UINT64 in (a.dtype, b.dtype):
+            a, b = broadcast_together(name, [a, b])
+            signed, if_negative = (a, test(-1, 0)) if a.dtype.kind == "i" else (b, test(0, -1))
+            unsigned = op(p.convert(a, UINT64), p.convert(b, UINT64))
+            return record(p.where(p.less(p.convert(signed, INT64), 0), if_negative, unsigned))
+    return record(op(*_operands(name, x1, x2)))
+
+
+def equal(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    return _compare("equal", p.equal, operator.eq, x1, x2)
+
+
+def not_equal(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    return _compare("not_equal", p.not_equal, operator.ne, x1, x2)
+
+
+def less(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    return _compare("less", p.less, operator.lt, x1, x2)
+
+
+def less_equal(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    return _compare("less_equal", p.less_equal, operator.le, x1, x2)
+
+
+def greater(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    return _compare("greater", p.less, operator.lt, x2, x1)
+
+
+def greater_equal(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    return _compare("greater_equal", p.less_equal, operator.le, x2, x1)
+
+
+def isnan(x: TensorLike, /) -> Tensor:
+    node = as_node(x)
+    return record(p.not_equal(node, node))
+
+
+def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """`x1` where `condition` is true or nonzero, and `x2` elsewhere."""
+    return record(p.where(*broadcast_together("where", [as_node(condition, BOOL), *promoted([x1, x2])])))
+
+
+def astype(x: TensorLike, dtype: DTypeLike, /) -> Tensor:
+    return record(as_node(x, as_dtype(dtype)))

@@ -1,0 +1,201 @@
+"""NumPy's indexing with integers, slices, None, ... and integer arrays, for reading and for assignment.
+
+An index is applied in three steps: a slice, a reshape that adds and drops axes, and a gather if it has arrays.
+"""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._recording import lazy
+from .._recording.cell import Cell, here, read, record, take_view, update
+from .._recording.modes import modes, users_line
+from ..compiler import primitives as p
+from ..compiler.dtypes import BOOL, INT64, UINT64, Shape
+from ..compiler.graph import Node, stamp
+from .axes import checked_axis, checked_shape
+from .operands import TensorLike, as_node, broadcast_together, from_array, number, stretched
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+def _is_integer(item: object) -> bool:
+    return isinstance(item, int | np.integer) and not isinstance(item, bool)
+
+
+def _checked(indices: Node, axis: int, length: int) -> Node:
+    """Indices from 0 to `length`. Computed ones are checked now, and others when the program runs."""
+    if indices.dtype == BOOL:
+        raise IndexError("a boolean mask as an index gives a shape that depends on data; use nb.where(mask, x, y)")
+    if indices.dtype.kind == "f" and indices.size:
+        raise IndexError(f"indices must be integers, not {indices.dtype} (shape {indices.shape})")
+    if indices.size == 0:
+        return p.full(indices.shape, 0, INT64)
+    if length == 0:
+        raise IndexError(f"axis {axis} has size 0, so no index of shape {indices.shape} is in bounds")
+    if indices.value is not None:
+        held = indices.value.peek(indices.type)
+        return from_array(
+            p.check_index.numpy(held if held.dtype == UINT64 else held.astype(INT64), axis, length).astype(INT64)
+        )
+    if indices.dtype == UINT64:
+        indices = p.minimum(indices, 2**63 - 1)
+    checked = stamp(p.check_index(p.convert(indices, INT64), axis=axis, length=length), users_line())
+    if modes.trace is not None:
+        modes.trace.effects.append(checked)
+    return checked
+
+
+class _Key:
+    """An index, resolved against a shape."""
+
+    def __init__(self, key: Any, shape: Shape) -> None:
+        items = self._one_for_each_axis(key, shape)
+        has_arrays = not all(
+            item is None or item is ... or isinstance(item, slice) or _is_integer(item) for item in items
+        )
+        spans: list[range] = []
+        view: list[int] = []  # the shape after the basic part
+        arrays: dict[int, Node] = {}  # by axis of `view`
+        array_positions = []
+        for position, item in enumerate(items):
+            if item is None or item is ...:
+                view += [1] * (item is None)
+                continue
+            axis, length = len(spans), shape[len(spans)]
+            if isinstance(item, slice):
+                spans.append(range(*item.indices(length)))
+                view.append(len(spans[-1]))
+                continue
+            array_positions += [position] * has_arrays
+            if _is_integer(item):
+                if not -length <= item < length:
+                    raise p.index_error(item, axis, length)
+                spans.append(range(operator.index(item) % length, operator.index(item) % length + 1))
+            else:
+                arrays[len(view)] = _checked(self._as_indices(item), axis, length)
+                spans.append(range(length))
+                view.append(length)
+
+        self.whole, self.view = shape, checked_shape("index", view)
+        self.part = tuple(map(len, spans))
+        self.steps = tuple(span.step if len(span) > 1 else 1 for span in spans)
+        self.is_whole = self.part == shape and all(step == 1 for step in self.steps)
+        # Only a start that could be otherwise is a run-time number.
+        self.starts = [
+            number(span.start, INT64) if 0 < len(span) < length else p.offset(span.start if span else 0)
+            for span, length in zip(spans, shape, strict=True)
+        ]
+        self.indices = broadcast_together("index", list(arrays.values())) if arrays else []
+        self.arrays_first = (*arrays, *(axis for axis in range(len(view)) if axis not in arrays))
+
+        # NumPy puts the arrays' axes where the arrays stood if those are adjacent, and else first.
+        adjacent = bool(arrays) and array_positions[-1] - array_positions[0] + 1 == len(array_positions)
+        before = sum(item is not ... for item in items[: array_positions[0]]) if adjacent else 0
+        rank = self.indices[0].ndim if arrays else 0
+        self.placed = (*range(rank, rank + before), *range(rank), *range(rank + before, rank + len(view) - len(arrays)))
+
+    @staticmethod
+    def _one_for_each_axis(key: Any, shape: Shape) -> list[Any]:
+        """An ellipsis stays beside the slices that it stands for, because even an empty one separates arrays."""
+        items = list(key) if isinstance(key, tuple) else [key]
+        ellipses = [position for position, item in enumerate(items) if item is ...]
+        used = sum(item is not None and item is not ... for item in items)
+        if len(ellipses) > 1:
+            raise IndexError("an index can have only one ellipsis")
+        if used > len(shape):
+            raise IndexError(f"{used} indices are too many for shape {shape}")
+        at = ellipses[0] if ellipses else len(items)
+        return [*items[:at], *[slice(None)] * (len(shape) - used), *items[at:]]
+
+    @staticmethod
+    def _as_indices(item: Any) -> Node:
+        if not isinstance(item, Cell | np.ndarray | list | tuple | range | bool):
+            raise IndexError(f"an index must be integers, slices, None, ... or integer arrays, not {item!r}")
+        return as_node(item)
+
+    def _basic(self, x: Node) -> Node:
+        return p.reshape_to(
+            x if self.is_whole else p.slice_(x, *self.starts, shape=self.part, steps=self.steps), self.view
+        )
+
+    def get(self, x: Node) -> Node:
+        if not self.indices:
+            return self._basic(x)
+        return _permuted(p.gather(_permuted(self._basic(x), self.arrays_first), *self.indices), self.placed)
+
+    def set(self, x: Node, value: Node) -> Node:
+        shape = self.get(x).shape
+        while value.ndim > len(shape) and value.shape[0] == 1:
+            value = p.reshape(value, shape=value.shape[1:])
+        value = stretched("assignment", p.convert(value, x.dtype), shape)
+        if self.indices:
+            base, updates = _permuted(self._basic(x), self.arrays_first), _permuted(value, _inverse(self.placed))
+            value = _permuted(p.scatter(base, updates, *self.indices, accumulate=False), _inverse(self.arrays_first))
+        value = p.reshape_to(value, self.part)
+        return value if self.is_whole else p.update_slice(x, value, *self.starts, steps=self.steps)
+
+
+def _permuted(x: Node, axes: tuple[int, ...]) -> Node:
+    return x if axes == tuple(range(x.ndim)) else p.permute(x, axes=axes)
+
+
+def _inverse(axes: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(map(axes.index, range(len(axes))))
+
+
+def getitem(x: Cell, key: Any) -> Tensor:
+    source = here(x)._node
+    resolved = _Key(key, source.shape)
+    if source.value is not None and source.value.is_exposed and modes.trace is None and not source.tracked:
+        part = record(p.identity(resolved.get(source)))
+        lazy.realize([part._node])  # cheaper than a copy of all of `x`, which may be a whole data set
+    else:
+        part = record(resolved.get(read(x)))
+    if not resolved.indices:
+        take_view(part, x, resolved.set)
+    return part
+
+
+def setitem(x: Cell, key: Any, value: TensorLike) -> None:
+    whole = read(x)
+    new = as_node(value, whole.dtype)
+    mask = as_node(key) if isinstance(key, Cell | np.ndarray) and key.dtype == BOOL else None  # type: ignore[union-attr]
+    if mask and new.size == 1:
+        if mask.shape != whole.shape[: mask.ndim]:
+            raise IndexError(f"a mask of shape {mask.shape} does not match shape {whole.shape}")
+        mask = p.broadcast_to(p.reshape_to(mask, mask.shape + (1,) * (whole.ndim - mask.ndim)), whole.shape)
+        changed = p.where(mask, p.broadcast_to(p.reshape_to(new, ()), whole.shape), whole)
+    else:
+        changed = _Key(key, whole.shape).set(whole, new)
+    update(x, changed, by_tracked=new.tracked)
+
+
+def take(x: TensorLike, indices: TensorLike, /, axis: int | None = None) -> Tensor:
+    """The entries at `indices` along `axis`, or of the flattened tensor."""
+    node = as_node(x)
+    node = p.reshape_to(node, (node.size,)) if axis is None else node
+    before = [slice(None)] * checked_axis("take", axis or 0, node.shape)
+    return record(_Key((*before, indices), node.shape).get(node))
+
+
+def take_along_axis(x: TensorLike, indices: TensorLike, /, axis: int = -1) -> Tensor:
+    """Picks along `axis` separately for each position on the other axes, where `indices` broadcasts with `x`."""
+    node, picks = as_node(x), as_node(indices)
+    axis = checked_axis("take_along_axis", axis, node.shape)
+    clash = any(
+        n != m and 1 not in (n, m) for at, (n, m) in enumerate(zip(node.shape, picks.shape, strict=False)) if at != axis
+    )
+    if picks.ndim != node.ndim or clash:
+        raise ValueError(f"take_along_axis: indices of shape {picks.shape} do not match shape {node.shape}")
+    coordinates = [
+        _checked(picks, axis, length)
+        if at == axis
+        else p.reshape(p.iota(shape=(length,)), shape=(length,) + (1,) * (node.ndim - at - 1))
+        for at, length in enumerate(node.shape)
+    ]
+    return record(p.gather(node, *broadcast_together("take_along_axis", coordinates)))

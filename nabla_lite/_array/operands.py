@@ -1,0 +1,115 @@
+"""Turns what users pass (tensors, arrays, lists and numbers) into nodes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .._jit.floats import TracedFloat
+from .._recording import lazy
+from .._recording.cell import Cell, read
+from .._recording.modes import modes
+from ..compiler import primitives as p
+from ..compiler.dtypes import FLOAT32, FLOAT64, Array, DType, Shape, scalar_of
+from ..compiler.graph import Node, Type
+from ..runtime.buffers import copy_of
+from .dtypes import as_dtype, common_dtype, default_dtype
+
+TensorLike: TypeAlias = Any  # a tensor, a NumPy array, a number, or nested lists of numbers
+
+
+def python_type(operand: object) -> type | None:
+    """bool, int or float if `operand` is a Python number, which takes the dtype of the tensor that it meets."""
+    if isinstance(operand, Cell | np.generic) or not isinstance(operand, int | float):
+        return None
+    return bool if isinstance(operand, bool) else int if isinstance(operand, int) else float
+
+
+def is_tensor_like(operand: object) -> bool:
+    return isinstance(operand, Cell | int | float | np.ndarray | np.generic | list | tuple)
+
+
+def number(value: Any, dtype: DType) -> Node:
+    """Outside a trace a number is an input of the program, so that the next one does not need a new program."""
+    if type(value) is TracedFloat:
+        return value.node(dtype)
+    if modes.trace is not None:
+        return p.full((), value, dtype)
+    return from_array(scalar_of(value, dtype))
+
+
+def from_array(array: Array) -> Node:
+    dtype = as_dtype(array.dtype)
+    return lazy.computed(copy_of(array), Type(array.shape, dtype))
+
+
+def as_node(operand: TensorLike, dtype: DType | None = None) -> Node:
+    if isinstance(operand, Cell):
+        node = read(operand)
+    elif kind := python_type(operand):
+        return number(operand, default_dtype(kind) if dtype is None else dtype)
+    elif isinstance(operand, list | tuple):
+        return _from_sequence(operand, dtype)
+    elif hasattr(operand, "__array__") or isinstance(operand, range | complex):
+        array = np.asarray(operand)
+        as_dtype(array.dtype)
+        with np.errstate(all="ignore"):
+            return from_array(array if dtype is None else array.astype(dtype, copy=False))
+    else:
+        raise TypeError(f"expected a tensor, an array, a list or a number, not {type(operand).__name__}")
+    return node if dtype is None else p.convert(node, dtype)
+
+
+def _from_sequence(items: Sequence[Any], dtype: DType | None) -> Node:
+    kinds, level = set(), [items]
+    while level:
+        kinds.update(type(item) for sequence in level for item in sequence)
+        level = [item for sequence in level for item in sequence if isinstance(item, list | tuple)]
+    if any(kind is TracedFloat or issubclass(kind, Cell) for kind in kinds):
+        from .manipulation import stack  # noqa: PLC0415 - it imports this module
+
+        return as_node(stack(items), dtype)
+
+    array = np.array(items)
+    if dtype is None and array.dtype == FLOAT64 and not any(issubclass(k, np.ndarray | np.floating) for k in kinds):
+        dtype = FLOAT32
+    with np.errstate(over="ignore"):
+        return from_array(array if dtype is None else np.array(items, dtype))
+
+
+def promoted(operands: Sequence[TensorLike], adjust: Callable[[DType], DType] | None = None) -> list[Node]:
+    """The operands in their common dtype, or in what `adjust` makes of that."""
+    kinds = list(map(python_type, operands))
+    nodes = [None if kind else as_node(operand) for operand, kind in zip(operands, kinds, strict=True)]
+    dtype = common_dtype([node.dtype for node in nodes if node], list(filter(None, kinds)))
+    dtype = adjust(dtype) if adjust else dtype
+    return [
+        p.convert(node, dtype) if node else number(operand, dtype)
+        for operand, node in zip(operands, nodes, strict=True)
+    ]
+
+
+def common_shape(name: str, shapes: Sequence[Shape], shown: Sequence[Shape] = ()) -> Shape:
+    """The shape that `shapes` broadcast to. An error gives `shown`, if they are parts of those."""
+    if len(set(shapes)) == 1:
+        return shapes[0]
+    lengths = []
+    for axis in range(-max(map(len, shapes)), 0):
+        found = sorted({shape[axis] for shape in shapes if len(shape) >= -axis} - {1})
+        if len(found) > 1:
+            listed = " and ".join(map(str, shown or shapes))
+            raise ValueError(f"{name}: shapes {listed} do not broadcast, because {found[0]} meets {found[1]}")
+        lengths.append(found[0] if found else 1)
+    return tuple(lengths)
+
+
+def broadcast_together(name: str, nodes: Sequence[Node]) -> list[Node]:
+    shape = common_shape(name, [node.shape for node in nodes])
+    return [p.broadcast_to(node, shape) for node in nodes]
+
+
+def stretched(name: str, node: Node, shape: Shape) -> Node:
+    fits = node.ndim <= len(shape) and all(n in (1, m) for n, m in zip(node.shape[::-1], shape[::-1], strict=False))
+    if not fits:
+        raise ValueError(f"{name}: shape {node.shape} does not broadcast to {shape}")
+    return p.broadcast_to(node, shape)

@@ -1,0 +1,90 @@
+"""Functions that combine the elements along some axes, or along all of them.
+
+`axis` may also be spelled `axes` or `dim`, and `keepdims` may be spelled `keep_dims` or `keepdim`.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from .._recording.cell import record
+from ..compiler import primitives as p
+from ..compiler.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT64
+from ..compiler.graph import Node
+from .axes import Axes, checked_axes, no_more, one_spelling
+from .dtypes import floating
+from .operands import TensorLike, as_node
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+class _Request:
+    """A reduction's arguments, checked."""
+
+    def __init__(self, name: str, x: TensorLike, axis: Axes, keepdims: bool, spellings: dict[str, Any]) -> None:
+        axis = one_spelling(name, axis, None, spellings, "axes", "dim")
+        self.keepdims = one_spelling(name, keepdims, False, spellings, "keep_dims", "keepdim")
+        no_more(name, spellings)
+        self.name, self.x = name, as_node(x)
+        self.axes = tuple(range(self.x.ndim) if axis is None else sorted(checked_axes(name, axis, self.x.shape)))
+        self.count = math.prod(self.x.shape[axis] for axis in self.axes)
+
+    def extreme(self, reduction: p.Reduction) -> Node:
+        if self.count == 0:
+            raise ValueError(f"{self.name}: axes {self.axes} of shape {self.x.shape} hold no elements")
+        return reduction(self.x, axes=self.axes)
+
+    def position_of(self, reduction: p.Reduction) -> Node:
+        """The least position that holds the extreme or a NaN, counted over the reduced axes."""
+        x = self.x
+        found = p.equal(x, p.broadcast_to(self.extreme(reduction), x.shape))
+        if x.dtype.kind == "f":
+            found = p.bitwise_or(found, p.not_equal(x, x))
+        shape = tuple(length if axis in self.axes else 1 for axis, length in enumerate(x.shape))
+        positions = p.convert(p.iota(shape=(self.count,)), INT32 if self.count < 2**31 else INT64)
+        positions = p.broadcast_to(p.reshape_to(positions, shape), x.shape)
+        return p.convert(p.reduce_min(p.where(found, positions, self.count), axes=self.axes), INT64)
+
+    def result(self, reduced: Node) -> Tensor:
+        shape = tuple(length for axis, length in enumerate(reduced.shape) if self.keepdims or axis not in self.axes)
+        return record(p.reshape_to(reduced, shape))
+
+
+def sum(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, **spellings: Any) -> Tensor:
+    """Booleans and integers are summed in 64 bits."""
+    request = _Request("sum", x, axis, keepdims, spellings)
+    dtype = {"f": request.x.dtype, "u": UINT64}.get(request.x.dtype.kind, INT64)
+    return request.result(p.reduce_sum(p.convert(request.x, dtype), axes=request.axes))
+
+
+def mean(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, **spellings: Any) -> Tensor:
+    """Booleans and integers give float32."""
+    request = _Request("mean", x, axis, keepdims, spellings)
+    total = p.reduce_sum(p.convert(request.x, FLOAT64 if request.x.dtype == FLOAT64 else FLOAT32), axes=request.axes)
+    return request.result(p.convert(p.divide(total, request.count), floating(request.x.dtype)))
+
+
+def max(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, **spellings: Any) -> Tensor:
+    """NaN if any element is. Elements that tie share the gradient."""
+    request = _Request("max", x, axis, keepdims, spellings)
+    return request.result(request.extreme(p.reduce_max))
+
+
+def min(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, **spellings: Any) -> Tensor:
+    """NaN if any element is. Elements that tie share the gradient."""
+    request = _Request("min", x, axis, keepdims, spellings)
+    return request.result(request.extreme(p.reduce_min))
+
+
+def argmax(x: TensorLike, /, axis: int | None = None, keepdims: bool = False, **spellings: Any) -> Tensor:
+    """The position of the first NaN, or else of the first greatest element."""
+    request = _Request("argmax", x, axis, keepdims, spellings)
+    return request.result(request.position_of(p.reduce_max))
+
+
+def argmin(x: TensorLike, /, axis: int | None = None, keepdims: bool = False, **spellings: Any) -> Tensor:
+    """The position of the first NaN, or else of the first least element."""
+    request = _Request("argmin", x, axis, keepdims, spellings)
+    return request.result(request.position_of(p.reduce_min))

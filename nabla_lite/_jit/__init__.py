@@ -1,0 +1,1 @@
+"""`jit`: trace a function once, then replay its program and its updates."""

@@ -1,0 +1,249 @@
+"""The `jit` decorator: sorts a call's arguments, and finds or makes the trace that fits them."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import gc
+import inspect
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from types import MethodType
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+
+from .. import _tree
+from .._array.creation import from_numpy
+from .._recording.cell import Cell, here
+from .._recording.modes import modes
+from ..compiler.graph import Graph
+from ..runtime.executable import backend
+from ..runtime.stats import counts
+from .bindings import Binding, find_bindings, still_holds
+from .floats import FloatLog
+from .replay import Replay
+from .trace import Trace, follow, signature, situation
+
+_MOST_SIGNATURES = 256
+_MOST_VARIANTS = 16  # of one signature: they differ in the state that they met
+
+_KEEP_STATE = "Return it instead; or, to keep state, update an existing tensor, as in `w.data = new` or `w -= step`."
+
+
+def _static_key(value: Any) -> Hashable:
+    """Tells 1 from True from 1.0, and 0.0 from -0.0."""
+    if isinstance(value, Cell | np.ndarray) or not isinstance(value, Hashable):
+        raise TypeError(
+            f"jit: cannot tell when a static argument of type {type(value).__name__} changes. Static arguments must be "
+            "hashable values; tensors and arrays may be passed as they are, or in tuples, lists, dicts and dataclasses."
+        )
+    return type(value), repr(value) if isinstance(value, float | complex | np.generic) else value
+
+
+class _Call:
+    """The arguments of one call, sorted into tensors, floats and the rest."""
+
+    def __init__(self, args: Sequence[Any], kwargs: dict[str, Any], static: frozenset[int | str]) -> None:
+        self.fixed: dict[int | str, Any] = {}
+        if static:
+            named: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}  # type: ignore[dict-item]
+            self.fixed = {name: value for name, value in named.items() if name in static}
+            args = [None if position in static else arg for position, arg in enumerate(args)]
+            kwargs = {name: None if name in static else value for name, value in kwargs.items()}
+        self.leaves, self.structure = _tree.flatten((args, kwargs))
+        self.cells: list[Cell] = []
+        self.floats: list[float] = []
+        key: list[Hashable] = [self.structure, modes.grad_enabled, backend()]
+        for leaf in self.leaves:
+            if isinstance(leaf, Cell):
+                self.cells.append(here(leaf))
+                key.append(signature(leaf))
+            elif isinstance(leaf, np.ndarray | np.generic):
+                self.cells.append(from_numpy(np.asarray(leaf)))
+                key.append((np.ndarray, signature(self.cells[-1])))
+            elif type(leaf) is float:
+                self.floats.append(leaf)
+                key.append(float)
+            else:
+                key.append(_static_key(leaf))
+        if self.fixed:
+            values, structure = _tree.flatten(self.fixed)
+            key += [structure, *map(_static_key, values)]
+        self.key = tuple(key)
+
+    def traced(self, trace: Trace, floats: FloatLog) -> list[Any]:
+        """The leaves, with stand-ins for tensors and floats."""
+        tensors, numbers = map(trace.stand_in_for, self.cells), iter(floats.arguments)
+        return [
+            next(tensors) if _is_data(leaf) else next(numbers) if type(leaf) is float else leaf for leaf in self.leaves
+        ]
+
+
+def _is_data(leaf: Any) -> bool:
+    return isinstance(leaf, Cell | np.ndarray | np.generic)
+
+
+class _Variant(NamedTuple):
+    replay: Replay
+    bindings: list[Binding]
+
+
+class Jitted:
+    """A function that is traced once for each kind of call, and from then on runs as one native call."""
+
+    def __init__(self, function: Callable[..., Any], static: frozenset[int | str], show_graph: bool) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._static, self._show_graph = function, static, show_graph
+        self._variants: dict[Hashable, list[_Variant]] = {}
+        self._variants_by_instance: dict[int, dict[Hashable, list[_Variant]]] = {}
+
+    def __get__(self, instance: object, owner: type | None = None) -> Jitted:
+        """As a method, it keeps separate traces for each instance, for as long as that lives."""
+        if instance is None:
+            return self
+        if id(instance) not in self._variants_by_instance:
+            weakref.finalize(instance, self._variants_by_instance.pop, id(instance), None)
+        bound = copy.copy(self)
+        bound._function = bound.__wrapped__ = MethodType(self._function, instance)  # type: ignore[attr-defined]
+        bound._static = frozenset(name - 1 if isinstance(name, int) else name for name in self._static)
+        bound._variants = self._variants_by_instance.setdefault(id(instance), {})
+        return bound
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if modes.trace is not None:  # inside another jitted function, it becomes a part of that one's program
+            return self._function(*args, **kwargs)
+        replay, cells, floats = self._prepare(_Call(args, kwargs, self._static))
+        return replay.run(cells, floats)
+
+    def graph(self, *args: Any, **kwargs: Any) -> Graph:
+        if modes.trace is not None:
+            raise RuntimeError("the graph of a function cannot be shown from inside a jitted function")
+        return self._prepare(_Call(args, kwargs, self._static))[0].graph
+
+    def _prepare(self, call: _Call) -> tuple[Replay, list[Any], list[Any]]:
+        """The replay that fits, with the outside tensors and the floats that it needs."""
+        variants = self._variants.get(call.key, [])
+        for replay, bindings in variants:
+            cells = follow(replay.routes, call.cells)
+            if situation(cells) == replay.situation and all(map(still_holds, bindings)):
+                floats = replay.floats.replay(call.floats)
+                if floats is not None:
+                    return replay, cells, floats
+
+        variant = self._trace(call)
+        self._variants[call.key] = [variant, *filter(_may_fit_again, variants)][:_MOST_VARIANTS]
+        if len(self._variants) > _MOST_SIGNATURES:
+            self._variants.pop(next(iter(self._variants)), None)
+        return variant.replay, follow(variant.replay.routes, call.cells), variant.replay.floats.values
+
+    def _trace(self, call: _Call) -> _Variant:
+        counts.traces += 1
+        bindings = find_bindings([self._function, *call.fixed.values(), *call.leaves])
+        trace, floats = Trace(), FloatLog(call.floats)
+        modes.trace = trace
+        try:
+            replay = self._record(call, trace, floats)
+        finally:
+            modes.trace, floats.is_open = None, False
+            trace.close()
+        _require_no_escape(trace.made)
+        data = list(filter(_is_data, call.leaves))
+        if any(position < len(data) and not isinstance(data[position], Cell) for position in replay.updated):
+            raise RuntimeError(
+                "a jitted function cannot update a NumPy argument in place. Write `x = x + y`, or pass a tensor."
+            )
+        if self._show_graph:
+            print(replay.kernels_text)
+        # What the function itself rebinds, such as a counter, is a side effect and no reason to trace again.
+        return _Variant(replay, list(filter(still_holds, bindings)))
+
+    def _record(self, call: _Call, trace: Trace, floats: FloatLog) -> Replay:
+        leaves = call.traced(trace, floats)
+        args, kwargs = _tree.unflatten(call.structure, leaves)
+        returned = self._function(
+            *(call.fixed.get(position, arg) for position, arg in enumerate(args)),
+            **{name: call.fixed.get(name, value) for name, value in kwargs.items()},
+        )
+        before, after = (
+            [id(x) for x in found if isinstance(x, Cell)] for found in (leaves, _tree.flatten((args, kwargs))[0])
+        )
+        if before != after:
+            raise RuntimeError(f"a jitted function stored a tensor in one of its arguments. {_KEEP_STATE}")
+        return Replay(trace, floats, returned)
+
+
+def _may_fit_again(variant: _Variant) -> bool:
+    """A flag may flip back, but a trace of a replaced tensor would only keep that tensor alive."""
+    return all(still_holds(binding) for binding in variant.bindings if isinstance(binding[2], Cell))
+
+
+def _require_no_escape(made: Iterable[weakref.ref[Cell]]) -> None:
+    alive = [reference for reference in made if reference() is not None]
+    if alive:
+        gc.collect()  # they may be garbage in a cycle
+    for reference in alive:
+        if (tensor := reference()) is not None:
+            origin = tensor._node.origin
+            place = f" from {origin.file}:{origin.line}" if origin else ""
+            raise RuntimeError(
+                f"a traced tensor ({tensor._node.type}{place}) escaped from a jitted function, into a list, an "
+                f"attribute or a global, where it would have no value. {_KEEP_STATE}"
+            )
+
+
+def _static_arguments(
+    function: Callable[..., Any], numbers: Sequence[int], names: Sequence[str]
+) -> frozenset[int | str]:
+    """Each by position and by name, since a caller may pass it either way."""
+    if not numbers and not names:
+        return frozenset()
+    parameters = inspect.signature(function).parameters.values()
+    kinds = {parameter.kind for parameter in parameters}
+    positional = [parameter.name for parameter in parameters if parameter.kind < parameter.VAR_POSITIONAL]
+    static: set[int | str] = {*names, *(positional.index(name) for name in names if name in positional)}
+    for number in numbers:
+        if -len(positional) <= number < len(positional):
+            static |= {number % len(positional), positional[number]}
+        elif number >= 0 and inspect.Parameter.VAR_POSITIONAL in kinds:
+            static.add(number)
+        else:
+            raise ValueError(f"jit: static_argnums has {number}, but the function takes {len(positional)} by position")
+    unknown = set(names) - {parameter.name for parameter in parameters}
+    if unknown and inspect.Parameter.VAR_KEYWORD not in kinds:
+        raise ValueError(f"jit: static_argnames has {min(unknown)!r}, but the function has no such argument")
+    return frozenset(static)
+
+
+@overload
+def jit(
+    fn: Callable[..., Any],
+    static_argnums: int | Sequence[int] = (),
+    static_argnames: str | Sequence[str] = (),
+    show_graph: bool = False,
+) -> Jitted: ...
+@overload
+def jit(
+    *, static_argnums: int | Sequence[int] = (), static_argnames: str | Sequence[str] = (), show_graph: bool = False
+) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(
+    fn: Callable[..., Any] | None = None,
+    static_argnums: int | Sequence[int] = (),
+    static_argnames: str | Sequence[str] = (),
+    show_graph: bool = False,
+) -> Any:
+    """Compile a function, with any `backward()` and updates in it, into one native call.
+
+    Tensors, arrays and floats are run-time inputs. Other arguments, and those listed as static, are constants of the
+    trace. Outside tensors that the function reads or updates are found without being declared. `show_graph` prints the
+    kernels at each trace.
+    """
+    numbers = [static_argnums] if isinstance(static_argnums, int) else list(static_argnums)
+    names = [static_argnames] if isinstance(static_argnames, str) else list(static_argnames)
+
+    def decorate(function: Callable[..., Any]) -> Jitted:
+        if not callable(function):
+            raise TypeError(f"jit: expected a function, not {type(function).__name__}")
+        return Jitted(function, _static_arguments(function, numbers, names), show_graph)
+
+    return decorate if fn is None else decorate(fn)

@@ -1,0 +1,108 @@
+"""The log that is kept while a function is traced: which outside tensors it met, and the stand-in for each."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from .._recording.cell import Cell, new_tensor
+from ..compiler import primitives as p
+from ..compiler.graph import Node
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+UNREAD: Any = object()  # a stand-in's gradient, until the function reads or sets it
+
+OUTSIDE_HISTORY = (
+    "backward() inside a jitted function reached a tensor whose history lies outside the function. "
+    "Compute that tensor inside the function, detach() it, or call backward() on the function's result."
+)
+
+
+def signature(cell: Cell | None) -> Hashable:
+    """All that a trace can learn about an outside tensor."""
+    return None if cell is None else (cell._node.type, cell._node.tracked, cell._node.is_leaf)
+
+
+class StandIn:
+    """The tensor that takes an outside one's place, and what it began as."""
+
+    def __init__(self, outside: Cell, position: int) -> None:
+        self.outside, self.position = outside, position
+        self.node = p.parameter(type=outside._node.type)
+        self.tensor = new_tensor(self.node)
+        self.tensor._grad = self.gradient = UNREAD
+        self.tensor.name = getattr(outside, "name", None)
+        self.node.tracked, self.node.is_leaf = outside._node.tracked, outside._node.is_leaf
+        if self.node.is_leaf:
+            self.node.owner = weakref.ref(self.tensor)
+        elif self.node.tracked:
+            self.node.freed = OUTSIDE_HISTORY
+
+
+class Trace:
+    """`cells` lists the outside tensors as they were met: the arguments, and then one for each of `routes`.
+
+    A route says how to find that tensor at a later call. It is the tensor itself if the function reached it on its own,
+    or the position in `cells` of the tensor whose gradient it is. One tensor can be met in several ways.
+    """
+
+    def __init__(self) -> None:
+        self.cells: list[Cell | None] = []
+        self.routes: list[Cell | int] = []
+        self.stand_ins: dict[int, StandIn] = {}  # by the id of the outside tensor
+        self.made: list[weakref.ref[Cell]] = []
+        self.effects: list[Node] = []
+        self.spent: list[Node] = []  # history that `backward()` has used, to be freed when the trace ends
+        self.shows_graph = False
+        self._captured: set[int] = set()
+        self._by_tensor: dict[int, StandIn] = {}
+
+    def stand_in_for(self, outside: Cell) -> Tensor:
+        if id(outside) not in self.stand_ins:
+            stand_in = self.stand_ins[id(outside)] = StandIn(outside, len(self.cells))
+            self._by_tensor[id(stand_in.tensor)] = stand_in
+        self.cells.append(outside)
+        return self.stand_ins[id(outside)].tensor
+
+    def capture(self, outside: Cell) -> Tensor:
+        if id(outside) in self._captured:
+            return self.stand_ins[id(outside)].tensor
+        self._captured.add(id(outside))
+        self.routes.append(outside)
+        return self.stand_in_for(outside)
+
+    def gradient_of(self, cell: Cell) -> Any:
+        if cell._grad is UNREAD:
+            holder = self._by_tensor[id(cell)]
+            self.routes.append(holder.position)
+            if holder.outside._grad is None:
+                self.cells.append(None)
+            cell._grad = holder.gradient = (
+                None if holder.outside._grad is None else self.stand_in_for(holder.outside._grad)
+            )
+        return cell._grad
+
+    @staticmethod
+    def is_input(node: Node) -> bool:
+        return node.op is p.parameter or node.value is not None
+
+    def close(self) -> None:
+        self.stand_ins.clear()
+        self._by_tensor.clear()
+
+
+def follow(routes: Sequence[Cell | int], arguments: list[Any]) -> list[Any]:
+    """The outside tensors that the function would meet if it were called now."""
+    cells = list(arguments)
+    for route in routes:
+        cells.append(route if isinstance(route, Cell) else getattr(cells[route], "_grad", None))
+    return cells
+
+
+def situation(cells: Sequence[Cell | None]) -> Hashable:
+    """The signature of each tensor, and which of them are one and the same."""
+    first: dict[int, int] = {}
+    return tuple([(signature(cell), first.setdefault(id(cell), position)) for position, cell in enumerate(cells)])

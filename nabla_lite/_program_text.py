@@ -1,0 +1,66 @@
+"""A graph as text, at any stage of its compilation."""
+
+from collections.abc import Iterator
+
+from .compiler.cpu.kernel import CpuKernel
+from .compiler.cpu.target import host
+from .compiler.graph import Graph
+from .compiler.graph_text import format_graph, name_nodes, node_lines, signature
+from .compiler.loops.ir import Check, Kernel, Program
+from .compiler.loops.text import format_kernel
+from .compiler.pipeline import build_program, optimize
+from .compiler.primitives import literal
+
+STAGES = ("traced", "optimized", "kernels", "loops", "llvm", "asm")
+
+
+def describe(graph: Graph, stage: str) -> str:
+    if stage == "ptx":
+        raise NotImplementedError("stage 'ptx' needs a CUDA back end, and this version compiles for the CPU only")
+    if stage not in STAGES:
+        raise ValueError(f"stage must be one of {', '.join(map(repr, STAGES))}, not {stage!r}")
+    if stage in ("traced", "optimized"):
+        return format_graph(graph if stage == "traced" else optimize(graph))
+    program = build_program(graph, host())
+    if stage == "kernels":
+        return "\n".join(_fused_graph(graph, program))
+    comment = {"loops": "#", "llvm": ";", "asm": "#"}[stage]
+    return "\n\n".join(
+        f"{comment} kernel {n}\n{_code(kernel, stage).strip()}" for n, kernel in enumerate(program.kernels)
+    )
+
+
+def _code(kernel: Kernel, stage: str) -> str:
+    if stage == "loops":
+        return format_kernel(kernel)
+    source = CpuKernel(kernel, host()).llvm_ir()
+    if stage == "llvm":
+        return source
+    from .compiler.cpu.numba_library import assembly  # noqa: PLC0415 - Numba is slow to import
+
+    return assembly(source, host())
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _fused_graph(traced: Graph, program: Program) -> Iterator[str]:
+    names = name_nodes(program.graph)
+    operations = _counted(sum(node.op is not literal for node in traced.nodes), "op")
+    kernels = _counted(len(program.kernels), "kernel")
+    yield f"{operations} in {kernels}, {_counted(program.arena_bytes, 'byte')} of temporaries"
+    yield f"inputs: {signature(program.graph, names)}"
+    shown = set()
+    numbers = {kernel: number for number, kernel in enumerate(program.kernels)}
+    for step in program.steps:
+        if isinstance(step, Check):
+            yield "check:"
+            nodes = [step.node]
+        else:
+            yield f"kernel {numbers[step]}: {_counted(step.tiles, 'tile')}, {_counted(len(step.stages), 'stage')}"
+            nodes = [node for node in step.nodes if node in names]
+        shown.update(nodes)
+        yield from (f"  {line}" for line in node_lines(nodes, names))
+    yield from node_lines((node for node in program.graph.nodes if node not in shown), names)  # reshapes of results
+    yield f"outputs: {', '.join(names[node] for node in program.graph.outputs)}"

@@ -1,0 +1,77 @@
+"""`backward()`: differentiate a tensor's history, and add the gradients to its leaves."""
+
+from collections.abc import Callable
+
+from ..compiler import primitives as p
+from ..compiler.autodiff import gradients
+from ..compiler.dtypes import DType
+from ..compiler.graph import Graph, Node, ancestry, stamp
+from ..compiler.regions import result
+from . import lazy
+from .cell import Cell, commit, detached, gradient_of, here, new_tensor, settled
+from .modes import modes, users_line
+
+FREED = (
+    "backward() reached a part of the graph that an earlier backward() freed. "
+    "Pass retain_graph=True to the earlier call, or detach() the tensors that are carried from one step to the next."
+)
+
+
+def history(root: Node, is_start: Callable[[Node], bool] = lambda node: False) -> Graph:
+    """The graph that a gradient flows back through. Its inputs are leaves, constants and the `is_start` nodes."""
+    _, boundary = ancestry([root], lambda node: not lazy.has_history(node) or is_start(node))
+    for node in boundary:
+        if node.freed and not is_start(node):
+            raise RuntimeError(node.freed)
+    return Graph(tuple(boundary), (root,))
+
+
+def backward(
+    root: Node, seed: Node, *, retain_graph: bool | None, clip: Callable[[DType], Node] | None, create_graph: bool
+) -> list[Node]:
+    """Returns the new gradients. `clip` gives the bound on the leaves' gradients, in a dtype."""
+    graph = history(root)
+    owners: dict[Node, Cell] = {}
+    for node in (*graph.inputs, *graph.nodes):
+        owner = node.owner and node.owner()
+        if owner is not None and owner._node.type == node.type:
+            owners[node] = owner
+    earlier = {id(owner): gradient_of(owner) for owner in owners.values()}
+    totals = {key: settled(here(gradient)._node) for key, gradient in earlier.items() if gradient is not None}
+    if modes.trace is None:
+        # What the last step left pending runs now, so that a training loop is cut at the same place each time round.
+        lazy.realize([*(node for node in graph.inputs if node.is_leaf), *totals.values()])
+
+    reached, derivative = gradients(graph, list(owners), [seed])
+    found: dict[int, tuple[Cell, Node]] = {}
+    for node, gradient in zip(reached, derivative.outputs, strict=True):
+        key = id(owners[node])  # a tensor that was updated or exported has more than one node
+        found[key] = owners[node], p.add(found[key][1], gradient) if key in found else gradient
+
+    updated = []
+    for key, (owner, gradient) in found.items():
+        total = gradient
+        if clip and owner._node.is_leaf:
+            bound = p.broadcast_to(clip(total.dtype), total.shape)
+            total = p.minimum(p.maximum(total, p.negative(bound)), bound)
+        total = p.add(totals[key], total) if key in totals else total
+        total = p.identity(total) if create_graph else detached(total)
+        updated.append((owner, stamp(total, users_line()._replace(backward=True))))
+
+    if retain_graph is None and not create_graph and modes.trace is not None:
+        modes.trace.spent += graph.nodes
+    elif not (create_graph if retain_graph is None else retain_graph):
+        lazy.free(graph.nodes, FREED)
+    commit((owner, "_grad", new_tensor(total)) for owner, total in updated)
+    return [total for _, total in updated]
+
+
+def require_whole_gradient(node: Node) -> None:
+    """A gradient that flows inside a jitted call does not pass through the tensors that the call returned."""
+    if node.op is result and node.inputs:
+        body: Graph = node.inputs[0].params["body"]
+        if any(body.outputs[node.params["index"]] in other.inputs for other in body.nodes):
+            raise RuntimeError(
+                "retain_grad() cannot see the gradient of a jitted function's result that its other results depend on. "
+                "Call retain_grad() and backward() inside the function."
+            )

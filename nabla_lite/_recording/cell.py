@@ -1,0 +1,207 @@
+"""A tensor is a mutable cell that points at an immutable node. This is the cell; `_tensor.py` gives it its methods.
+
+Everything reaches a cell through `here()`. While a function is traced, that swaps each outside cell for a stand-in, so
+the trace sees every read and write, and the cell itself is untouched until the program has run.
+"""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from ..compiler import primitives as p
+from ..compiler.dtypes import Array
+from ..compiler.graph import Node, stamp
+from ..runtime.buffers import copy_of
+from . import lazy
+from .modes import modes, users_line
+
+if TYPE_CHECKING:
+    from .._jit.trace import Trace
+    from .._tensor import Tensor
+
+Assignment = tuple[object, str, object]  # the arguments of a `setattr`
+
+
+class View(NamedTuple):
+    """Where an update of `x[basic index]` or `x.data` is written through to."""
+
+    parent: Callable[[], Cell | None]
+    version: int  # the parent's, when this was taken
+    put_back: Callable[[Node, Node], Node] | None  # (whole, part) -> whole. None for `.data`.
+
+
+class Cell:
+    _public_class: ClassVar[type[Tensor]]
+
+    _node: Node
+    _trace: Trace | None  # the one that it was made in
+    _grad: Any = None
+    _version = 0
+    _view: View | None = None
+
+
+def new_tensor(node: Node) -> Tensor:
+    tensor = object.__new__(Cell._public_class)
+    adopt(tensor, node)
+    return tensor
+
+
+def adopt(cell: Cell, node: Node) -> None:
+    cell._node = node
+    cell._trace = trace = modes.trace
+    if trace is not None:
+        trace.made.append(weakref.ref(cell))
+
+
+def record(node: Node) -> Tensor:
+    """The tensor for an operation's result."""
+    if node.tracked and (node.is_leaf or node.origin or node.value is not None):
+        node = lazy.alias(p.identity, node)  # the operation did nothing, but its result has a history of its own
+    stamp(node, users_line())
+    if node.depth >= lazy.DEEPEST:
+        lazy.limit_depth([node])
+    return new_tensor(node)
+
+
+def here(cell: Cell) -> Cell:
+    trace = modes.trace
+    if cell._trace is trace:
+        return cell
+    if cell._trace is not None or trace is None:
+        raise RuntimeError(
+            "this tensor was made while a jitted function was traced, and has no value outside that trace. "
+            "Return it from the function instead of storing it."
+        )
+    return trace.capture(cell)
+
+
+def read(cell: Cell) -> Node:
+    """The node that an operation made now should use."""
+    node = settled(here(cell)._node)
+    return lazy.alias(p.stop_gradient, node) if node.tracked and not modes.grad_enabled else node
+
+
+def settled(node: Node) -> Node:
+    """`node`, or a copy of it if the user could still write to its memory."""
+    if node.value is None or not node.value.is_exposed:
+        return node
+    copy = p.identity(node)
+    lazy.set_value(copy, copy_of(node.value.peek(node.type)))
+    return copy
+
+
+def detached(node: Node) -> Node:
+    return lazy.alias(p.stop_gradient, node) if node.tracked else node
+
+
+def leaf(node: Node, owner: Cell | None) -> Node:
+    """The value of `node` as a start of history, whose gradient goes to `owner`."""
+    if node.dtype.kind != "f":
+        raise TypeError(f"only a floating-point tensor can require a gradient, and this one is {node.dtype}")
+    start = lazy.alias(p.stop_gradient, node)
+    start.tracked = start.is_leaf = True
+    start.owner = None if owner is None else weakref.ref(owner)
+    return start
+
+
+def gradient_of(cell: Cell) -> Tensor | None:
+    cell = here(cell)
+    gradient: Tensor | None = cell._grad if cell._trace is None else cell._trace.gradient_of(cell)
+    return gradient
+
+
+def commit(assignments: Iterable[Assignment]) -> None:
+    """Make all of the assignments. This loop runs in C, where a Ctrl-C cannot come between two of them."""
+    deque(itertools.starmap(setattr, list(assignments)), maxlen=0)
+
+
+def take_view(part: Cell, whole: Cell, put_back: Callable[[Node, Node], Node] | None) -> None:
+    """A view does not keep the original alive, but it does keep the views in between."""
+    whole = here(whole)
+    part._view = View(weakref.ref(whole) if whole._view is None else lambda: whole, whole._version, put_back)
+
+
+def revised(cell: Cell, node: Node, *, by_tracked: bool, unseen: bool = False) -> Node:
+    """What `cell` should point at to have the value of `node`. An `unseen` update leaves its history as it is."""
+    old = cell._node
+    if not unseen and modes.grad_enabled:
+        if not old.is_leaf:
+            return record(node)._node
+        if by_tracked:
+            raise RuntimeError(
+                "a leaf tensor that requires a gradient cannot be updated from a value that has history. "
+                "Update it under `with nb.no_grad():`, or make a new tensor, as in `x = x + y`."
+            )
+    if old.is_leaf:
+        new = leaf(node, cell)
+    else:
+        new = lazy.alias(p.overwrite, node, old) if old.tracked and old.type == node.type else detached(node)
+    stamp(new, users_line())
+    lazy.limit_depth([new])
+    return new
+
+
+def repointing(cell: Cell, node: Node) -> list[Assignment]:
+    """The assignments that point `cell` at `node`, and write that through to whatever it is a view of."""
+    assignments: list[Assignment] = []
+    while True:
+        assignments += [(cell, "_node", node), (cell, "_version", cell._version + 1)]
+        if node.type != cell._node.type:
+            assignments.append((cell, "_grad", None))
+        view = cell._view
+        parent = view and view.parent()
+        if view is None or parent is None:
+            return assignments
+        if parent._version != view.version:
+            raise RuntimeError(
+                "this tensor is a slice, or the `.data`, of one that has changed since, so an update cannot be written "
+                "through to it. Take the slice again, or update a `.clone()`."
+            )
+        assignments.append((cell, "_view", view._replace(version=view.version + 1)))
+        if view.put_back is None:
+            node = revised(parent, node, by_tracked=False, unseen=True)
+        else:
+            node = revised(parent, view.put_back(read(parent), settled(node)), by_tracked=node.tracked)
+        cell = parent
+
+
+def update(cell: Cell, node: Node, *, by_tracked: bool, unseen: bool = False) -> None:
+    cell = here(cell)
+    commit(repointing(cell, revised(cell, node, by_tracked=by_tracked, unseen=unseen)))
+
+
+def require_values(doing: str) -> None:
+    if modes.trace is not None:
+        file, line, _ = users_line()
+        raise RuntimeError(
+            f"{doing} needs a tensor's value at {file}:{line}, but a jitted function is traced without values. "
+            "Choose between results with nb.where, return the tensor and read it outside, or pass a Python value and "
+            "list it in static_argnums."
+        )
+
+
+def peek(cell: Cell, doing: str) -> Array:
+    """The value, for immediate use."""
+    require_values(doing)
+    node = here(cell)._node
+    lazy.realize([node])
+    array: Array = node.value.peek(node.type)
+    return array
+
+
+def export(cell: Cell, doing: str) -> Array:
+    """The value as an array that the user may write to. Nothing but `cell` sees such writes."""
+    peek(cell, doing)
+    if not cell._node.value.is_exposed and (
+        cell._node.inputs or lazy.references([cell._node, cell._node.value]) != [1, 1]
+    ):
+        old = cell._node
+        private = leaf(old, cell) if old.is_leaf else p.identity(old)
+        lazy.set_value(private, copy_of(old.value.peek(old.type)))
+        cell._node = private
+    array: Array = cell._node.value.export(cell._node.type)
+    return array

@@ -1,0 +1,133 @@
+"""Runs recorded nodes. A node is pending until it has a `value`, which is a buffer."""
+
+import sys
+from collections import Counter, OrderedDict
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from ..compiler import primitives as p
+from ..compiler.graph import Graph, Kind, Node, Primitive, Type, ancestry
+from ..compiler.regions import result
+from ..compiler.rewrite import rewrite
+from ..runtime.buffers import Buffer
+from ..runtime.executable import Executable, backend, make_executable
+from ..runtime.locks import fork_safe_lock
+from .modes import modes
+
+DEEPEST = 256  # a chain of this many pending operations is run, so that a loop which reads nothing stays bounded
+_MOST_PROGRAMS = 1024
+
+_programs: OrderedDict[Hashable, Executable] = OrderedDict()
+_lock = fork_safe_lock()  # over reading and cutting the links between nodes, but not over compiling or running
+
+
+def computed(buffer: Buffer, type: Type) -> Node:
+    node = Node(p.parameter, (), {"type": type}, type)
+    node.value = buffer
+    return node
+
+
+def set_value(node: Node, value: Any) -> None:
+    """Once a node has its value, only a gradient needs what lies behind it."""
+    node.value, node.depth = value, 0
+    if not has_history(node):
+        node.inputs = ()
+
+
+def has_history(node: Node) -> bool:
+    return node.tracked and not node.is_leaf and not node.freed
+
+
+def alias(op: Primitive, node: Node, *others: Node) -> Node:
+    """Apply a primitive that only steers gradients. It needs no program if its operand is computed."""
+    same = op(node, *others)
+    if node.value is not None and modes.trace is None:
+        set_value(same, node.value)
+    return same
+
+
+def free(nodes: Sequence[Node], reason: str) -> None:
+    with _lock:
+        for node in nodes:
+            node.freed = reason
+            if node.value is not None:
+                node.inputs = ()
+
+
+def is_worth_saving(node: Node) -> bool:
+    """For a backward pass, which computes everything else again."""
+    return node.op.kind in (Kind.REDUCE, Kind.MATMUL)
+
+
+def references(objects: list[Any]) -> list[int]:
+    """How many references each object has, apart from this list's."""
+    objects.append(object())  # shows how many the counting itself adds
+    *counts, unreferenced = map(sys.getrefcount, objects)
+    objects.pop()
+    return [count - unreferenced for count in counts]
+
+
+def _has_value(node: Node) -> bool:
+    if node.value is None and node.op is result and node.inputs[0].value is not None:
+        set_value(node, node.inputs[0].value[node.params["index"]])
+    return node.value is not None
+
+
+def pending_graph(wanted: Sequence[Node]) -> Graph:
+    """The program that realising `wanted` runs. Its inputs are computed nodes.
+
+    It also returns each value on the way that would otherwise be computed again: one that a tensor or another pending
+    node refers to, or that a backward pass will want. Views are left pending, since they cost nothing.
+    """
+    pending, sources = ancestry(wanted, _has_value)
+    counts = references(pending)
+    inside = Counter(operand for node in pending for operand in node.inputs)
+    visible = {node for node, count in zip(pending, counts, strict=True) if count > inside[node]}
+    asked, in_history, outputs = set(wanted), set(), []
+    for node in reversed(pending):
+        is_free = node.op.kind in (Kind.VIEW, Kind.SOURCE)
+        if node in asked or (node in visible and not is_free) or (node in in_history and is_worth_saving(node)):
+            outputs.append(node)
+        elif node in visible:
+            visible.update(node.inputs)
+        if (node in visible or node in in_history) and has_history(node):
+            in_history.update(filter(has_history, node.inputs))
+    return Graph(tuple(sources), tuple(reversed(outputs)))
+
+
+def _structure(graph: Graph) -> Hashable:
+    """Equal for graphs that differ only in their inputs' values. A check keeps its line, for its error message."""
+    position = {node: number for number, node in enumerate((*graph.inputs, *graph.nodes))}.__getitem__
+    steps = [
+        (node.op, *map(position, node.inputs), *node.params.values(), node.op.kind is Kind.EFFECT and node.origin)
+        for node in graph.nodes
+    ]
+    return backend(), tuple(node.type for node in graph.inputs), tuple(steps), tuple(map(position, graph.outputs))
+
+
+def realize(wanted: Sequence[Node]) -> None:
+    if all(node.value is not None for node in wanted):
+        return
+    with _lock:
+        graph = pending_graph(wanted)
+        key = _structure(graph)
+        executable = _programs.pop(key, None)
+        frozen = None if executable else rewrite(graph)  # recorded nodes lose their operands once computed
+    if executable is None:
+        assert frozen
+        executable = make_executable(frozen)
+    with _lock:
+        _programs[key] = executable
+        if len(_programs) > _MOST_PROGRAMS:
+            _programs.popitem(last=False)
+
+    buffers = executable([node.value for node in graph.inputs])
+    with _lock:
+        for node, buffer in zip(graph.outputs, buffers, strict=True):
+            if node.value is None:
+                set_value(node, buffer)
+
+
+def limit_depth(nodes: Sequence[Node]) -> None:
+    if any(node.depth >= DEEPEST for node in nodes) and modes.trace is None:
+        realize(nodes)

@@ -1,0 +1,54 @@
+"""Nests of tuples, lists, dicts, named tuples and dataclasses, taken apart into their leaves and put together again."""
+
+import dataclasses
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeAlias
+
+# None for a leaf, and else (type, what else it takes to rebuild it, the children's structures). Hashable.
+Structure: TypeAlias = tuple[type, Any, tuple["Structure", ...]] | None
+
+
+def flatten(tree: Any) -> tuple[list[Any], Structure]:
+    leaves: list[Any] = []
+    return leaves, _flatten(tree, leaves)
+
+
+def _flatten(tree: Any, leaves: list[Any]) -> Structure:
+    kind = type(tree)
+    children: Iterable[Any]
+    labels: Any
+    if kind is tuple or kind is list or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
+        children, labels = tree, None
+    elif kind is dict or kind is OrderedDict or kind is defaultdict:
+        children = tree.values()
+        labels = tuple(tree), tuple(map(type, tree)), getattr(tree, "default_factory", None)
+    elif hasattr(kind, "__dataclass_fields__"):
+        labels = tuple(getattr(tree, "__dict__", None) or (field.name for field in dataclasses.fields(tree)))
+        children = [getattr(tree, name) for name in labels]
+    else:
+        leaves.append(tree)
+        return None
+    return kind, labels, tuple([_flatten(child, leaves) for child in children])
+
+
+def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
+    return _unflatten(structure, iter(leaves))
+
+
+def _unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
+    if structure is None:
+        return next(leaves)
+    kind: Any
+    kind, labels, inner = structure
+    children = [_unflatten(child, leaves) for child in inner]
+    if labels is None:
+        return kind(children) if kind is tuple or kind is list else kind._make(children)
+    if issubclass(kind, dict):
+        keys, _, factory = labels
+        items = zip(keys, children, strict=True)
+        return defaultdict(factory, items) if kind is defaultdict else kind(items)
+    rebuilt = object.__new__(kind)  # its `__post_init__` has already had its say
+    for name, child in zip(labels, children, strict=True):
+        object.__setattr__(rebuilt, name, child)
+    return rebuilt

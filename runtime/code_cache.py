@@ -1,0 +1,71 @@
+"""Finds machine code in memory, else on disk, else compiles it; and loads it into this process."""
+
+import functools
+import itertools
+import weakref
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from ..compiler.cpu.kernel import ENTRY, CpuKernel
+from ..compiler.cpu.target import Target
+from ..compiler.loops.text import format_kernel
+from . import disk_cache
+from .locks import fork_safe_lock
+from .stats import counts
+
+_KEPT_WHILE_UNUSED = 1024
+
+
+class Code:
+    """Loaded machine code. It is unloaded when this object dies."""
+
+    def __init__(self, image: bytes, exports: Sequence[str]) -> None:
+        import llvmlite.binding as llvm  # noqa: PLC0415 - see `host`
+
+        builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
+        for name in exports:
+            builder.export_symbol(name)
+        self._library = builder.link(_linker(), f"library{next(_library_numbers)}")
+        self.addresses: dict[str, int] = {name: self._library[name] for name in exports}
+
+
+_library_numbers = itertools.count()
+_lock = fork_safe_lock()
+_loaded: weakref.WeakValueDictionary[str, Code] = weakref.WeakValueDictionary()
+_recent: deque[Code] = deque(maxlen=_KEPT_WHILE_UNUSED)
+
+
+@functools.cache
+def _linker() -> Any:
+    import llvmlite.binding as llvm  # noqa: PLC0415 - see `host`
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.create_lljit_compiler()
+
+
+def fetch(
+    description: str, source: Callable[[], str], exports: Sequence[str], target: Target
+) -> tuple[Code, Literal["memory", "disk", "compiler"]]:
+    """The code that `description` identifies, and where it came from. `source` gives its LLVM IR if that is needed."""
+    name = disk_cache.entry_name(description, target)
+    with _lock:
+        if code := _loaded.get(name):
+            return code, "memory"
+        cached = image = disk_cache.read(name)
+        if image is None:
+            from ..compiler.cpu import numba_library  # noqa: PLC0415 - with a warm cache, Numba is never imported
+
+            image = numba_library.object_code(source(), target)
+            disk_cache.write(name, image)
+        code = _loaded[name] = Code(image, exports)
+        _recent.append(code)
+        return code, "disk" if cached else "compiler"
+
+
+def kernel_code(kernel: CpuKernel) -> Code:
+    code, place = fetch(format_kernel(kernel.kernel), kernel.llvm_ir, [ENTRY], kernel.target)
+    counts.compiled += place == "compiler"
+    counts.loaded += place == "disk"
+    return code

@@ -1,0 +1,120 @@
+"""The thread pool. Its workers are native threads that live in `launcher.py`'s code, and never enter Python."""
+
+import ctypes
+import functools
+import os
+from typing import Any
+
+import numpy as np
+
+from ..compiler.cpu.target import host
+from . import code_cache
+from .buffers import allocate, block_size
+from .launcher import LINE, Pool, Worker, launcher_ir
+from .locks import fork_safe_lock
+
+MOST_THREADS = 1024
+
+
+def _python_api(name: str, returns: Any, *parameters: Any) -> Any:
+    """CPython's own threads and locks are portable, and need no GIL."""
+    return ctypes.PYFUNCTYPE(returns, *parameters)((name, ctypes.pythonapi))
+
+
+_new_lock = _python_api("PyThread_allocate_lock", ctypes.c_void_p)
+_acquire = _python_api("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
+_release = _python_api("PyThread_release_lock", None, ctypes.c_void_p)
+_start_thread = _python_api("PyThread_start_new_thread", ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)
+
+
+def _address(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def _forever(kept: object) -> None:
+    """Workers may be using this while the interpreter shuts down."""
+    _python_api("Py_IncRef", None, ctypes.py_object)(kept)
+
+
+@functools.cache
+def _launcher() -> code_cache.Code:
+    source = launcher_ir(host())
+    code, _ = code_cache.fetch(source, lambda: source, ["run", "work"], host())
+    _forever(code)
+    return code
+
+
+class ThreadPool:
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self.run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)(_launcher().addresses["run"])  # releases the GIL
+
+        buffer = allocate(block_size(8 * (Pool.WORKERS + LINE * threads)))
+        _forever(buffer)
+        self.address, self._state = buffer.address, buffer.memory.view(np.int64)
+        self._state[:] = 0
+        yield_core = ctypes.CDLL("kernel32").SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield
+        self._state[[Pool.ACQUIRE, Pool.RELEASE, Pool.YIELD]] = list(map(_address, (_acquire, _release, yield_core)))
+        self._state[Pool.THREADS] = threads
+
+        self._locks = [_new_lock() for _ in range(1, threads)]
+        for number, lock in enumerate(self._locks, start=1):
+            _acquire(lock, 1)  # so that the worker's next acquire blocks
+            line = Pool.WORKERS + LINE * number
+            self._state[[line + Worker.POOL, line + Worker.NUMBER, line + Worker.LOCK]] = self.address, number, lock
+            # If the system refuses a thread, the others take its share.
+            _start_thread(_launcher().addresses["work"], self.address + 8 * line)
+
+    def stop(self) -> None:
+        """Workers leave once they are idle. A call that still holds this pool finishes without them."""
+        self._state[Pool.STOP] = 1
+        for lock in self._locks:
+            _release(lock)
+
+
+_lock = fork_safe_lock()
+_pool: ThreadPool | None = None
+_chosen: int | None = None
+
+
+def thread_count() -> int:
+    if _chosen is not None:
+        return _chosen
+    if text := os.environ.get("NABLA_LITE_NUM_THREADS"):
+        return _checked(int(text) if text.strip().isdecimal() else text, "NABLA_LITE_NUM_THREADS")
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _checked(threads: object, what: str) -> int:
+    if not isinstance(threads, int | np.integer) or not 1 <= threads <= MOST_THREADS:
+        raise ValueError(f"{what} must be a whole number from 1 to {MOST_THREADS}, not {threads!r}")
+    return int(threads)
+
+
+def set_num_threads(threads: int) -> None:
+    """Set how many threads run kernels. Results do not depend on it."""
+    global _chosen, _pool
+    with _lock:
+        _chosen = _checked(threads, "set_num_threads: the count")
+        if _pool is not None and _pool.threads != _chosen:
+            _pool.stop()
+            _pool = None
+
+
+def pool() -> ThreadPool:
+    global _pool
+    if (running := _pool) is not None:
+        return running
+    with _lock:
+        _pool = _pool or ThreadPool(thread_count())
+        return _pool
+
+
+def _forget_pool() -> None:
+    """Threads do not survive `fork`, so the child starts its own."""
+    global _pool
+    _pool = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_pool)
