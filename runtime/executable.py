@@ -63,19 +63,20 @@ class Compiled:
         self._returned_inputs = {slots[buffer] for buffer in program.outputs if slots[buffer] < len(program.inputs)}
         self._arena_bytes = aligned(program.arena_bytes)
         self._checks = {
-            position: (program.arena[step.offender], step.node)
+            position: (program.arena[step.offender], step.node.params, step.node.origin)
             for position, step in enumerate(program.steps)
             if isinstance(step, ir.Check)
         }
 
         kernels = {kernel: CpuKernel(kernel, host()) for kernel in program.kernels}
-        self._code = {kernel: kernel_code(kernels[kernel]) for kernel in kernels}
+        code = {kernel: kernel_code(kernels[kernel]) for kernel in kernels}
+        self._code = list(code.values())  # keeps it loaded
         self._scratch_bytes = max((kernel.scratch_bytes for kernel in kernels.values()), default=0)
 
         table = []
         for step in program.steps:
             if isinstance(step, ir.Kernel):
-                table += [self._code[step].addresses[ENTRY], step.tiles, kernels[step].is_parallel]
+                table += [code[step].addresses[ENTRY], step.tiles, kernels[step].is_parallel]
             else:
                 table += [0, 0, False]
             table.append(len(step.arguments))
@@ -107,8 +108,8 @@ class Compiled:
         return [buffers[slot] for slot in self._output_slots]
 
     def _error(self, position: int, arena: Buffer) -> IndexError:
-        offset, node = self._checks[position]
-        error = index_error(int(arena.memory[offset : offset + 8].view(np.int64)[0]), **node.params)
-        if node.origin:
-            error.add_note(f"The index was used at {node.origin.file}:{node.origin.line}.")
+        offset, params, origin = self._checks[position]
+        error = index_error(int(arena.memory[offset : offset + 8].view(np.int64)[0]), **params)
+        if origin:
+            error.add_note(f"The index was used at {origin.file}:{origin.line}.")
         return error

@@ -28,8 +28,9 @@ class CpuKernel:
         self._matmuls = {stage: MatmulPlan(stage, target) for stage in kernel.stages if isinstance(stage, Matmul)}
         self._offsets: dict[Buffer | Matmul, int] = {}
         self.scratch_bytes = 0
-        sizes = [(buffer, buffer.nbytes) for buffer in kernel.buffers if buffer.is_scratch]
-        for user, size in [*sizes, *((stage, plan.scratch_bytes) for stage, plan in self._matmuls.items())]:
+        sizes: dict[Buffer | Matmul, int] = {buffer: buffer.nbytes for buffer in kernel.buffers if buffer.is_scratch}
+        sizes.update((stage, plan.scratch_bytes) for stage, plan in self._matmuls.items())
+        for user, size in sizes.items():
             self._offsets[user] = self.scratch_bytes
             self.scratch_bytes += aligned(size)
 

@@ -1,7 +1,7 @@
 """Find out how a definition touches memory, by building its body once and reading the offsets."""
 
 import itertools
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 
 from ..graph import Node
@@ -22,7 +22,8 @@ class Accesses:
     inlined: tuple[Node, ...]
 
 
-def analyse(definition: Definition, stored: Container[Node]) -> Accesses:
+def analyse(definition: Definition, stored: Container[Node], sources: Mapping[Node, Definition]) -> Accesses:
+    """`sources` has the definitions of what it reads, other than inputs."""
     loads: list[tuple[Node, Index]] = []
 
     def load(node: Node, offset: Index) -> Load:
@@ -38,7 +39,8 @@ def analyse(definition: Definition, stored: Container[Node]) -> Accesses:
     row_at = {cut: flatten(index[:axis], definition.domain[:axis]) for axis, cut in enumerate(all_cuts)}
     reads: dict[Node, int] = {}
     for node, offset in loads:
-        reads[node] = min(reads.get(node, definition.size), _shared_rows(node, offset, row_at))
+        turn = sources[node].turn_of(offset) if node in sources else offset
+        reads[node] = min(reads.get(node, definition.size), _shared_rows(node, turn, row_at))
 
     ends = {var: cut for var, cut in zip(variables, all_cuts[1:], strict=True) if var.extent > 1}
     indexed = [expr for expr in ordered([*values, *place.terms]) if isinstance(expr, Indexed)]

@@ -6,13 +6,14 @@ of shape (8, 16, 32) can be cut into 1, 8, 128 or 4096 rows. So reshapes come be
 
 import itertools
 import math
+from collections.abc import Sequence
 from operator import mul
 
 from .. import primitives as p
 from ..dtypes import Shape
 from ..graph import Graph, Kind, Node
 from ..loops.elements import Elements, Indices
-from ..loops.index import Expr, Index, flatten
+from ..loops.index import Expr, Index, flatten, unflatten
 from ..loops.ir import Order, as_index
 from .storage import is_assembled
 
@@ -30,18 +31,35 @@ def cuts(shape: Shape) -> list[int]:
 
 
 class Definition:
-    """Computes `node` element by element."""
+    """Computes `node` element by element. The domain is `shape` with its axes in the order of `axes`."""
 
     fuses = True
     kept: tuple[int, int] | None = None  # for a reduction, the two cuts between which the result's axes lie
 
-    def __init__(self, node: Node, domain: Shape) -> None:
-        self.node, self.domain = node, domain
-        self.size = math.prod(domain)
-        self.rows = set(cuts(domain))  # the cuts at which rows are independent of one another
+    def __init__(self, node: Node, shape: Shape, axes: Sequence[int] | None = None) -> None:
+        self.node, self.shape, self.size = node, shape, math.prod(shape)
+        self.axes = list(range(len(shape)) if axes is None else axes)
+        self.domain = tuple(shape[axis] for axis in self.axes)
+        self.rows = set(cuts(self.domain))  # the cuts at which rows are independent of one another
 
     def body(self, elements: Elements, index: Indices) -> Body:
-        return [elements.compute(self.node, index)], flatten(index, self.domain)
+        at = self.in_shape(index)
+        return [elements.compute(self.node, at)], flatten(at, self.shape)
+
+    def in_shape(self, index: Indices) -> Indices:
+        return tuple(index[self.axes.index(axis)] for axis in range(len(index)))
+
+    @property
+    def is_transposed(self) -> bool:
+        """Whether the node's elements are made in another order than they lie in memory."""
+        return type(self) is Definition and self.axes != sorted(self.axes)
+
+    def turn_of(self, offset: Index) -> Index:
+        """Where the node's element at `offset` comes in the order that they are made."""
+        if not self.is_transposed:
+            return offset
+        at = unflatten(offset, self.shape)
+        return flatten([at[axis] for axis in self.axes], self.domain)
 
     def order(self, cut: int) -> Order:
         """That of the loop which ends at `cut`."""
@@ -61,13 +79,13 @@ class Reduce(Definition):
         length = math.prod(shape[axis] for axis in leading)
         large = node.inputs[0].size > _LARGE_REDUCTION
         self.split = may_split and large and length >= max(_LONG_REDUCTION, 4 * node.size)
-        self.axes = sorted(range(node.ndim), key=lambda axis: -1 if self.split and axis in leading else axis in reduced)
-        super().__init__(node, tuple(shape[axis] for axis in self.axes))
+        axes = sorted(range(node.ndim), key=lambda axis: -1 if self.split and axis in leading else axis in reduced)
+        super().__init__(node, shape, axes)
         self.kept = (length, length * node.size) if self.split else (1, node.size)
         self.rows = {cut for cut in self.rows if cut <= (length if self.split else node.size)}
 
     def body(self, elements: Elements, index: Indices) -> Body:
-        at = tuple(index[self.axes.index(axis)] for axis in range(self.node.ndim))
+        at = self.in_shape(index)
         place = flatten([i * (n > 1) for i, n in zip(at, self.node.shape, strict=True)], self.node.shape)
         return [elements.read(self.node.inputs[0], at)], place
 

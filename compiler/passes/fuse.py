@@ -9,7 +9,9 @@ nothing for each other but read the same input.
 from __future__ import annotations
 
 import heapq
+import itertools
 from collections import defaultdict
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from ..graph import Node
@@ -51,28 +53,43 @@ def fuse(definitions: list[Definition], stored: set[Node]) -> list[Group]:
     """Groups in running order. Each definition joins a producer if it can, else a sibling, else starts a group."""
     groups: list[Group] = []
     writer: dict[Node, Group] = {}
+    sources: dict[Node, Definition] = {}
     readers: defaultdict[Node, list[Group]] = defaultdict(list)
+
+    def ways_to_join(group: Group, definition: Definition, accesses: Accesses) -> Iterator[tuple[Definition, Accesses]]:
+        """As it is; or, for a map, with its axes in the order that a reduction in the group has put them."""
+        yield definition, accesses
+        for member in reversed(group.members) if type(definition) is Definition else ():
+            if member.shape == definition.shape and member.axes != definition.axes:
+                turned = Definition(definition.node, member.shape, member.axes)
+                yield turned, analyse(turned, stored, sources)
+                return
+
     for definition in definitions:
-        accesses = analyse(definition, stored)
+        accesses = analyse(definition, stored, sources)
         largest_first = sorted(accesses.reads, key=lambda node: (-node.size, -node.serial))
         producers = dict.fromkeys(writer[node] for node in (*largest_first, definition.node) if node in writer)
         streamed = [node for node in largest_first if node.size == definition.size == accesses.reads[node] > 1]
         siblings = [group for node in streamed for group in readers[node][: -_MOST_SIBLINGS - 1 : -1]]
 
-        for group in dict.fromkeys([*producers, *siblings]):
-            shared = _shared_cuts(group, definition, accesses)
-            if shared and not _leads_to(group, producers.keys() - {group}):
+        options = itertools.chain(
+            ((group, *way) for group in producers for way in ways_to_join(group, definition, accesses)),
+            ((group, definition, accesses) for group in dict.fromkeys(siblings)),
+        )
+        for group, member, found in options:
+            shared = _shared_cuts(group, member, found)
+            if shared and not _leads_to(group, producers):
                 group.cuts = shared
                 break
         else:
-            group = Group(len(groups), definition.rows)
+            group, member, found = Group(len(groups), definition.rows), definition, accesses
             groups.append(group)
 
-        group.members[definition] = accesses
-        writer[definition.node] = group
+        group.members[member] = found
+        writer[member.node], sources[member.node] = group, member
         for producer in producers.keys() - {group}:
             producer.successors[group] = None
-        if not group.products:
+        if member.fuses and not group.products:
             for node in streamed:
                 readers[node].append(group)
     return _in_running_order(groups)
@@ -112,9 +129,9 @@ def _suiting_matmuls(members: dict[Definition, Accesses], shared: set[int]) -> s
     return shared - {elements} if splits_columns else shared
 
 
-def _leads_to(group: Group, targets: set[Group]) -> bool:
+def _leads_to(group: Group, targets: Collection[Group]) -> bool:
     """Whether one of `targets` may need `group` to run first. If so, joining `group` would make a cycle."""
-    seen, pending = {group}, [group] if targets else []
+    seen, pending = {group}, [group] if any(target is not group for target in targets) else []
     while pending:
         for successor in pending.pop().successors:
             if successor in targets or len(seen) > _LONGEST_SEARCH:

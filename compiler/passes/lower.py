@@ -47,7 +47,7 @@ def _kernels(group: Group, memory: dict[Node, Buffer], stored: set[Node], target
     for node, buffer in partials.items():
         operand = p.parameter(type=Type((tiling.tiles, node.size), node.dtype))
         total = Reduce(node.op(operand, axes=(0,)), may_split=False)
-        alone = Group(0, total.rows, {total: analyse(total, {operand})})
+        alone = Group(0, total.rows, {total: analyse(total, {operand}, {})})
         finish = KernelLowering(alone, tile(alone), {operand: buffer, total.node: memory[node]}, {operand}, target)
         kernels.append(replace(finish.kernel(), nodes=(node,)))
     return kernels

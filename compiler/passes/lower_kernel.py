@@ -27,9 +27,10 @@ Members = dict[Definition, Accesses]
 class _Tile:
     """The part of a node that one tile computes."""
 
+    definition: Definition
     buffer: Buffer
-    row_length: int
     row_start: Index  # of the current row, in `buffer`
+    stride: int = 1  # along a row
 
 
 class KernelLowering:
@@ -59,7 +60,7 @@ class KernelLowering:
         for product in self.group.products:
             if product.node in self.memory:  # a matmul only ever writes its tile
                 copy = Copy(product.node, product.node)
-                members[copy] = analyse(copy, self.stored)
+                members[copy] = analyse(copy, self.stored, {})
 
         stages: list[Members] = []
         for definition, accesses in members.items():
@@ -111,7 +112,7 @@ class KernelLowering:
         height, width = -(-rows.size // strip) * strip, -(-columns.var.extent // panel) * panel
         buffer = Buffer(node.dtype, height * width, is_scratch=True)
         start = Index.of(rows.step) * width + (Index.of(columns.var) if tiled_columns else 0)
-        self.tiles[node] = _Tile(buffer, node.size // self.tiling.rows, start)
+        self.tiles[node] = _Tile(product, buffer, start)
         return Matmul(rows.loop, columns, inner, left, right, buffer, width)
 
     def load(self, node: Node, offset: Index) -> Load:
@@ -129,14 +130,18 @@ class KernelLowering:
             return Store(*self.in_memory(node, place), value, reduction, accumulate)
         length = node.size // self.tiling.rows
         buffer = Buffer(node.dtype, self.tiling.rows_in_tile * length, is_scratch=True)
-        self.tiles[node] = _Tile(buffer, length, self.tiling.row_in_tile * length)
+        if member.is_transposed and member.axes[-1] != node.ndim - 1:  # vectors will run across the rows
+            self.tiles[node] = _Tile(member, buffer, self.tiling.row_in_tile, self.tiling.rows_in_tile)
+        else:
+            self.tiles[node] = _Tile(member, buffer, self.tiling.row_in_tile * length)
         return Store(*self.in_tile(node, place), value, reduction)
 
     def in_tile(self, node: Node, offset: Index) -> tuple[Buffer, Index]:
-        tile = self.tiles[node]
-        if self.tiling.rows > 1:  # fusion has shown that the offset lies in the current row
-            offset = (offset - self.tiling.row * tile.row_length).bounded(0, tile.row_length - 1)
-        return tile.buffer, tile.row_start + offset
+        tile, length = self.tiles[node], node.size // self.tiling.rows
+        along_row = tile.definition.turn_of(offset)
+        if self.tiling.rows > 1:  # fusion has shown that the element lies in the current row
+            along_row = (along_row - self.tiling.row * length).bounded(0, length - 1)
+        return tile.buffer, tile.row_start + along_row * tile.stride
 
     def in_memory(self, node: Node, offset: Index) -> tuple[Buffer, Index]:
         buffer, start = self.memory[node], min(offset.constant, offset.low)

@@ -12,6 +12,7 @@ from ..graph import Kind, Node, Primitive, Type, require
 from ..loops.elements import Element, Indices
 from ..loops.index import ZERO, flatten, unflatten
 from .elementwise import Elementwise, add, bitwise_or, cast, convert, divide, equal, maximum, minimum, not_equal, where
+from .sources import literal
 
 
 def linear_jvp(node: Node, tangent: Node, *_: None) -> Node:
@@ -98,7 +99,9 @@ broadcast = Primitive(
 
 
 def broadcast_to(x: Node, shape: Shape) -> Node:
-    return x if x.shape == shape else broadcast(x, shape=shape)
+    if x.shape == shape:
+        return x
+    return literal(bits=x.params["bits"], type=Type(shape, x.dtype)) if x.op is literal else broadcast(x, shape=shape)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -61,7 +61,8 @@ def as_node(operand: TensorLike, dtype: DType | None = None) -> Node:
 
 
 def _from_sequence(items: Sequence[Any], dtype: DType | None) -> Node:
-    kinds, level = set(), [items]
+    kinds: set[type] = set()
+    level = [items]
     while level:
         kinds.update(type(item) for sequence in level for item in sequence)
         level = [item for sequence in level for item in sequence if isinstance(item, list | tuple)]

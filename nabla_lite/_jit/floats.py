@@ -71,8 +71,12 @@ def _arithmetic(function: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
     return _binary(function), _binary(function, reflected=True)
 
 
-def _unary(function: Callable[..., Any], *, is_seen: bool = True) -> Any:
+def _unary(function: Callable[..., Any], *, is_seen: bool) -> Any:
     return lambda self, *more: self.log.apply(function, (self, *more), is_seen=is_seen)
+
+
+def _seen(*functions: Callable[..., Any]) -> list[Any]:
+    return [_unary(function, is_seen=True) for function in functions]
 
 
 class TracedFloat:
@@ -110,5 +114,5 @@ class TracedFloat:
     __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = (
         _binary(getattr(operator, name), is_seen=True) for name in ("eq", "ne", "lt", "le", "gt", "ge")
     )
-    __float__, __int__, __bool__, __hash__, __format__ = map(_unary, (float, int, bool, hash, format))
-    __round__, __floor__, __ceil__, __trunc__ = map(_unary, (round, math.floor, math.ceil, math.trunc))
+    __float__, __int__, __bool__, __hash__, __format__ = _seen(float, int, bool, hash, format)
+    __round__, __floor__, __ceil__, __trunc__ = _seen(round, math.floor, math.ceil, math.trunc)

@@ -83,7 +83,8 @@ def pending_graph(wanted: Sequence[Node]) -> Graph:
     counts = references(pending)
     inside = Counter(operand for node in pending for operand in node.inputs)
     visible = {node for node, count in zip(pending, counts, strict=True) if count > inside[node]}
-    asked, in_history, outputs = set(wanted), set(), []
+    in_history: set[Node] = set()
+    asked, outputs = set(wanted), []
     for node in reversed(pending):
         is_free = node.op.kind in (Kind.VIEW, Kind.SOURCE)
         if node in asked or (node in visible and not is_free) or (node in in_history and is_worth_saving(node)):
@@ -92,6 +93,7 @@ def pending_graph(wanted: Sequence[Node]) -> Graph:
             visible.update(node.inputs)
         if (node in visible or node in in_history) and has_history(node):
             in_history.update(filter(has_history, node.inputs))
+            visible.update(operand for operand in node.inputs if operand.freed)  # so that they let go of theirs
     return Graph(tuple(sources), tuple(reversed(outputs)))
 
 
@@ -129,5 +131,10 @@ def realize(wanted: Sequence[Node]) -> None:
 
 
 def limit_depth(nodes: Sequence[Node]) -> None:
-    if any(node.depth >= DEEPEST for node in nodes) and modes.trace is None:
+    if modes.trace is not None or all(node.depth < DEEPEST for node in nodes):
+        return
+    with _lock:  # parts of the chain may have run since these depths were counted
+        for node in ancestry(nodes, _has_value)[0]:
+            node.depth = max((operand.depth + 1 for operand in node.inputs), default=0)
+    if any(node.depth >= DEEPEST for node in nodes):
         realize(nodes)

@@ -1,0 +1,31 @@
+import os
+import tempfile
+
+import numpy as np
+import pytest
+
+# Set before any kernel is built. Each run starts from an empty cache, which its worker processes share.
+os.environ["NABLA_LITE_VERIFY"] = "1"
+os.environ.pop("NABLA_LITE_BACKEND", None)
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="nabla_lite_tests")
+    os.environ["NABLA_LITE_CACHE_DIR"] = _cache.name
+
+
+def pytest_unconfigure():
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        _cache.cleanup()
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(params=["lazy", "jit"])
+def run(request):
+    """Calls a function on tensors, once without `jit` and once with it."""
+    import nabla_lite as nb  # noqa: PLC0415 - after the environment is set
+
+    wrap = nb.jit if request.param == "jit" else lambda function: function
+    return lambda function, *arrays: wrap(function)(*map(nb.tensor, arrays))

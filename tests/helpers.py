@@ -1,0 +1,90 @@
+import contextlib
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+import nabla_lite as nb
+
+ROOT = Path(__file__).parent.parent
+TOLERANCE = {"float16": 2e-3, "float32": 2e-6, "float64": 1e-14}
+
+
+def assert_same(tensor, expected, slack=1):
+    """The same shape and dtype; exactly the same integers; floats within `slack` times a few roundings."""
+    got, expected = np.asarray(tensor), np.asarray(expected)
+    assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
+    if expected.dtype.kind == "f":
+        tolerance = slack * TOLERANCE[expected.dtype.name]
+        scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+        np.testing.assert_allclose(got, expected, rtol=tolerance, atol=tolerance * scale)
+    else:
+        np.testing.assert_array_equal(got, expected)
+
+
+def check_gradient(function, arrays, rng, step=1e-6):
+    """Compare `grad` of a float64 function with central differences, along random directions in each argument."""
+    weights = rng.standard_normal(function(*map(nb.tensor, arrays)).shape)
+
+    def scalar(*tensors):
+        return (function(*tensors) * weights).sum()
+
+    floats = [position for position, array in enumerate(arrays) if array.dtype.kind == "f"]
+    gradients = nb.grad(scalar, argnums=floats)(*map(nb.tensor, arrays))
+    nb.realize(*gradients)
+    for position, gradient in zip(floats, gradients, strict=True):
+        assert (gradient.shape, gradient.dtype) == (arrays[position].shape, np.float64)
+        for direction in rng.standard_normal((2 if gradient.size else 0, *gradient.shape)):
+            moved = [
+                [a + sign * step * direction if n == position else a for n, a in enumerate(arrays)] for sign in (1, -1)
+            ]
+            with numpy_backend():
+                above, below = (scalar(*map(nb.tensor, arguments)).item() for arguments in moved)
+            np.testing.assert_allclose((gradient.numpy() * direction).sum(), (above - below) / (2 * step), 1e-5, 1e-6)
+
+
+def numpy_backend():
+    return mock.patch.dict(os.environ, NABLA_LITE_BACKEND="numpy")
+
+
+@contextlib.contextmanager
+def counting():
+    """Yields a dict that ends up with how much each of `nb.stats()` grew."""
+    before, grown = nb.stats(), {}
+    yield grown
+    grown.update({name: nb.stats()[name] - before[name] for name in ("traces", "compiled", "loaded", "launched")})
+
+
+def kernels(function, *arrays):
+    """How many kernels one jitted call launches. Its results are checked against the NumPy evaluator on the way."""
+    tensors = list(map(nb.tensor, arrays))
+    with counting() as grown:
+        results = nb.jit(function)(*tensors)
+    with numpy_backend():
+        expected = nb.jit(function)(*tensors)
+    for got, wanted in zip(*(r if isinstance(r, tuple | list) else [r] for r in (results, expected)), strict=True):
+        assert_same(got, wanted, slack=10)
+    return grown["launched"]
+
+
+def python(source, timeout=120, **environment):
+    """Run source in a new process, with `nb` and `np` imported, and return what it prints."""
+    program = "import numpy as np\nimport nabla_lite as nb\n" + textwrap.dedent(source)
+    env = os.environ | {"PYTHONPATH": str(ROOT)} | {name: str(value) for name, value in environment.items()}
+    done = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True, timeout=timeout)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def softmax(x, axis=-1):
+    weights = nb.exp(x - x.max(axis, keepdims=True))
+    return weights / weights.sum(axis, keepdims=True)
+
+
+def layer_norm(x, weight, bias):
+    centred = x - x.mean(-1, keepdims=True)
+    return centred / nb.sqrt((centred**2).mean(-1, keepdims=True) + 1e-5) * weight + bias

@@ -1,0 +1,335 @@
+"""One row for each operation: what NumPy says it gives, the shapes and dtypes to try, and the mistakes it must name."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+import nabla_lite as nb
+from nabla_lite.compiler.cpu.target import host
+
+LANES = host().lanes(np.dtype("float32"))
+LENGTHS = [0, 1, 2, LANES - 1, LANES, LANES + 1, 2 * LANES + 1, 4 * LANES - 1, 131]
+
+FLOATS = ["float32", "float64", "float16"]
+INTEGERS = ["int64", "int32", "int16", "int8", "uint64", "uint32", "uint16", "uint8"]
+NUMBERS = [*FLOATS, *INTEGERS]
+BITS = [*INTEGERS, "bool"]
+ALL = [*NUMBERS, "bool"]
+
+# Each entry is the shapes of the arguments. The first is tried in every dtype, and the rest in the row's first dtype.
+ONE = [[(3, 2 * LANES + 3)], [()], *([(n,)] for n in LENGTHS), [(5, 0, 2)], [(67, 151)]]
+TWO = [
+    [(3, 2 * LANES + 3), (2 * LANES + 3,)],
+    [(), ()],
+    *([(n,), (n,)] for n in LENGTHS),
+    [(7, 1), (1, LANES + 1)],
+    [(101, 3), (3,)],
+    [(2, 1, 5), ()],
+    [(0, 3), (1, 3)],
+]
+MATRICES = [[(5, 2 * LANES + 3)], *([(n, m)] for n, m in [(1, 1), (1, 37), (37, 1), (LANES + 1, LANES - 1), (67, 131)])]
+LARGE = [[(1031, 67)], [(3, 20011)], [(20011, 3)]]
+CUBES = [[(3, 5, LANES + 1)], [(1, 1, 1)], [(7, 1, 3)], [(13, 37, 11)]]
+
+
+def anything(rng, shape, dtype):
+    if dtype == "bool":
+        return rng.random(shape) < 0.5
+    if dtype in INTEGERS:
+        return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+    return (2 * rng.standard_normal(shape)).astype(dtype)
+
+
+def positive(rng, shape, dtype):
+    return rng.uniform(1 if dtype in INTEGERS else 0.2, 6, shape).astype(dtype)
+
+
+def few_values(rng, shape, dtype):
+    return rng.integers(0 if dtype[0] in "ub" else -2, 3, shape).astype(dtype)
+
+
+@dataclass
+class Op:
+    name: str
+    function: Callable
+    numpy: Callable | None = None  # by default `function` itself, which then runs on arrays
+    shapes: Sequence = tuple(ONE)
+    dtypes: Sequence = tuple(ALL)
+    values: Callable = anything
+    differentiable: bool = True
+    errors: Sequence = ()  # (exception, pieces of its message, *arguments)
+
+    def arguments(self, rng, shapes, dtype):
+        return [np.asarray(self.values(rng, shape, dtype)) for shape in shapes]
+
+
+def f32(*shape):
+    return np.ones(shape, np.float32)
+
+
+def as_float(function):
+    """Integers give float32, and float16 is computed in float32."""
+
+    def reference(*arrays):
+        dtype = arrays[0].dtype if arrays[0].dtype.kind == "f" else np.float32
+        return np.asarray(function(*(array.astype(dtype).astype(np.float64) for array in arrays))).astype(dtype)
+
+    return reference
+
+
+def binary(name, function, numpy=None, **options):
+    mismatch = (ValueError, [f"{name}:", "(2, 3)", "(4,)"], np.ones((2, 3), "i4"), np.ones(4, "i4"))
+    return Op(name, function, numpy, TWO, errors=[mismatch, *options.pop("errors", [])], **options)
+
+
+def math_function(name, numpy=None, values=anything):
+    return Op(name, getattr(nb, name), as_float(numpy or getattr(np, name)), dtypes=[*FLOATS, "int8"], values=values)
+
+
+def reductions(name, numpy=None, **options):
+    ours, numpy = getattr(nb, name), numpy or getattr(np, name)
+    has_empty = [[(0, 3)], [(3, 0)]] if name in ("sum", "mean") else []
+
+    def row(axis, shapes, keepdims=False, dtypes=("float32", "int32"), errors=()):
+        return Op(
+            f"{name}(axis={axis})",
+            lambda x: ours(x, axis, keepdims=keepdims),
+            lambda x: numpy(x, axis=axis, keepdims=keepdims),
+            shapes,
+            dtypes,
+            errors=errors,
+            **options,
+        )
+
+    mistakes = [(ValueError, [f"{name}:", "axis 1", "(4,)"], f32(4))]
+    mistakes += [] if has_empty else [(ValueError, [f"{name}:", "(3, 0)", "no elements"], f32(3, 0))]
+    yield row(1, MATRICES + LARGE + has_empty, dtypes=ALL, errors=mistakes)
+    yield row(0, MATRICES + LARGE + has_empty, keepdims=True)
+    yield row(None, [*MATRICES, *LARGE, [()], *has_empty])
+    yield row(-2, CUBES)
+    if not name.startswith("arg"):
+        yield row((0, 2), [*CUBES, [(600, 7, 9)]])
+
+
+def wide_sum(x, **options):
+    return np.sum(x, dtype=np.float64, **options).astype(x.dtype) if x.dtype.kind == "f" else np.sum(x, **options)
+
+
+def wide_mean(x, axis, keepdims):
+    count = np.sum(np.ones(x.shape), axis, keepdims=keepdims)
+    return as_float(lambda x: np.sum(x, axis, keepdims=keepdims) / count)(x)
+
+
+def index(key, shapes=CUBES[:1] + CUBES[3:], errors=(), dtypes=("float32",)):
+    def assigned(x):
+        x, value = x * 1, x[key] * 2 + 1
+        x[key] = value
+        return x
+
+    name = " ".join(str(key).split())
+    yield Op(f"x[{name}]", lambda x: x[key], shapes=shapes, dtypes=dtypes, errors=errors)
+    yield Op(f"x[{name}] = y", assigned, shapes=shapes, dtypes=[dtype for dtype in dtypes if dtype != "bool"])
+
+
+def product(name, function, shapes, dtypes=("float32", "float64"), errors=()):
+    return Op(name, function, lambda a, b: function(*wide(a, b)).astype(a.dtype), shapes, dtypes, errors=errors)
+
+
+def wide(*arrays):
+    return [array.astype(np.float64) if array.dtype.kind == "f" else array for array in arrays]
+
+
+SIDES = [(7, 9, 2 * LANES + 1), (6, 16, 16), (5, 3, LANES - 1), (13, 257, 37), (131, 67, 139), (301, 521, 263)]
+THIN = [(1, 1, 1), (1, 19, 23), (23, 19, 1), (11, 1, 13), (1, 1009, 1), (2, 2, 2), (0, 3, 4), (3, 0, 4), (3, 4, 0)]
+PICKS = np.array([[2, 0, -1], [0, 0, 1]])
+S = np.s_
+
+OPS = [
+    binary("add", operator.add),
+    binary(
+        "subtract", operator.sub, dtypes=NUMBERS, errors=[(TypeError, ["subtract:", "bool"], f32(2) > 0, f32(2) > 0)]
+    ),
+    binary("multiply", operator.mul),
+    binary("divide", operator.truediv, as_float(np.divide), values=positive),
+    binary("floor_divide", operator.floordiv, dtypes=NUMBERS),
+    binary("remainder", operator.mod, dtypes=NUMBERS),
+    binary("pow", operator.pow, dtypes=NUMBERS, values=positive),
+    binary("maximum", nb.maximum, np.maximum),
+    binary("minimum", nb.minimum, np.minimum),
+    *(
+        binary(name, getattr(operator, method), values=few_values, differentiable=False)
+        for name, method in [
+            ("equal", "eq"),
+            ("not_equal", "ne"),
+            ("less", "lt"),
+            ("less_equal", "le"),
+            ("greater", "gt"),
+            ("greater_equal", "ge"),
+        ]
+    ),
+    *(
+        binary(
+            name, function, dtypes=BITS, differentiable=False, errors=[(TypeError, [name, "float32"], f32(2), f32(2))]
+        )
+        for name, function in [
+            ("bitwise_and", operator.and_),
+            ("bitwise_or", operator.or_),
+            ("bitwise_xor", operator.xor),
+        ]
+    ),
+    Op("bitwise_invert", operator.invert, dtypes=BITS, differentiable=False, errors=[(TypeError, ["float32"], f32(2))]),
+    Op("negative", operator.neg, dtypes=NUMBERS, errors=[(TypeError, ["negative:", "bool", "(2,)"], f32(2) > 0)]),
+    Op("abs", abs),
+    Op("isnan", nb.isnan, np.isnan, dtypes=["float32", "int32"], differentiable=False),
+    Op("scalars", lambda x: (3 - x) * 2 + x // 2 - 7 % (x * x + 1), dtypes=["float32", "float64", "int32", "uint8"]),
+    Op("whole powers", lambda x: x**0 + x**1 + x**2 + x**3 + x**4 + x**5, dtypes=["float32", "int64"], values=positive),
+    Op("other powers", lambda x: x**-1 + x**0.5 + x**-0.5 + x**2.0 + 2**x, dtypes=FLOATS[:2], values=positive),
+    math_function("exp"),
+    math_function("log", values=positive),
+    math_function("sqrt", values=positive),
+    math_function("tanh"),
+    math_function("erf", np.vectorize(math.erf, otypes=[float])),
+    math_function("sin"),
+    math_function("cos"),
+    Op(
+        "where",
+        lambda x, y: nb.where(x > y, x, y),
+        lambda x, y: np.where(x > y, x, y),
+        TWO,
+    ),
+    Op(
+        "where(condition)",
+        lambda x, y: nb.where(x, y, 2),
+        lambda x, y: np.where(x, y, 2),
+        TWO[:1],
+        NUMBERS,
+        few_values,
+        differentiable=False,
+        errors=[(ValueError, ["where:", "(2,)", "(3,)"], f32(2), f32(3))],
+    ),
+    *(
+        Op(
+            f"astype({to})",
+            lambda x, to=to: x.astype(to),
+            shapes=ONE[:1],
+            values=positive,
+            differentiable=to == "float64",
+        )
+        for to in ALL
+    ),
+    *reductions("sum", wide_sum),
+    *reductions("mean", wide_mean),
+    *reductions("max"),
+    *reductions("min"),
+    *reductions("argmax", values=few_values, differentiable=False),
+    *reductions("argmin", values=few_values, differentiable=False),
+    Op(
+        "reshape",
+        lambda x: (x.reshape(-1, 3) * 2).reshape(1, 3, -1),
+        shapes=[[(3, LANES + 1)], [(3,)], [(7, 6, 5)]],
+        errors=[(ValueError, ["reshape:", "(2, 4)", "(-1, 3)"], f32(2, 4))],
+    ),
+    Op("T", lambda x: x.T, shapes=[*MATRICES, *LARGE, *CUBES, [()], [(0, 3)]]),
+    Op("mT", lambda x: x.mT, shapes=CUBES, dtypes=["float32"], errors=[(ValueError, ["mT:", "(3,)"], f32(3))]),
+    Op(
+        "permute_dims",
+        lambda x: nb.permute_dims(x, (1, -1, 0)).reshape(-1) + 1,
+        lambda x: np.permute_dims(x, (1, -1, 0)).reshape(-1) + 1,
+        CUBES,
+        ["float32", "int8"],
+        errors=[(ValueError, ["permute_dims:", "(2, 3)"], f32(2, 3)), (ValueError, ["(2, 3, 4, 5)"], f32(2, 3, 4, 5))],
+    ),
+    Op(
+        "broadcast_to",
+        lambda x: nb.broadcast_to(x, (3, 5, LANES + 1)),
+        lambda x: np.broadcast_to(x, (3, 5, LANES + 1)),
+        [[(5, 1)], [()], [(LANES + 1,)], [(3, 1, 1)]],
+        errors=[(ValueError, ["broadcast_to:", "(2,)", "(3, 5"], f32(2))],
+    ),
+    *(
+        Op(
+            f"concat({copies} pairs, axis={axis})",
+            lambda x, y, axis=axis, copies=copies: nb.concat([x, y] * copies, axis),
+            lambda x, y, axis=axis, copies=copies: np.concat([x, y] * copies, axis),
+            [
+                [shape[::order] for shape in pair]
+                for pair in [[(5, 3), (LANES + 1, 3)], [(1, 1), (1, 1)], [(0, 9), (2, 9)]]
+            ],
+            ALL if copies == 1 else ["float32"],
+            errors=[(ValueError, ["concat:", "(2, 3)", "(4, 5)"], f32(2, 3), f32(4, 5))],
+        )
+        for axis, order in [(0, 1), (-1, -1)]
+        for copies in (1, 3)
+    ),
+    Op(
+        "stack",
+        lambda x, y: nb.stack([x, y, x], 1),
+        lambda x, y: np.stack([x, y, x], 1),
+        [[(n, 3), (n, 3)] for n in (LANES + 1, 1, 0)],
+        ["float32"],
+        errors=[(ValueError, ["stack:", "(2,)", "(3,)"], f32(2), f32(3))],
+    ),
+    *index(S[1], errors=[(IndexError, ["index 1", "axis 0", "size 1"], f32(1, 2))], dtypes=ALL),
+    *index(S[:, 1:-1, 2], errors=[(IndexError, ["3 indices", "(4, 5)"], f32(4, 5))]),
+    *index(S[..., ::2], dtypes=ALL),
+    *index(S[::-1, None, -2:0:-2, ::-1]),
+    *index(S[2:2, :, 100:]),
+    *index(S[-1, -1, -1]),
+    *index(S[PICKS], errors=[(IndexError, ["index 2", "axis 0", "size 2"], f32(2))], dtypes=ALL),
+    *index(S[:, [3, 0]]),
+    *index(S[..., PICKS], dtypes=ALL),
+    *index(S[[0, 2], :, [1, -1]], errors=[(IndexError, ["index 1", "axis 2"], f32(3, 1, 1))]),
+    *index(S[1:, [[0], [2]], [1, 3, 5]]),
+    *index(S[0, :, [1, 2]]),
+    *index(S[None, :, 0, [1, 2]]),
+    *index(S[:, [0, 1], ..., [1, 2]]),
+    *index(S[[]]),
+    Op(
+        "take",
+        lambda x: nb.take(x, PICKS, axis=1),
+        lambda x: np.take(x, PICKS, axis=1),
+        [[(4, 3)], [(0, 5)], [(LANES + 1, 7, 3)]],
+        ["float32"],
+        errors=[(ValueError, ["take:", "axis 1", "(3,)"], f32(3))],
+    ),
+    Op(
+        "take_along_axis",
+        lambda x: nb.take_along_axis(x, PICKS, axis=1),
+        lambda x: np.take_along_axis(x, PICKS, axis=1),
+        [[(2, 3)], [(1, 31)]],
+        ["float32"],
+        errors=[(ValueError, ["take_along_axis:", "(2, 3)", "(4, 3)"], f32(4, 3))],
+    ),
+    product(
+        "matmul",
+        operator.matmul,
+        [[(m, k), (k, n)] for m, k, n in SIDES + THIN],
+        ALL,
+        errors=[
+            (ValueError, ["matmul:", "(2, 3)", "(4, 5)"], f32(2, 3), f32(4, 5)),
+            (ValueError, ["matmul:", "(2, 3, 4)", "(5, 4, 3)"], f32(2, 3, 4), f32(5, 4, 3)),
+            (ValueError, ["matmul:", "()", "(3,)"], f32(), f32(3)),
+        ],
+    ),
+    product("a.T @ b", lambda a, b: a.T @ b, [[(k, m), (k, n)] for m, k, n in SIDES]),
+    product("a @ b.T", lambda a, b: a @ b.T, [[(m, k), (n, k)] for m, k, n in SIDES], NUMBERS),
+    product("a.T @ b.T", lambda a, b: a.T @ b.T, [[(k, m), (n, k)] for m, k, n in SIDES]),
+    product("strided matmul", lambda a, b: a[::-1, ::2] @ b[::2, 1:], [[(m, k), (k, n)] for m, k, n in SIDES[:4]]),
+    product(
+        "batched matmul",
+        operator.matmul,
+        [
+            [(3, 7, 5), (3, 5, 11)],
+            [(2, 1, 7, 5), (3, 5, 4)],
+            [(7, 5), (2, 5, 9)],
+            [(2, 3, 7, 5), (5, 9)],
+            [(5,), (2, 5, 3)],
+            [(2, 3, 5), (5,)],
+            [(5,), (5,)],
+            [(0, 3, 5), (0, 5, 2)],
+        ],
+    ),
+]

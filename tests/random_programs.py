@@ -1,0 +1,143 @@
+"""Seeded random programs, run compiled and by the NumPy evaluator. `python tests/random_programs.py 0 5000` runs more."""
+
+import math
+import sys
+
+import numpy as np
+from helpers import numpy_backend
+
+import nabla_lite as nb
+
+LENGTHS = [1, 1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 33, 64, 100, 130, 300, 600, 1030]
+MOST_ELEMENTS = 400_000
+
+
+class Builder:
+    """Builds the same program each time for the same seed, over whatever tensors it is given."""
+
+    def __init__(self, seed, inputs):
+        self.rng, self.pool = np.random.default_rng([seed, 1]), list(inputs)
+
+    def choose(self, options):
+        return options[self.rng.integers(len(options))]
+
+    def operand(self):
+        return self.pool[-1] if self.rng.random() < 0.5 else self.choose(self.pool)
+
+    def like(self, shape):
+        """An earlier value of this shape, made by cutting, reshaping and broadcasting if there is none."""
+        same = [x for x in self.pool if x.shape == shape]
+        if same and self.rng.random() < 0.8:
+            return self.choose(same)
+        source = self.choose(self.pool)
+        small = [length if self.rng.random() < 0.7 else 1 for length in shape]
+        while math.prod(small) > source.size:
+            small[int(np.argmax(small))] = 1
+        return nb.broadcast_to(source.reshape(-1)[: math.prod(small)].reshape(small), shape)
+
+    def key(self, shape):
+        starts = [int(self.rng.integers(max(1, length // 2))) for length in shape]
+        options = [
+            [slice(None), slice(None), slice(s, None), slice(None, n - s), slice(s, None, 2), slice(None, None, -1), s]
+            for s, n in zip(starts, shape, strict=True)
+        ]
+        return tuple(map(self.choose, options))
+
+    def unary(self, x):
+        return self.choose([nb.tanh, nb.sin, nb.erf, nb.negative, lambda x: nb.exp(nb.cos(x)), lambda x: x * 0.5 + 1])(
+            x
+        )
+
+    def binary(self, x):
+        y = self.like(x.shape)
+        return self.choose([nb.add, nb.subtract, lambda x, y: x * nb.tanh(y), lambda x, y: x / (y * y + 1)])(x, y)
+
+    def reduce(self, x):
+        axes = tuple(axis for axis in range(x.ndim) if self.rng.random() < 0.5)
+        return self.choose([nb.mean, nb.mean, nb.max, nb.min])(x, axes, keepdims=self.choose([True, False]))
+
+    def normalise(self, x):
+        axis = self.choose([-1, -1, 0, x.ndim // 2]) if x.ndim else None
+        return x - self.choose([nb.mean, nb.max])(x, axis, keepdims=True)
+
+    def reshape(self, x):
+        first = self.choose([n for n in range(1, min(x.size, 1100) + 1) if x.size % n == 0])
+        return x.reshape(self.choose([(first, -1), (-1, first), (-1,), (*x.shape[:1], -1), (-1, 1, *x.shape[-1:])]))
+
+    def permute(self, x):
+        return x.permute(self.rng.permutation(x.ndim).tolist())
+
+    def slice(self, x):
+        return x[self.key(x.shape)]
+
+    def assign(self, x):
+        x, key = x.clone(), self.key(x.shape)
+        x[key] = self.like(x[key].shape)
+        return x
+
+    def join(self, x):
+        parts = [x, *(self.like(x.shape) for _ in range(self.choose([1, 1, 2, 5])))]
+        return nb.concat(parts, self.choose(range(x.ndim))) if x.ndim else nb.stack(parts)
+
+    def gather(self, x):
+        x = x if x.ndim else x[None]
+        axis = self.choose(range(x.ndim))
+        indices = self.rng.integers(-x.shape[axis], x.shape[axis], self.choose(LENGTHS))
+        key = (*[slice(None)] * axis, nb.tensor(indices) + 0)
+        if self.rng.random() < 0.7:
+            return x[key]
+        x = x.clone()
+        x[key] = self.like(x[key].shape)
+        return x
+
+    def matmul(self, x):
+        x = x if x.ndim else x[None]
+        shape = (*self.choose([(), x.shape[:-2]]), x.shape[-1], self.choose(LENGTHS))
+        if math.prod(shape) > MOST_ELEMENTS:
+            return x
+        y = self.like(shape) if self.rng.random() < 0.5 else self.like((*shape[:-2], *shape[:-3:-1])).mT
+        return (x @ y if self.rng.random() < 0.7 or x.ndim < 2 else y.mT @ x.mT) / x.shape[-1]
+
+    def build(self):
+        steps = [self.unary, self.binary, self.binary, self.reduce, self.normalise, self.reshape, self.permute]
+        steps += [self.slice, self.assign, self.join, self.gather, self.matmul, self.matmul]
+        for _ in range(self.rng.integers(2, 14)):
+            made = self.choose(steps)(self.operand())
+            if made.size <= MOST_ELEMENTS:
+                self.pool.append(made)
+        return [self.pool[-1], *(self.choose(self.pool) for _ in range(self.rng.integers(3)))]
+
+
+def check(seed):
+    rng = np.random.default_rng(seed)
+    shapes = [rng.choice(LENGTHS, rng.choice([1, 2, 2, 2, 3, 3, 4])) for _ in range(3)]
+    for shape in shapes:
+        while shape.prod() > MOST_ELEMENTS // 2:
+            shape[rng.integers(len(shape))] = rng.integers(1, 9)
+    # Whether two values tie for a maximum can turn on one rounding, so gradients are compared in float64.
+    differentiate = seed % 2
+    dtype = np.float64 if differentiate or seed % 3 == 0 else np.float32
+    arrays = [rng.standard_normal(shape).astype(dtype) for shape in shapes]
+
+    def program(inputs):
+        if not differentiate:
+            return Builder(seed, inputs).build()
+        return nb.grad(lambda inputs: sum(nb.sin(y).sum() for y in Builder(seed, inputs).build()))(inputs)
+
+    def results():
+        outputs = (nb.jit(program) if seed % 5 < 3 else program)(list(map(nb.tensor, arrays)))
+        return [output.numpy() for output in outputs]
+
+    with numpy_backend():
+        expected = results()
+    for got, wanted in zip(results(), expected, strict=True):
+        tolerance = 1e-9 if dtype == np.float64 else 1e-4
+        np.testing.assert_allclose(got, wanted, tolerance, tolerance * max(1, np.abs(wanted).max()), strict=True)
+
+
+if __name__ == "__main__":
+    for seed in range(*map(int, sys.argv[1:])):
+        try:
+            check(seed)
+        except Exception as error:
+            print(f"seed {seed}: {type(error).__name__}: {' '.join(str(error).split())[:300]}", flush=True)

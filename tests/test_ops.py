@@ -1,0 +1,78 @@
+"""Runs the table in `op_table.py`."""
+
+import traceback
+
+import numpy as np
+import pytest
+from helpers import assert_same, check_gradient, numpy_backend
+from op_table import OPS
+
+import nabla_lite as nb
+from nabla_lite.compiler import primitives
+from nabla_lite.compiler.graph import Primitive
+
+
+def rows(ops):
+    return pytest.mark.parametrize("op", ops, ids=[op.name for op in ops])
+
+
+def check_value(op, arrays, wrap=lambda function: function):
+    with np.errstate(all="ignore"):
+        expected = (op.numpy or op.function)(*arrays)
+    assert_same(wrap(op.function)(*map(nb.tensor, arrays)), expected)
+
+
+@rows(OPS)
+def test_values_in_awkward_shapes(op, rng):
+    for shapes in op.shapes:
+        check_value(op, op.arguments(rng, shapes, op.dtypes[0]))
+
+
+@rows(OPS)
+def test_values_in_every_dtype_under_jit(op, rng):
+    for dtype in op.dtypes:
+        check_value(op, op.arguments(rng, op.shapes[0], dtype), nb.jit)
+
+
+@rows(OPS)
+def test_values_from_the_evaluator(op, rng):
+    with numpy_backend():
+        for dtype in op.dtypes:
+            check_value(op, op.arguments(rng, op.shapes[0], dtype))
+        for shapes in op.shapes:
+            check_value(op, op.arguments(rng, shapes, op.dtypes[0]))
+
+
+@rows([op for op in OPS if op.differentiable])
+def test_gradients_against_finite_differences(op, rng):
+    for shapes in op.shapes:
+        if all(np.prod(shape) < 1000 for shape in shapes):
+            check_gradient(op.function, op.arguments(rng, shapes, "float64"), rng)
+
+
+@rows([op for op in OPS if op.differentiable])
+def test_second_derivatives_against_finite_differences(op, rng):
+    slope = nb.grad(lambda *tensors: nb.sin(op.function(*tensors) * 0.01).sum() * 100)
+    check_gradient(slope, op.arguments(rng, op.shapes[0], "float64"), rng)
+
+
+@rows([op for op in OPS if op.errors])
+def test_mistakes_raise_at_once_with_the_op_and_shapes(op, run):
+    for kind, pieces, *arrays in op.errors:
+        with pytest.raises(kind) as caught:
+            run(op.function, *arrays)
+        assert all(piece in str(caught.value) for piece in pieces), str(caught.value)
+        assert not any("runtime" in frame.filename for frame in traceback.extract_tb(caught.tb))
+
+
+def test_the_gradient_check_catches_a_wrong_rule(rng):
+    wrong = Primitive("wrong", **{name: getattr(primitives.identity, name) for name in ("kind", "infer", "numpy")})
+    object.__setattr__(wrong, "jvp", lambda node, dx: primitives.multiply(dx, 1.001))
+
+    def function(x):
+        y = x.clone()
+        y._node = wrong(x._node)
+        return y
+
+    with pytest.raises(AssertionError, match="Not equal"):
+        check_gradient(function, [rng.standard_normal(5)], rng)

@@ -1,0 +1,183 @@
+"""Caches, threads, buffers and other CPUs. Many of these need a process of their own."""
+
+import os
+import platform
+import sys
+import threading
+
+import numpy as np
+import pytest
+from helpers import ROOT, counting, numpy_backend, python, softmax
+
+import nabla_lite as nb
+from nabla_lite.compiler.cpu.kernel import CpuKernel
+from nabla_lite.compiler.cpu.numba_library import assembly
+from nabla_lite.compiler.cpu.target import Target, host
+from nabla_lite.compiler.pipeline import build_program
+from nabla_lite.runtime import buffers, threads
+
+WORK = """
+    import hashlib, sys
+    rng = np.random.default_rng(0)
+    x, w = (nb.tensor(rng.standard_normal(shape, np.float32)) for shape in [(3001, 301), (301, 203)])
+    rows = rng.integers(3001, size=5000)
+    step = nb.jit(nb.value_and_grad(lambda x, w: nb.tanh((x[rows] - x.mean(0)) @ w).sum(), (0, 1)))
+    def digest():
+        value, slopes = step(x, w)
+        return hashlib.sha256(b"".join(t.numpy().tobytes() for t in (value, *slopes))).hexdigest()
+"""
+REPORT = WORK + "    print(digest(), nb.stats().compiled, nb.stats().loaded, 'numba' in sys.modules)"
+
+
+def test_a_second_process_compiles_nothing_and_a_damaged_entry_is_rebuilt(tmp_path):
+    cache = tmp_path / "new" / "cache"
+    digest, compiled, loaded, _ = python(REPORT, NABLA_LITE_CACHE_DIR=cache).split()
+    assert (int(compiled) > 0, loaded, cache.stat().st_mode & 0o777) == (True, "0", 0o700)
+    assert python(REPORT, NABLA_LITE_CACHE_DIR=cache).split() == [digest, "0", compiled, "False"]
+    for number, entry in enumerate(cache.iterdir()):
+        content = entry.read_bytes()
+        entry.write_bytes([b"", content[:-9], content[:200] + b"\xff" * 8 + content[208:]][number % 3])
+    assert python(REPORT, NABLA_LITE_CACHE_DIR=cache).split() == [digest, compiled, "0", "True"]
+
+
+def test_an_unusable_cache_folder_warns_once_and_work_goes_on(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("NABLA_LITE_CACHE_DIR", str(tmp_path / "file" / "cache"))
+    with pytest.warns(RuntimeWarning, match="NABLA_LITE_CACHE_DIR") as caught:
+        assert [(nb.ones(n) * 2).sum().item() for n in (1237, 1249)] == [2474, 2498]
+    assert len(caught) == 1
+
+
+def test_the_same_bits_with_any_number_of_threads():
+    digests = python(WORK + "    for n in (1, 2, 3, 8, 2): nb.set_num_threads(n); print(digest(), digest())").split()
+    assert (len(digests), len(set(digests))) == (10, 1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_workers_take_a_share_and_then_sleep():
+    source = """
+    import glob, time
+    def ticks():
+        return {path: sum(map(int, open(path).read().split()[13:15])) for path in glob.glob("/proc/self/task/*/stat")}
+    others = ticks()
+    digest()
+    for _ in range(100):
+        step(x, w)
+    time.sleep(0.5)
+    busy = {path: used for path, used in ticks().items() if path not in others}
+    time.sleep(0.5)
+    print(len(busy), min(busy.values()) > 0, all(ticks()[path] == used for path, used in busy.items()))
+    """
+    assert python(WORK + source, NABLA_LITE_NUM_THREADS=3) == "2 True True"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_can_compute():
+    source = """
+    import os
+    expected = digest()
+    if not (child := os.fork()):
+        os._exit(int(digest() != expected or (x * 3.0).max().item() != x.max().numpy() * 3))
+    print(os.waitpid(child, 0)[1], digest() == expected)
+    """
+    assert python(WORK + source, NABLA_LITE_NUM_THREADS=2) == "0 True"
+
+
+def test_python_threads_can_trace_compile_and_call_at_once(rng):
+    w, results = nb.tensor(rng.standard_normal((200, 200))), {}
+    shared, layer = nb.exp(w), nb.jit(lambda x: softmax(x @ w))
+
+    def work(number):
+        x = np.full((100 + number % 2, 200), number / 10)
+        results[number] = x, [layer(x) for _ in range(20)], (shared * number).sum().item()
+
+    workers = [threading.Thread(target=work, args=(number,)) for number in range(6)]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+    for number in range(6):
+        x, outputs, total = results[number]
+        assert all(np.array_equal(output, layer(x)) for output in outputs)
+        assert total == pytest.approx(np.exp(w.numpy()).sum() * number)
+
+
+def test_a_program_is_one_native_call(rng, monkeypatch):
+    x = rng.standard_normal((300, 300))
+    function = nb.jit(lambda x: (x @ x @ x)[x.argmax(0)].sum())
+    pool, calls = threads.pool(), []
+    native = pool.run
+    monkeypatch.setattr(pool, "run", lambda call: calls.append(1) or native(call))
+    with counting() as grown:
+        function(x)
+    assert (len(calls), grown["launched"] > 3) == (1, True)
+
+
+def test_steady_calls_take_no_fresh_memory(monkeypatch):
+    function, x = nb.jit(lambda x: nb.tanh(x @ x) @ x), nb.ones(300, 300)
+    function(x)
+    monkeypatch.setattr(buffers, "_fresh", None)
+    for _ in range(5):
+        assert function(x).realize().shape == (300, 300)
+
+
+def test_the_numpy_backend_launches_no_kernel():
+    with numpy_backend(), counting() as grown:
+        assert (nb.jit(softmax)(nb.zeros(4)) + 1).tolist() == [1.25] * 4
+    assert grown["launched"] == grown["compiled"] == 0
+
+
+def test_bad_settings_are_named(monkeypatch):
+    with pytest.raises(ValueError, match="not 0"):
+        nb.set_num_threads(0)
+    monkeypatch.setenv("NABLA_LITE_NUM_THREADS", "many")
+    with pytest.raises(ValueError, match=r"NABLA_LITE_NUM_THREADS.*'many'"):
+        threads.thread_count()
+    monkeypatch.setenv("NABLA_LITE_BACKEND", "gpu")
+    with pytest.raises(ValueError, match=r"NABLA_LITE_BACKEND.*'gpu'"):
+        (nb.ones(1) + 1).realize()
+
+
+def test_importing_loads_neither_numba_nor_llvm():
+    assert python("import sys; print({'numba', 'llvmlite.binding'} & set(sys.modules))") == "set()"
+
+
+x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="builds for other x86 CPUs")
+
+
+@x86_only
+@pytest.mark.parametrize(
+    ("cpu", "features", "register"),
+    [("x86-64", "+sse2", "xmm"), ("haswell", "+avx,+avx2,+fma", "ymm"), ("skylake-avx512", "+avx,+avx512f", "zmm")],
+)
+def test_vectors_have_the_width_of_the_cpu(cpu, features, register):
+    target = Target(host().triple, cpu, features)
+    graph = nb.jit(lambda x: softmax(nb.tanh(x @ x))).graph(nb.ones(100, 100))
+    (kernel,) = build_program(graph, target).kernels
+    text = assembly(CpuKernel(kernel, target).llvm_ir(), target)
+    assert max(name for name in ("xmm", "ymm", "zmm") if name in text) == register
+
+
+@x86_only
+@pytest.mark.parametrize(
+    ("choice", "width"),
+    [("target.Target(real.triple, 'x86-64', '+sse2')", 16), ("Wide(real.triple, real.cpu, real.features)", 64)],
+)
+def test_random_programs_at_other_vector_widths(choice, width):
+    """The oldest x86 is really built and run. AVX-512's loops and tiles run on whatever vectors this CPU has."""
+    source = f"""
+    import sys
+    sys.path.insert(0, {str(ROOT / "tests")!r})
+    from nabla_lite.compiler.cpu import target
+    from nabla_lite.runtime import executable
+    from random_programs import check
+    class Wide(target.Target):
+        vector_bytes = 64
+    real = target.host()
+    other = {choice}
+    executable.host = lambda: other
+    for seed in range(300, 340):
+        check(seed)
+    print(other.vector_bytes)
+    """
+    assert python(source, timeout=600) == str(width)
