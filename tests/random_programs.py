@@ -1,4 +1,4 @@
-"""Seeded random programs, run compiled and by the NumPy evaluator. `python tests/random_programs.py 0 5000` runs more."""
+"""Seeded random programs, compiled and evaluated in NumPy. `python tests/random_programs.py 0 5000` runs more."""
 
 import math
 import sys

@@ -33,7 +33,7 @@ def parameter(*shape, dtype=FLOAT32):
         (lambda x: x * (nb.ones(3) * 2 + 1).reshape(1, 3), ["multiply"]),
         (lambda x: nb.exp(x + 1) - nb.exp(x + 1), ["add", "exp", "subtract"]),
         (lambda x: (nb.exp(x), x + 1)[1], ["add"]),
-        (lambda x: -(-(x * 1 / 1 - 0)).T.T.reshape(-1).reshape(2, 3)[:, :], []),  # noqa: B002
+        (lambda x: -(-(x * 1 / 1 - 0)).T.T.reshape(-1).reshape(2, 3)[:, :], []),
         (lambda x: (x + 0) * 0, ["add", "multiply"]),
         (lambda x: x / 4 / 3, ["multiply", "divide"]),
         (lambda x: x**2.0, ["multiply"]),

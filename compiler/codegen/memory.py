@@ -41,6 +41,11 @@ class Pointer:
         else:
             self._masked_store("store", value, str(self), "p0", mask)
 
+    def prefetch(self, elements: int) -> None:
+        """Start bringing these elements towards the core. Any address is safe."""
+        for offset in range(0, elements, 64 // self.dtype.itemsize):
+            self.code.call("void", "llvm.prefetch.p0", str(self + offset), "i32 0", "i32 2", "i32 1")
+
     def gather(self, offsets: Value, mask: Value | None) -> Value:
         return self._masked_load("gather", *self._scattered(offsets, mask))
 

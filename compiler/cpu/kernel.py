@@ -14,7 +14,8 @@ from ..dtypes import INT64, UINT8
 from ..loops.ir import Apply, Buffer, Kernel, Load, Matmul, Stage
 from ..passes.memory import aligned
 from .matmul import MatmulEmitter, MatmulPlan
-from .nest import emit_nest
+from .nest import NestEmitter
+from .prefetch import plan_prefetches
 from .scope import Scope
 from .target import Target
 
@@ -56,16 +57,17 @@ class CpuKernel:
             if buffer.is_scratch:
                 pointers[buffer] = (scratch + self._offsets[buffer]).viewed_as(buffer.dtype)
 
+        prefetches = plan_prefetches(self.kernel)
         with count(code, Value(code, "%end_tile", INT64), start=Value(code, "%first_tile", INT64)) as tile:
             scope, rest = Scope(code, pointers), tile
             for var in reversed(self.kernel.grid):
-                outer = rest / var.extent
+                outer = rest.like(0) if var is self.kernel.grid[0] else rest / var.extent
                 scope, rest = scope.bind(var, rest - outer * var.extent), outer
             for stage in self.kernel.stages:
                 if isinstance(stage, Matmul):
                     MatmulEmitter(self._matmuls[stage], scope, scratch + self._offsets[stage]).emit()
                 else:
-                    emit_nest(stage, scope, self.target)
+                    NestEmitter(stage, self.target, prefetches.get(stage, ())).emit(scope)
         code.do("ret void")
         return str(code.module)
 

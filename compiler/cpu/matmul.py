@@ -1,28 +1,27 @@
 """Emits one tile of a matrix product.
 
-    for each block of the inner axis:            short enough that a panel stays in the first-level cache
-        pack the left operand                    unless its rows already lie along the inner axis
-        for each panel of columns:
-            pack the right operand's panel
-            for each strip of rows:
-                keep strip x panel in registers, and add one outer product for each inner step
+    for each block of the inner axis:          short enough that the packed operands stay in cache
+        pack the right operand into panels of columns
+        pack the left operand into strips of rows, unless its rows already lie along the inner axis
+        for each strip, for each panel:
+            keep strip x panel in registers, and add one outer product for each inner step
 
-The operands are expressions, so packing is where any view of them is resolved. It also pads ragged edges with zeros,
+The operands are expressions, so packing is where any view of them is resolved. It also pads ragged edges,
 which lets one unmasked inner loop serve every shape.
 """
 
 from collections.abc import Callable
 
 from ..codegen.memory import Pointer
-from ..codegen.values import Value, Variable, constant, count, select
-from ..dtypes import INT64
+from ..codegen.values import Value, Variable, constant, count
+from ..dtypes import INT64, UINT64
 from ..loops.index import Expr, Var, ordered
 from ..loops.ir import Load, Loop, Matmul
 from .nest import may_be_ragged
 from .scope import Scope
 from .target import Target
 
-_PANEL_BYTES = 16 * 1024
+_BLOCK_BYTES = 1024  # of one row along the inner axis
 _STRIP_LANES = 8  # a packed strip of rows is padded to this, to be written as one vector
 
 
@@ -39,25 +38,27 @@ class MatmulPlan:
         self.lanes = target.lanes(self.dtype)
         self.strip, self.panel = target.register_tile(self.dtype, stage.rows.var.extent, stage.columns.var.extent)
 
-        depth, longest = stage.inner.var.extent, max(128, _PANEL_BYTES // (self.panel * self.dtype.itemsize))
-        self.blocks = -(-depth // longest)
+        depth = stage.inner.var.extent
+        self.blocks = -(-depth * self.dtype.itemsize // _BLOCK_BYTES)
         self.block = -(-depth // (self.blocks * self.lanes)) * self.lanes  # even blocks, of whole vectors
 
         direct = isinstance(stage.left, Load) and _runs_along(stage.left, stage.inner.var)
         self.packed_strips = 0 if direct else -(-stage.rows.var.extent // self.strip)
-        self.strip_stride = (self.block + 2) * _STRIP_LANES  # off a power of two, to spread over the cache's sets
+        self.panels = -(-stage.columns.var.extent // self.panel)
+        # Off a power of two, to spread over the cache's sets.
+        self.strip_stride, self.panel_stride = (self.block + 2) * _STRIP_LANES, (self.block + 2) * self.panel
 
     @property
     def scratch_bytes(self) -> int:
-        return (self.block * self.panel + self.packed_strips * self.strip_stride) * self.dtype.itemsize
+        return (self.panels * self.panel_stride + self.packed_strips * self.strip_stride) * self.dtype.itemsize
 
 
 class MatmulEmitter:
     def __init__(self, plan: MatmulPlan, scope: Scope, scratch: Pointer) -> None:
         self.plan, self.stage, self.code = plan, plan.stage, scope.code
         self.scope = scope.emit(plan.stage.expressions)
-        self.panel = scratch.viewed_as(plan.dtype)
-        self.strips = self.panel + plan.block * plan.panel
+        self.panels = scratch.viewed_as(plan.dtype)
+        self.strips = self.panels + plan.panels * plan.panel_stride
         self.rows, self.columns = scope.extent(self.stage.rows), scope.extent(self.stage.columns)
 
     def emit(self) -> None:
@@ -65,15 +66,16 @@ class MatmulEmitter:
         with count(code, total, plan.block) as start:
             even = total <= plan.block or total % plan.block == 0
             depth = min(total, plan.block) if even else (total - start).at_most(plan.block)
+            if _runs_along(self.stage.right, self.stage.inner.var):
+                self.pack_transposed_right(start, depth)
+            else:
+                self.pack_right(start, depth)
             if plan.packed_strips:
                 self.pack_left(start, depth)
-            with count(code, self.columns, plan.panel) as column:
-                if _runs_along(self.stage.right, self.stage.inner.var):
-                    self.pack_transposed_right(start, depth, column)
-                else:
-                    self.pack_right(start, depth, column)
-                with count(code, self.rows, plan.strip) as row:
-                    self.add_to_result(self.multiply(start, depth, row), start, row, column)
+            with count(code, self.rows, plan.strip) as row:
+                left = self.left_reader(start, row)
+                with count(code, self.columns, plan.panel) as column:
+                    self.add_to_result(self.multiply(left, self.packed_panel(column), depth), start, row, column)
 
     def vector_at(self, scope: Scope, loop: Loop, first: Value, lanes: int, ragged: bool) -> Scope:
         return scope.bind(loop.var, first, lanes, first.like(self.scope.extent(loop)) - first if ragged else None)
@@ -91,25 +93,32 @@ class MatmulEmitter:
     def packed_strip(self, row: Value) -> Pointer:
         return self.strips + row / self.plan.strip * self.plan.strip_stride
 
-    def pack_right(self, start: Value, depth: Value | int, column: Value) -> None:
-        stage, width = self.stage, self.plan.panel
-        scope = self.vector_at(self.scope, stage.columns, column, width, may_be_ragged(stage.columns, width))
-        with count(self.code, depth) as step:
-            packed = self.operand(scope.bind(stage.inner.var, start + step), stage.right)
-            (self.panel + step * width).store(packed.spread(width))
+    def packed_panel(self, column: Value) -> Pointer:
+        return self.panels + (column.bits_as(UINT64) / self.plan.panel).bits_as(INT64) * self.plan.panel_stride
 
-    def pack_transposed_right(self, start: Value, depth: Value | int, column: Value) -> None:
+    def pack_right(self, start: Value, depth: Value | int) -> None:
+        stage, width = self.stage, self.plan.panel
+        with count(self.code, depth) as step, count(self.code, self.columns, width) as column:
+            scope = self.scope.bind(stage.inner.var, start + step)
+            scope = self.vector_at(scope, stage.columns, column, width, may_be_ragged(stage.columns, width))
+            (self.packed_panel(column) + step * width).store(self.operand(scope, stage.right).spread(width))
+
+    def pack_transposed_right(self, start: Value, depth: Value | int) -> None:
         """Read square blocks along the inner axis, where the operand is contiguous, and transpose them in registers."""
-        stage, plan, lanes = self.stage, self.plan, self.plan.lanes
-        last = column.like(self.columns) - 1
-        with count(self.code, plan.panel, lanes) as group, count(self.code, depth, lanes) as step:
+        stage, width, lanes = self.stage, self.plan.panel, self.plan.lanes
+        with (
+            count(self.code, self.columns, width) as column,
+            count(self.code, width, lanes) as group,
+            count(self.code, depth, lanes) as step,
+        ):
             scope = self.vector_at(self.scope, stage.inner, start + step, lanes, may_be_ragged(stage.inner, lanes))
             columns = [column + group + n for n in range(lanes)]
-            if may_be_ragged(stage.columns, plan.panel):
-                columns = [position.at_most(last) for position in columns]
+            if may_be_ragged(stage.columns, width):
+                columns = [position.at_most(column.like(self.columns) - 1) for position in columns]
             block = [self.operand(scope.bind(stage.columns.var, position), stage.right) for position in columns]
+            corner = self.packed_panel(column) + (step * width + group)
             for n, vector in enumerate(transposed(block)):
-                (self.panel + ((step + n) * plan.panel + group)).store(vector)
+                (corner + n * width).store(vector)
 
     def left_reader(self, start: Value, row: Value) -> Callable[[int, Value], Value]:
         """A function from (row in the strip, inner step) to the left operand there."""
@@ -125,11 +134,11 @@ class MatmulEmitter:
         starts = [scope.emit(ordered(left.operands)).address(left.buffer, left.index) for scope in scopes]
         return lambda n, step: (starts[n] + step).load()
 
-    def multiply(self, start: Value, depth: Value | int, row: Value) -> list[Value]:
-        plan, left = self.plan, self.left_reader(start, row)
+    def multiply(self, left: Callable[[int, Value], Value], panel: Pointer, depth: Value | int) -> list[Value]:
+        plan = self.plan
         totals = [Variable(constant(self.code, 0, plan.dtype, plan.panel)) for _ in range(plan.strip)]
         with count(self.code, depth) as step:
-            right = (self.panel + step * plan.panel).load(plan.panel)
+            right = (panel + step * plan.panel).load(plan.panel)
             for n, total in enumerate(totals):
                 if plan.dtype.kind == "f":
                     total.set(left(n, step).intrinsic("fmuladd", right, total.get()))
@@ -140,11 +149,13 @@ class MatmulEmitter:
     def add_to_result(self, totals: list[Value], start: Value, row: Value, column: Value) -> None:
         stride = constant(self.code, self.stage.row_stride, INT64)
         corner = self.scope.pointers[self.stage.result] + (row * stride + column)
-        for n, total in enumerate(totals):
-            place = corner + n * self.stage.row_stride
-            place.store(
-                select(start.equals(0), total, total + place.load(total.lanes)) if self.plan.blocks > 1 else total
-            )
+        places = [corner + n * self.stage.row_stride for n in range(len(totals))]
+        sums = list(map(Variable, totals))
+        with self.code.when(start > 0):
+            for place, total in zip(places, sums, strict=True):
+                total.set(total.get() + place.load(self.plan.panel))
+        for place, total in zip(places, sums, strict=True):
+            place.store(total.get())
 
 
 def transposed(vectors: list[Value]) -> list[Value]:

@@ -8,6 +8,7 @@ from ..codegen.values import Value, Variable, constant, count, select
 from ..dtypes import FLOAT32, FLOAT64
 from ..loops.ir import Loop, Nest, Order, Store
 from ..primitives import reduce_sum
+from .prefetch import Prefetch
 from .scope import Scope
 from .target import Target
 from .vectorize import choose_vector
@@ -16,10 +17,6 @@ Body = Callable[[Scope], None]
 
 # A float32 total that takes more additions than this is kept in float64, so that the error does not grow with length.
 _SHORT_SUM = 64
-
-
-def emit_nest(nest: Nest, scope: Scope, target: Target) -> None:
-    _NestEmitter(nest, target).emit(scope)
 
 
 def may_be_ragged(loop: Loop, lanes: int) -> bool:
@@ -51,9 +48,9 @@ def emit_loop(scope: Scope, loop: Loop, lanes: int, body: Body) -> None:
             body(scope.bind(loop.var, whole, lanes, extent - whole))
 
 
-class _NestEmitter:
-    def __init__(self, nest: Nest, target: Target) -> None:
-        self.nest = nest
+class NestEmitter:
+    def __init__(self, nest: Nest, target: Target, prefetches: Sequence[Prefetch]) -> None:
+        self.nest, self.prefetches = nest, prefetches
         self.vector, self.lanes = choose_vector(nest, target)
         loops = sorted(nest.loops, key=lambda loop: loop is self.vector)
         self.outer = [loop for loop in loops if loop.order is not Order.REDUCING]
@@ -92,6 +89,9 @@ class _NestEmitter:
 
     def step(self, scope: Scope, totals: dict[Store, Variable]) -> None:
         mask = scope.vector.mask if scope.vector and self.reduces_lanes else None
+        for buffer, index in self.prefetches:
+            if self.vector and index.stride(self.vector.var) == 1:
+                scope.address(buffer, index).prefetch(self.lanes)
         for store in self.nest.stores:
             value = scope[store.value]
             if store.reduction:

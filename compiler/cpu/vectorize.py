@@ -6,7 +6,9 @@ from ..loops.index import Index, Quotient
 from ..loops.ir import Apply, Load, Loop, Nest, Order
 from .target import Target
 
-_LONG_BODY = 80  # a body of this cost keeps the CPU busy without help from unrolling
+# Math functions are long chains of dependent instructions, so up to this cost it pays to run four chains side by side.
+# Beyond it the gain shrinks, and compile time grows.
+_LONG_BODY = 64
 
 
 def choose_vector(nest: Nest, target: Target) -> tuple[Loop | None, int]:
@@ -18,10 +20,9 @@ def choose_vector(nest: Nest, target: Target) -> tuple[Loop | None, int]:
     if loop is None:
         return None, 1
 
-    work = _work(nest)
+    work = arithmetic(nest)
     contiguous = all(index.stride(loop.var) in (0, 1) for index in _accesses(nest))
-    reduces = any(store.reduction for store in nest.stores)
-    chains = 1 if work > _LONG_BODY or not contiguous else 4 if reduces and work < _LONG_BODY // 4 else 2
+    chains = 1 if work > 3 * _LONG_BODY or not contiguous else 2 if work > _LONG_BODY else 4
     while chains > 1 and not _worth_unrolling(loop.var.extent, lanes * chains):
         chains //= 2
     return loop, min(lanes * chains, 1 << (loop.var.extent - 1).bit_length())
@@ -35,7 +36,7 @@ def _accesses(nest: Nest) -> list[Index]:
     return [expr.index for expr in nest.expressions if isinstance(expr, Load)] + [store.index for store in nest.stores]
 
 
-def _work(nest: Nest) -> int:
+def arithmetic(nest: Nest) -> int:
     return sum(expr.op.cost for expr in nest.expressions if isinstance(expr, Apply))
 
 
@@ -47,7 +48,7 @@ def _cost(nest: Nest, vector: Loop | None, lanes: int) -> float:
         stride = index.stride(vector.var) if vector else 0
         return 1 if stride in (0, 1) else 2 * lanes if stride else 4 * lanes
 
-    body = _work(nest) + sum(access(expr.index) for expr in nest.expressions if isinstance(expr, Load))
+    body = arithmetic(nest) + sum(access(expr.index) for expr in nest.expressions if isinstance(expr, Load))
     for expr in nest.expressions:
         if isinstance(expr, Quotient):
             body += 4 * lanes if vector and vector.var in expr.variables else 1
