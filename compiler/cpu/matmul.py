@@ -10,6 +10,7 @@ The operands are expressions, so packing is where any view of them is resolved. 
 which lets one unmasked inner loop serve every shape.
 """
 
+import math
 from collections.abc import Callable
 
 from ..codegen.memory import Pointer
@@ -41,6 +42,7 @@ class MatmulPlan:
         depth = stage.inner.var.extent
         self.blocks = -(-depth * self.dtype.itemsize // _BLOCK_BYTES)
         self.block = -(-depth // (self.blocks * self.lanes)) * self.lanes  # even blocks, of whole vectors
+        self.unroll = math.gcd(depth, self.block, 4)
 
         direct = isinstance(stage.left, Load) and _runs_along(stage.left, stage.inner.var)
         self.packed_strips = 0 if direct else -(-stage.rows.var.extent // self.strip)
@@ -137,13 +139,14 @@ class MatmulEmitter:
     def multiply(self, left: Callable[[int, Value], Value], panel: Pointer, depth: Value | int) -> list[Value]:
         plan = self.plan
         totals = [Variable(constant(self.code, 0, plan.dtype, plan.panel)) for _ in range(plan.strip)]
-        with count(self.code, depth) as step:
-            right = (panel + step * plan.panel).load(plan.panel)
-            for n, total in enumerate(totals):
-                if plan.dtype.kind == "f":
-                    total.set(left(n, step).intrinsic("fmuladd", right, total.get()))
-                else:
-                    total.set(left(n, step) * right + total.get())
+        with count(self.code, depth, plan.unroll) as first:
+            for step in (first + n for n in range(plan.unroll)):
+                right = (panel + step * plan.panel).load(plan.panel)
+                for n, total in enumerate(totals):
+                    if plan.dtype.kind == "f":
+                        total.set(left(n, step).intrinsic("fmuladd", right, total.get()))
+                    else:
+                        total.set(left(n, step) * right + total.get())
         return [total.get() for total in totals]
 
     def add_to_result(self, totals: list[Value], start: Value, row: Value, column: Value) -> None:
