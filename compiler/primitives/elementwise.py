@@ -40,7 +40,7 @@ class Elementwise(Primitive):
         return Node(self, nodes, params, self.infer(*nodes, **params))
 
 
-def _define(
+def define(
     name: str,
     kinds: str,
     numpy: Callable[..., Any],
@@ -72,15 +72,15 @@ def _negated(tangent: Node, *_: Node) -> Node:
     return negative(tangent)
 
 
-add: Elementwise = _define("add", "iuf", np.add, operator.add, _same, _same, transpose=lambda node, g, position: g)
+add: Elementwise = define("add", "iuf", np.add, operator.add, _same, _same, transpose=lambda node, g, position: g)
 
-negative: Elementwise = _define(
+negative: Elementwise = define(
     "negative", "iuf", np.negative, operator.neg, _negated, transpose=lambda node, g, position: negative(g)
 )
 
-subtract: Elementwise = _define("subtract", "iuf", np.subtract, operator.sub, _same, _negated)
+subtract: Elementwise = define("subtract", "iuf", np.subtract, operator.sub, _same, _negated)
 
-multiply: Elementwise = _define(
+multiply: Elementwise = define(
     "multiply",
     "iuf",
     np.multiply,
@@ -90,7 +90,7 @@ multiply: Elementwise = _define(
     transpose=lambda node, g, position: multiply(g, node.inputs[1 - position]),
 )
 
-divide: Elementwise = _define(
+divide: Elementwise = define(
     "divide",
     "f",
     np.divide,
@@ -101,9 +101,9 @@ divide: Elementwise = _define(
     cost=6,
 )
 
-floor_divide = _define("floor_divide", "iuf", np.floor_divide, arithmetic.floor_divide, cost=40)
+floor_divide = define("floor_divide", "iuf", np.floor_divide, arithmetic.floor_divide, cost=40)
 
-remainder = _define(
+remainder = define(
     "remainder",
     "iuf",
     np.remainder,
@@ -118,7 +118,7 @@ def _sign(x: Node) -> Node:
     return subtract(cast(less(0, x), dtype=x.dtype), cast(less(x, 0), dtype=x.dtype))
 
 
-absolute = _define("abs", "iuf", np.abs, abs, lambda dx, out, x: multiply(dx, _sign(x)))
+absolute = define("abs", "iuf", np.abs, abs, lambda dx, out, x: multiply(dx, _sign(x)))
 
 
 def _unless_less(tangent: Node, x: Node, y: Node) -> Node:
@@ -126,7 +126,7 @@ def _unless_less(tangent: Node, x: Node, y: Node) -> Node:
     return where(less(x, y), 0, where(equal(x, y), multiply(tangent, 0.5), tangent))
 
 
-maximum = _define(
+maximum = define(
     "maximum",
     "biuf",
     np.maximum,
@@ -135,7 +135,7 @@ maximum = _define(
     lambda dy, out, x, y: _unless_less(dy, y, x),
 )
 
-minimum = _define(
+minimum = define(
     "minimum",
     "biuf",
     np.minimum,
@@ -144,15 +144,15 @@ minimum = _define(
     lambda dy, out, x, y: _unless_less(dy, x, y),
 )
 
-equal = _define("equal", "biuf", np.equal, Value.equals, result=BOOL)
-not_equal = _define("not_equal", "biuf", np.not_equal, Value.differs, result=BOOL)
-less = _define("less", "biuf", np.less, operator.lt, result=BOOL)
-less_equal = _define("less_equal", "biuf", np.less_equal, operator.le, result=BOOL)
+equal = define("equal", "biuf", np.equal, Value.equals, result=BOOL)
+not_equal = define("not_equal", "biuf", np.not_equal, Value.differs, result=BOOL)
+less = define("less", "biuf", np.less, operator.lt, result=BOOL)
+less_equal = define("less_equal", "biuf", np.less_equal, operator.le, result=BOOL)
 
-bitwise_and = _define("and", "biu", np.bitwise_and, operator.and_)
-bitwise_or = _define("or", "biu", np.bitwise_or, operator.or_)
-bitwise_xor = _define("xor", "biu", np.bitwise_xor, operator.xor)
-bitwise_not = _define("not", "biu", np.invert, operator.invert)
+bitwise_and = define("and", "biu", np.bitwise_and, operator.and_)
+bitwise_or = define("or", "biu", np.bitwise_or, operator.or_)
+bitwise_xor = define("xor", "biu", np.bitwise_xor, operator.xor)
+bitwise_not = define("not", "biu", np.invert, operator.invert)
 
 
 def _numpy_erf(x: Array) -> Array:
@@ -166,15 +166,15 @@ def _numpy_power(x: Array, y: Array) -> Any:
     return np.where(y < 0, np.power(x, y & 1) * ((x == 1) | (x == -1)), np.power(x, np.maximum(y, 0)))
 
 
-sqrt = _define("sqrt", "f", np.sqrt, Value.sqrt, lambda dx, out, x: divide(dx, add(out, out)), cost=8)
-exp = _define("exp", "f", np.exp, exponential.exp, lambda dx, out, x: multiply(dx, out), cost=20)
-log = _define("log", "f", np.log, exponential.log, lambda dx, out, x: divide(dx, x), cost=30)
+sqrt = define("sqrt", "f", np.sqrt, Value.sqrt, lambda dx, out, x: divide(dx, add(out, out)), cost=8)
+exp = define("exp", "f", np.exp, exponential.exp, lambda dx, out, x: multiply(dx, out), cost=20)
+log = define("log", "f", np.log, exponential.log, lambda dx, out, x: divide(dx, x), cost=30)
 
-tanh = _define(
+tanh = define(
     "tanh", "f", np.tanh, exponential.tanh, lambda dx, out, x: multiply(dx, subtract(1, multiply(out, out))), cost=25
 )
 
-erf = _define(
+erf = define(
     "erf",
     "f",
     _numpy_erf,
@@ -183,9 +183,9 @@ erf = _define(
     cost=35,
 )
 
-sin: Elementwise = _define("sin", "f", np.sin, trigonometric.sin, lambda dx, out, x: multiply(dx, cos(x)), cost=30)
+sin: Elementwise = define("sin", "f", np.sin, trigonometric.sin, lambda dx, out, x: multiply(dx, cos(x)), cost=30)
 
-cos: Elementwise = _define(
+cos: Elementwise = define(
     "cos", "f", np.cos, trigonometric.cos, lambda dx, out, x: multiply(dx, negative(sin(x))), cost=30
 )
 
@@ -205,7 +205,7 @@ def _power_by_exponent(dy: Node, out: Node, x: Node, y: Node) -> Node:
     return multiply(dy, multiply(out, log(where(flat, 1, x))))
 
 
-power: Elementwise = _define("pow", "iuf", _numpy_power, arithmetic.power, _power_by_base, _power_by_exponent, cost=90)
+power: Elementwise = define("pow", "iuf", _numpy_power, arithmetic.power, _power_by_base, _power_by_exponent, cost=90)
 
 
 def _where_type(condition: Node, x: Node, y: Node) -> Type:
