@@ -2,68 +2,85 @@
 
 Each primitive has one rule, its `jvp`, which gives forward mode. The tangents that it builds are linear in the input
 tangents, and reverse mode is that linear program transposed. Rules are written in primitives, so the results can be
-differentiated again. The graphs returned share the nodes of the graph given, instead of computing them twice.
+differentiated again. The nodes returned share those of the graph given, instead of computing them twice.
 """
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .graph import Graph, Node, ancestry, require, stamp
-from .primitives import add, parameter
+from .graph import TUPLE, Graph, Kind, Node, Primitive, ancestry, require, stamp
+from .primitives import Region, add, parameter, result, result_types
+
+# Stands for a region's tangents in a program that is only going to be transposed. It is never run.
+_deferred = Primitive("deferred", Kind.REGION, infer=lambda *tangents, **params: TUPLE, numpy=NotImplementedError)
 
 
-def linearize(graph: Graph, wrt: Sequence[Node]) -> tuple[list[Node], list[Node | None]]:
-    """A new input for the tangent of each node in `wrt`, and the outputs' tangents (None for zero) in terms of them."""
-    probes = {node: parameter(type=node.type) for node in wrt}
-    tangents: dict[Node, Any] = dict(probes)
+def _defer(region: Node, *tangents: Node | None) -> list[Node | None]:
+    whole = _deferred(*filter(None, tangents), region=region, wanted=[tangent is not None for tangent in tangents])
+    types = enumerate(result_types(region))
+    return [Node(result, (whole,), {"index": n}, type) if type.dtype.kind == "f" else None for n, type in types]
+
+
+def push_forward(graph: Graph, given: Mapping[Node, Node], defer_regions: bool = False) -> list[Node | None]:
+    """Forward mode: the outputs' tangents (None for zero), from those `given` to any nodes of the graph."""
+    tangents: dict[Node, Any] = dict(given)
     for node in graph.nodes:
         incoming = [tangents.get(operand) for operand in node.inputs]
         if node.op.jvp is None or node.dtype.kind not in "fO" or all(t is None for t in incoming):
             continue
-        tangent = node.op.jvp(node, *incoming)
+        rule = _defer if defer_regions and isinstance(node.op, Region) else node.op.jvp
+        tangent = rule(node, *incoming)
         if isinstance(tangent, Node):
-            tangent = add(tangent, probes[node]) if node in probes else tangent
+            tangent = add(tangent, given[node]) if node in given else tangent
             stamp(tangent, node.origin and node.origin._replace(backward=True))
         if tangent is not None:
             tangents[node] = tangent
-    return list(probes.values()), [tangents.get(output) for output in graph.outputs]
+    return [tangents.get(output) for output in graph.outputs]
 
 
-def transpose(probes: list[Node], tangents: Sequence[Node | None], seeds: Sequence[Node]) -> list[Node | None]:
-    """Run the linear program from `probes` to `tangents` backwards, starting from `seeds`."""
-    if not probes:
+def pull_back(graph: Graph, wrt: Sequence[Node], seeds: Sequence[Node | None]) -> list[Node | None]:
+    """Reverse mode: the cotangent (None for zero) of each node in `wrt`, from those of the outputs."""
+    if not wrt:
         return []
-    first = probes[0].serial  # nothing older can depend on a probe
-    nodes, _ = ancestry(filter(None, tangents), lambda node: node.serial < first)
+    probes = [parameter(type=node.type) for node in wrt]
+    tangents = push_forward(graph, dict(zip(wrt, probes, strict=True)), defer_regions=True)
+    nodes, _ = ancestry(filter(None, tangents), lambda node: node.serial < probes[0].serial)
     linear = set(probes)
     for node in nodes:
         if not linear.isdisjoint(node.inputs):
             linear.add(node)
 
     cotangents: dict[Node, Node] = {}
+    of_results: defaultdict[Node, dict[int, Node]] = defaultdict(dict)
 
-    def contribute(node: Node, cotangent: Node) -> Node:
-        total = cotangents[node] = add(cotangents[node], cotangent) if node in cotangents else cotangent
-        return total
+    def contribute(node: Node | None, cotangent: Node | None, source: Node | None = None) -> None:
+        if node and cotangent:
+            cotangents[node] = add(cotangents[node], cotangent) if node in cotangents else cotangent
+            stamp(cotangents[node], source.origin if source else None)
 
     for tangent, seed in zip(tangents, seeds, strict=True):
-        if tangent is not None:
-            contribute(tangent, seed)
+        contribute(tangent, seed)
     for node in reversed(nodes):
-        if node in cotangents and node.inputs:
+        if node in of_results:
+            region, wanted = node.params["region"], node.params["wanted"]
+            incoming = list(map(of_results[node].get, range(len(result_types(region)))))
+            found = (g for g, wants in zip(region.op.reverse(region, incoming, wanted), wanted, strict=True) if wants)
+            for operand, cotangent in zip(node.inputs, found, strict=True):
+                contribute(operand, cotangent, node)
+        elif node in cotangents and node.op is result:
+            of_results[node.inputs[0]][node.params["index"]] = cotangents[node]
+        elif node in cotangents and node.inputs:
             require(node.op.transpose, f"a derivative rule applied {node.op} to a tangent, but it is not linear")
             assert node.op.transpose
             for position, operand in enumerate(node.inputs):
                 if operand in linear:
-                    stamp(contribute(operand, node.op.transpose(node, cotangents[node], position)), node.origin)
+                    contribute(operand, node.op.transpose(node, cotangents[node], position), node)
     return [cotangents.get(probe) for probe in probes]
 
 
 def gradients(graph: Graph, wrt: Sequence[Node], seeds: Sequence[Node]) -> tuple[list[Node], Graph]:
-    """The pass: the nodes of `wrt` that the outputs depend on, and a graph whose outputs are their gradients.
-
-    `seeds` are the outputs' cotangents, and become inputs of the new graph.
-    """
-    found = transpose(*linearize(graph, wrt), seeds)
+    """The nodes of `wrt` that the outputs depend on, and a graph from the inputs and `seeds` to their gradients."""
+    found = pull_back(graph, wrt, seeds)
     reached = {node: gradient for node, gradient in zip(wrt, found, strict=True) if gradient is not None}
     return list(reached), Graph(tuple(dict.fromkeys((*graph.inputs, *seeds))), tuple(reached.values()))

@@ -5,8 +5,8 @@ from __future__ import annotations
 import enum
 import itertools
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -75,6 +75,8 @@ class Primitive:
     transpose: Callable[[Node, Node, int], Node] | None = None
     # The lowering: see `loops/elements.py`
     element: Callable[..., Any] | None = None
+    # (node, *operands, some with a new leading axis) -> the result with that axis. See `batching.py`.
+    batch: Callable[..., Any] | None = field(default=None, kw_only=True)
     # Roughly, instructions for one element
     cost: int = 0
 
@@ -181,3 +183,20 @@ class Graph:
     def nodes(self) -> list[Node]:
         """Every node but the inputs, in running order."""
         return ancestry((*self.outputs, *self.effects), set(self.inputs).__contains__)[0]
+
+    @cached_property
+    def structure(self) -> Hashable:
+        """Equal for graphs that compute the same function in the same way. An effect keeps its line, for its errors."""
+        position = {node: number for number, node in enumerate((*self.inputs, *self.nodes))}.__getitem__
+        steps = [
+            (node.op, *map(position, node.inputs), _parameters(node), node.op.kind is Kind.EFFECT and node.origin)
+            for node in self.nodes
+        ]
+        return tuple(node.type for node in self.inputs), tuple(steps), tuple(map(position, self.outputs))
+
+
+def _parameters(node: Node) -> Hashable:
+    if node.op.kind is not Kind.REGION:
+        return tuple(node.params.values())
+    values = (value for name, value in node.params.items() if name != "pullback")  # which no value depends on
+    return tuple(value.structure if isinstance(value, Graph) else value for value in values)

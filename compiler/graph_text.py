@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from .graph import Graph, Node
 from .primitives import constant, literal
 
-_IMPLIED_BY_TYPE = ("type", "shape", "dtype")
+_IMPLIED_BY_TYPE = ("type", "types", "shape", "dtype")
 
 
 def name_nodes(graph: Graph) -> dict[Node, str]:
@@ -35,7 +35,7 @@ def node_lines(nodes: Iterable[Node], names: dict[Node, str]) -> Iterator[str]:
         params = [
             f"{key}={value}"
             for key, value in node.params.items()
-            if key not in _IMPLIED_BY_TYPE and value not in bodies
+            if key not in _IMPLIED_BY_TYPE and value not in bodies and not callable(value)
         ]
         text = f"{names[node]}: {node.type} = {node.op}({', '.join([*map(names.__getitem__, node.inputs), *params])})"
         source = _source_line(node)

@@ -5,11 +5,13 @@ Autodiff (`autodiff.py`) has already run by now, since a gradient is only more g
 """
 
 import os
+from collections.abc import Sequence
 
 from .cpu.target import Target
-from .graph import Graph
+from .graph import Graph, Node
 from .graph_verify import verify_graph
-from .loops.ir import Program
+from .loops.ir import Buffer
+from .loops.program import Program, Step
 from .loops.verify import verify_program
 from .passes.algebra import simplify
 from .passes.checks import expand_checks
@@ -18,9 +20,10 @@ from .passes.definitions import define
 from .passes.fuse import fuse
 from .passes.half import widen_half
 from .passes.inline import inline_calls
-from .passes.lower import lower
+from .passes.lower import lower, with_own_outputs
 from .passes.memory import plan_memory
-from .passes.storage import choose_stored
+from .passes.scans import merge_scans
+from .passes.storage import behind_reshapes, choose_stored
 from .passes.thin_matmul import unfold_thin_matmuls
 
 GRAPH_PASSES = (
@@ -30,6 +33,7 @@ GRAPH_PASSES = (
     unfold_thin_matmuls,
     simplify,
     merge_common_subexpressions,
+    merge_scans,
 )
 
 
@@ -47,11 +51,24 @@ def optimize(graph: Graph) -> Graph:
     return graph
 
 
-def build_program(graph: Graph, target: Target) -> Program:
-    graph = optimize(graph)
+def _steps(graph: Graph, memory: dict[Node, Buffer], target: Target) -> tuple[Step, ...]:
+    def lower_body(body: Graph, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> tuple[Step, ...]:
+        body = with_own_outputs(optimize(body))
+        return _steps(body, dict(zip((*body.inputs, *body.outputs), (*inputs, *outputs), strict=True)), target)
+
     stored = choose_stored(graph)
     groups = fuse(define(graph, stored), stored)
-    program = plan_memory(lower(graph, groups, stored, target))
+    return lower(graph, groups, stored, memory, target, lower_body)
+
+
+def build_program(graph: Graph, target: Target) -> Program:
+    graph = optimize(graph)
+    memory = {node: Buffer(node.dtype, node.size) for node in graph.inputs}
+    steps = _steps(graph, memory, target)
+    inputs, outputs = (
+        tuple(memory[behind_reshapes(node)] for node in nodes) for nodes in (graph.inputs, graph.outputs)
+    )
+    program = plan_memory(Program(graph, inputs, outputs, steps))
     if _verifying():
         verify_program(program)
     return program

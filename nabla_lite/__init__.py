@@ -45,9 +45,14 @@ from ._array.matmul import matmul
 from ._array.reductions import argmax, argmin, max, mean, min, sum
 from ._inspect import show_graph, stats, xpr
 from ._jit.jitted import jit
+from ._random import manual_seed, rand, randint, randn
 from ._recording.modes import enable_grad, no_grad
 from ._tensor import Tensor, realize
-from ._transforms import grad, value_and_grad
+from ._transforms.control import cond, scan, while_loop
+from ._transforms.custom import checkpoint, custom_vjp
+from ._transforms.derivatives import grad, jvp, stop_gradient, value_and_grad, vjp
+from ._transforms.jacobians import hessian, jacfwd, jacrev
+from ._transforms.vmap import vmap
 from .runtime.threads import set_num_threads
 
 __version__ = "0.1.0"
@@ -66,8 +71,11 @@ __all__ = [
     "bitwise_xor",
     "bool",
     "broadcast_to",
+    "checkpoint",
     "concat",
+    "cond",
     "cos",
+    "custom_vjp",
     "divide",
     "enable_grad",
     "equal",
@@ -83,15 +91,20 @@ __all__ = [
     "grad",
     "greater",
     "greater_equal",
+    "hessian",
     "int8",
     "int16",
     "int32",
     "int64",
     "isnan",
+    "jacfwd",
+    "jacrev",
     "jit",
+    "jvp",
     "less",
     "less_equal",
     "log",
+    "manual_seed",
     "matmul",
     "max",
     "maximum",
@@ -106,15 +119,20 @@ __all__ = [
     "ones_like",
     "permute_dims",
     "pow",
+    "rand",
+    "randint",
+    "randn",
     "realize",
     "remainder",
     "reshape",
+    "scan",
     "set_num_threads",
     "show_graph",
     "sin",
     "sqrt",
     "stack",
     "stats",
+    "stop_gradient",
     "subtract",
     "sum",
     "take",
@@ -126,7 +144,10 @@ __all__ = [
     "uint32",
     "uint64",
     "value_and_grad",
+    "vjp",
+    "vmap",
     "where",
+    "while_loop",
     "xpr",
     "zeros",
     "zeros_like",

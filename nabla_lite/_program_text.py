@@ -6,7 +6,8 @@ from .compiler.cpu.kernel import CpuKernel
 from .compiler.cpu.target import host
 from .compiler.graph import Graph
 from .compiler.graph_text import format_graph, name_nodes, node_lines, signature
-from .compiler.loops.ir import Check, Kernel, Program
+from .compiler.loops.ir import Kernel
+from .compiler.loops.program import Check, Point, Program, every_step
 from .compiler.loops.text import format_kernel
 from .compiler.pipeline import build_program, optimize
 from .compiler.primitives import literal
@@ -54,8 +55,13 @@ def _fused_graph(traced: Graph, program: Program) -> Iterator[str]:
     shown = set()
     numbers = {kernel: number for number, kernel in enumerate(program.kernels)}
     for step in program.steps:
+        assert not isinstance(step, Point)
         if isinstance(step, Check):
             yield "check:"
+            nodes = [step.node]
+        elif not isinstance(step, Kernel):
+            inner = [numbers[kernel] for kernel in every_step([step]) if isinstance(kernel, Kernel)]
+            yield f"{step.node.op}, with kernels {inner[0]} to {inner[-1]}:" if inner else f"{step.node.op}:"
             nodes = [step.node]
         else:
             yield f"kernel {numbers[step]}: {_counted(step.tiles, 'tile')}, {_counted(len(step.stages), 'stage')}"

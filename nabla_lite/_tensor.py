@@ -60,7 +60,7 @@ class Tensor(Cell):
         if requires_grad is None:
             requires_grad = dtype is None or as_dtype(dtype).kind == "f"
         node = creation.copied(array, dtype, requires_grad)
-        cell.adopt(self, cell.leaf(node, self) if requires_grad else node)
+        cell.adopt(self, cell.leaf(node, self) if requires_grad else node, modes.trace)
         self.name = name
 
     # What it is

@@ -32,6 +32,19 @@ def _flatten(tree: Any, leaves: list[Any]) -> Structure:
     return kind, labels, tuple([_flatten(child, leaves) for child in children])
 
 
+def flatten_up_to(structure: Structure, tree: Any) -> list[Any]:
+    """The parts of `tree` that stand where `structure` has its leaves."""
+    if structure is None:
+        return [tree]
+    leaves, own = flatten(tree)
+    if own is None or own[:2] != structure[:2] or len(own[2]) != len(structure[2]):
+        found = type(tree).__name__ + (f" of {len(own[2])}" if own else "")
+        raise ValueError(f"expected a {structure[0].__name__} of {len(structure[2])}, and found a {found}")
+    remaining = iter(leaves)
+    children = [_unflatten(child, remaining) for child in own[2]]
+    return [part for pair in zip(structure[2], children, strict=True) for part in flatten_up_to(*pair)]
+
+
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
     return _unflatten(structure, iter(leaves))
 

@@ -35,16 +35,31 @@ class Worker(enum.IntEnum):
     POOL, NUMBER, ASLEEP, LOCK = range(4)
 
 
-class Step(enum.IntEnum):
-    """The words of one step in a program's table. A (slot, byte offset) pair for each argument follows them."""
+class Action(enum.IntEnum):
+    """What a step does with its arguments and with the two words A and B."""
 
-    KERNEL, TILES, IS_PARALLEL, ARGUMENT_COUNT, ARGUMENTS = range(5)  # a check has no kernel
+    RUN = 0  # the kernel A, for B tiles
+    SHARE = 1  # the same, on all threads
+    CHECK = 2  # stop if the first argument holds anything but 0
+    POINT = 3  # put the arguments in the registers from A on
+    JUMP = 4  # to the word B of the table
+    JUMP_UNLESS = 5  # the first argument holds true
+    REPEAT = 6  # put the first argument, a count, in the register A, and jump if it is positive
+
+
+class Step(enum.IntEnum):
+    """The words of one step in a program's table. A (slot, byte offset) pair for each argument follows them.
+
+    A negative slot `~n` is the register n.
+    """
+
+    ACTION, A, B, ARGUMENT_COUNT, ARGUMENTS = range(5)
 
 
 class Call(enum.IntEnum):
     """The words that describe one run of a program. The address in each slot follows them."""
 
-    TABLE, STEPS, MOST_ARGUMENTS, POOL, SCRATCH, SCRATCH_STRIDE, SLOTS = range(7)
+    TABLE, WORDS, MOST_ARGUMENTS, REGISTERS, POOL, SCRATCH, SCRATCH_STRIDE, SLOTS = range(8)
 
 
 class _Words:
@@ -158,37 +173,61 @@ def _define_share_out(module: Module, target: Target) -> None:
     code.do("ret void")
 
 
+def _define_launch(module: Module) -> None:
+    """Run a kernel on all threads. The pool serves one caller at a time, and any other works alone."""
+    code = Function(module, "launch", "internal void", "ptr %call, ptr %step, ptr %arguments")
+    call, step, arguments = _parameter(code, "call"), _parameter(code, "step"), Pointer(code, "%arguments", INT64)
+    pool = _Words.at(call[Call.POOL])
+    wants_pool = step[Step.ACTION].equals(Action.SHARE) & (pool[Pool.THREADS] > 1)
+    with code.when(wants_pool), code.when(pool.replace(Pool.IN_USE, 0, 1)):
+        pool[Pool.KERNEL], pool[Pool.TILES] = step[Step.A], step[Step.B]
+        pool[Pool.ARGUMENTS] = Value(code, code.let(f"ptrtoint {arguments} to i64"), INT64)
+        pool[Pool.SCRATCH], pool[Pool.SCRATCH_STRIDE] = call[Call.SCRATCH], call[Call.SCRATCH_STRIDE]
+        code.call("void", "share_out", str(pool.pointer))
+        pool[Pool.IN_USE] = 0
+        code.leave("ret void")
+    _call(step[Step.A], arguments, "i64 0", step[Step.B], Pointer.at(call[Call.SCRATCH], UINT8))
+    code.do("ret void")
+
+
 def _define_run(module: Module) -> None:
-    """Run every step. Returns 0, or one more than the position of the check that failed."""
+    """Run the table. Returns how many kernels ran, or `~n` if the check at word n of the table failed."""
     code = Function(module, "run", "i64", "ptr %call")
     call = _parameter(code, "call")
-    pool = _Words.at(call[Call.POOL])
-    arguments = Pointer(code, code.let(f"alloca i64, {call[Call.MOST_ARGUMENTS]}"), INT64)
-    cursor = Variable(call[Call.TABLE])
-    with count(code, call[Call.STEPS]) as position:
-        step = _Words.at(cursor.get())
-        with count(code, step[Step.ARGUMENT_COUNT]) as number:
+    table, slots = Pointer.at(call[Call.TABLE], INT64), call.pointer + int(Call.SLOTS)
+    arguments, registers = (
+        Pointer(code, code.let(f"alloca i64, {call[size]}"), INT64) for size in (Call.MOST_ARGUMENTS, Call.REGISTERS)
+    )
+    following, launched = Variable(constant(code, 0, INT64)), Variable(constant(code, 0, INT64))
+    with code.forever():
+        position = following.get()
+        with code.when(position.equals(call[Call.WORDS])):
+            code.leave(f"ret {launched.get()}")
+        step = _Words(table + position)
+        action, length = step[Step.ACTION], step[Step.ARGUMENT_COUNT]
+        following.set(position + length * 2 + int(Step.ARGUMENTS))
+        with code.when(length > 0), count(code, length) as number:
             pair = _Words(step.pointer + (number * 2 + int(Step.ARGUMENTS)))
-            (arguments + number).store(call[pair[0] + int(Call.SLOTS)] + pair[1])
-        cursor.set(cursor.get() + (step[Step.ARGUMENT_COUNT] * 2 + int(Step.ARGUMENTS)) * 8)
+            slot = pair[0]
+            holder = code.let(f"select {slot < 0}, {registers + ~slot}, {slots + slot}")
+            (arguments + number).store(Pointer(code, holder, INT64).load() + pair[1])
 
-        is_check = step[Step.KERNEL].equals(0)
-        with code.when(is_check), code.when(Pointer.at(arguments.load(), INT64).load().differs(0)):
-            code.leave(f"ret {position + 1}")
-
-        # The pool serves one caller at a time. Any other runs its kernels alone.
-        alone = Variable(~is_check)
-        wants_pool = step[Step.IS_PARALLEL].differs(0) & (pool[Pool.THREADS] > 1)
-        with code.when(wants_pool), code.when(pool.replace(Pool.IN_USE, 0, 1)):
-            pool[Pool.KERNEL], pool[Pool.TILES] = step[Step.KERNEL], step[Step.TILES]
-            pool[Pool.ARGUMENTS] = Value(code, code.let(f"ptrtoint {arguments} to i64"), INT64)
-            pool[Pool.SCRATCH], pool[Pool.SCRATCH_STRIDE] = call[Call.SCRATCH], call[Call.SCRATCH_STRIDE]
-            code.call("void", "share_out", str(pool.pointer))
-            pool[Pool.IN_USE] = 0
-            alone.set(constant(code, False, BOOL))
-        with code.when(alone.get()):
-            _call(step[Step.KERNEL], arguments, "i64 0", step[Step.TILES], Pointer.at(call[Call.SCRATCH], UINT8))
-    code.do("ret i64 0")
+        with code.when(action <= Action.SHARE):
+            code.call("void", "launch", str(call.pointer), str(step.pointer), str(arguments))
+            launched.set(launched.get() + 1)
+        with code.when(action.equals(Action.CHECK)), code.when(Pointer.at(arguments.load(), INT64).load().differs(0)):
+            code.leave(f"ret {~position}")
+        with code.when(action.equals(Action.POINT)), count(code, length) as number:
+            (registers + (step[Step.A] + number)).store((arguments + number).load())
+        with code.when(action.equals(Action.JUMP)):
+            following.set(step[Step.B])
+        with code.when(action.equals(Action.JUMP_UNLESS)), code.when(~Pointer.at(arguments.load(), BOOL).load()):
+            following.set(step[Step.B])
+        with code.when(action.equals(Action.REPEAT)):
+            (registers + step[Step.A]).store(arguments.load())
+            with code.when(arguments.load() > 0):
+                following.set(step[Step.B])
+    code.do("unreachable")
 
 
 def launcher_ir(target: Target) -> str:
@@ -196,5 +235,6 @@ def launcher_ir(target: Target) -> str:
     _define_take_shares(module)
     _define_work(module, target)
     _define_share_out(module, target)
+    _define_launch(module)
     _define_run(module)
     return str(module)

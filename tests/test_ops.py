@@ -56,6 +56,29 @@ def test_second_derivatives_against_finite_differences(op, rng):
     check_gradient(slope, op.arguments(rng, op.shapes[0], "float64"), rng)
 
 
+@rows([op for op in OPS if op.differentiable])
+def test_forward_mode_against_finite_differences(op, rng):
+    arrays = op.arguments(rng, op.shapes[0], "float64")
+    directions = [rng.standard_normal(array.shape) for array in arrays]
+    with numpy_backend():
+        moved = ([a + step * d for a, d in zip(arrays, directions, strict=True)] for step in (1e-6, -1e-6))
+        above, below = (op.function(*map(nb.tensor, arguments)).numpy() for arguments in moved)
+    np.testing.assert_allclose(nb.jvp(op.function, arrays, directions)[1], (above - below) / 2e-6, 1e-5, 1e-5)
+
+
+@rows(OPS)
+def test_vmap_against_a_loop(op, rng):
+    """With every argument mapped, and with each alone; along the last axis, so that it has to be moved."""
+    lanes = [op.arguments(rng, op.shapes[0], op.dtypes[0]) for _ in range(3)]
+    count = len(lanes[0])
+    for mapped in {tuple(range(count)), *((n,) for n in range(count))}:
+        examples = [[lane[n] if n in mapped else lanes[0][n] for n in range(count)] for lane in lanes]
+        expected = np.stack([op.function(*map(nb.tensor, example)).numpy() for example in examples])
+        batches = [np.stack([lane[n] for lane in lanes], -1) if n in mapped else lanes[0][n] for n in range(count)]
+        in_axes = tuple(-1 if n in mapped else None for n in range(count))
+        assert_same(nb.vmap(op.function, in_axes)(*map(nb.tensor, batches)), expected)
+
+
 @rows([op for op in OPS if op.errors])
 def test_mistakes_raise_at_once_with_the_op_and_shapes(op, run):
     for kind, pieces, *arrays in op.errors:

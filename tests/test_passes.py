@@ -9,7 +9,7 @@ import pytest
 
 import nabla_lite as nb
 from nabla_lite.compiler import primitives as p
-from nabla_lite.compiler.autodiff import gradients, linearize
+from nabla_lite.compiler.autodiff import gradients, push_forward
 from nabla_lite.compiler.cpu.target import host
 from nabla_lite.compiler.dtypes import FLOAT32, FLOAT64
 from nabla_lite.compiler.evaluate import evaluate
@@ -20,7 +20,7 @@ from nabla_lite.compiler.loops.index import Index, Var, flatten, unflatten
 from nabla_lite.compiler.loops.ir import Buffer, Kernel, Load, Loop, Nest, Store
 from nabla_lite.compiler.loops.verify import verify_kernel, verify_program
 from nabla_lite.compiler.pipeline import build_program, optimize
-from nabla_lite.compiler.regions import call, result
+from nabla_lite.compiler.regions.calls import call
 
 
 def parameter(*shape, dtype=FLOAT32):
@@ -50,8 +50,8 @@ def test_autodiff_in_both_modes_from_graph_to_graph():
     x, seed = parameter(2, dtype=FLOAT64), parameter(2, dtype=FLOAT64)
     graph, at, direction = Graph((x,), (p.multiply(p.sin(x), x),)), np.array([1.0, 2.0]), np.array([3.0, 5.0])
     expected = (np.cos(at) * at + np.sin(at)) * direction
-    probes, tangents = linearize(graph, [x])
-    for derivative in (gradients(graph, [x], [seed])[1], Graph((x, *probes), tuple(tangents))):
+    tangents = push_forward(graph, {x: seed})
+    for derivative in (gradients(graph, [x], [seed])[1], Graph((x, seed), tuple(tangents))):
         verify_graph(derivative)
         np.testing.assert_allclose(evaluate(derivative, [at, direction])[0], expected)
 
@@ -59,7 +59,7 @@ def test_autodiff_in_both_modes_from_graph_to_graph():
 def test_a_call_has_several_results_prints_and_is_inlined():
     formal, x = parameter(2), parameter(2)
     called = call(x, body=Graph((formal,), (p.exp(formal), p.negative(formal))))
-    graph = Graph((x,), (p.add(result(called, index=1), 1),))
+    graph = Graph((x,), (p.add(p.result(called, index=1), 1),))
     assert format_graph(graph).splitlines() == [
         "graph(in0: f32[2]):",
         "  %0: tuple = call(in0)",

@@ -1,6 +1,6 @@
 """The loop IR.
 
-A program is a list of kernels. A kernel is a grid of independent tiles, and the stages that run in turn on each tile.
+A kernel is a grid of independent tiles, and the stages that run in turn on each tile.
 Stages hand values to one another through scratch buffers, which hold one tile's worth and so stay in cache.
 """
 
@@ -9,12 +9,12 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from ..dtypes import BOOL, INT64, DType
-from ..graph import Graph, Node
+from ..graph import Node
 from .index import Expr, Index, Indexed, Term, Var, ordered
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ class Buffer:
     dtype: DType
     size: int
     is_scratch: bool = False
+    is_cursor: bool = False  # has no memory of its own: the program points it at other buffers as it runs
     base: Buffer | None = None
     start: int = 0
 
@@ -187,32 +188,3 @@ class Kernel:
     @property
     def arguments(self) -> list[Buffer]:
         return [buffer for buffer in self.buffers if not buffer.is_scratch]
-
-
-@dataclass(frozen=True, eq=False)
-class Check:
-    """Stops the program unless the one number in `offender` is 0."""
-
-    offender: Buffer
-    node: Node
-
-    @property
-    def arguments(self) -> list[Buffer]:
-        return [self.offender]
-
-
-@dataclass(frozen=True, eq=False)
-class Program:
-    graph: Graph  # as optimised
-    inputs: tuple[Buffer, ...]
-    outputs: tuple[Buffer, ...]  # one may be an input, or stand here twice
-    steps: tuple[Kernel | Check, ...]
-    arena: dict[Buffer, int] = field(default_factory=dict)  # the byte offset of each temporary
-
-    @property
-    def kernels(self) -> list[Kernel]:
-        return [step for step in self.steps if isinstance(step, Kernel)]
-
-    @property
-    def arena_bytes(self) -> int:
-        return max((offset + buffer.nbytes for buffer, offset in self.arena.items()), default=0)

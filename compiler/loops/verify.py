@@ -3,7 +3,8 @@
 from ..graph import Type, require
 from ..primitives import parameter
 from .index import Var
-from .ir import Apply, Buffer, Check, Kernel, Matmul, Nest, Order, Program, Stage, reads, writes
+from .ir import Apply, Buffer, Kernel, Matmul, Nest, Order, Stage, reads, writes
+from .program import Callback, Check, Point, Program, every_step
 
 
 def verify_program(program: Program) -> None:
@@ -12,7 +13,10 @@ def verify_program(program: Program) -> None:
     resident: list[Buffer] = []
 
     def read(buffer: Buffer) -> None:
-        require(buffer.whole in written, "a buffer is read before it is written, or after its memory was reused")
+        require(
+            buffer.whole in written or not buffer.size,
+            "a buffer is read before it is written, or after its memory was reused",
+        )
 
     def write(buffer: Buffer) -> None:
         require(buffer not in program.inputs, "an input is overwritten")
@@ -20,23 +24,31 @@ def verify_program(program: Program) -> None:
             evicted = [other for other in resident if _overlap(program, buffer, other)]
             written.difference_update(evicted)
             resident[:] = [*(other for other in resident if other in written), buffer]
-        require(buffer.is_scratch or buffer in program.arena or buffer in outputs, "a temporary has no memory")
+        require(
+            buffer.is_scratch or buffer.is_cursor or buffer in program.arena or buffer in outputs,
+            "a temporary has no memory",
+        )
         written.add(buffer)
 
     outputs = set(program.outputs)
-    for step in program.steps:
-        if isinstance(step, Check):
-            read(step.offender)
-            continue
-        verify_kernel(step)
-        for stage in step.stages:
-            for buffer in reads(stage):
+    for step in every_step(program.steps):
+        if isinstance(step, Kernel):
+            verify_kernel(step)
+            for stage in step.stages:
+                for buffer in reads(stage):
+                    read(buffer)
+                for buffer in writes(stage):
+                    write(buffer.whole)
+        elif isinstance(step, Callback):
+            for buffer in (step.failed, *step.outputs):
+                write(buffer)
+        elif isinstance(step, Point):  # what goes through a cursor is not followed
+            for buffer in (*step.cursors, *(target.whole for target in step.arguments)):
+                if buffer not in written:
+                    write(buffer)
+        if isinstance(step, Kernel | Check | Callback):
+            for buffer in step.arguments:  # tiles run side by side, so all of these are in use at once
                 read(buffer)
-            for buffer in writes(stage):
-                write(buffer.whole)
-        for buffer in step.arguments:  # tiles run side by side, so all of these are in use at once
-            read(buffer)
-        written.difference_update(buffer for buffer in step.buffers if buffer.is_scratch)
     require(all(buffer in written or not buffer.size for buffer in outputs), "an output is never written")
 
 

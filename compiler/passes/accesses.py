@@ -55,7 +55,7 @@ def analyse(definition: Definition, stored: Container[Node], sources: Mapping[No
 
 def _shared_rows(node: Node, offset: Index, row_at: dict[int, Index]) -> int:
     for rows, row in reversed(row_at.items()):
-        if node.size % rows == 0 and offset // (node.size // rows) == row:
+        if node.size and node.size % rows == 0 and offset // (node.size // rows) == row:
             return rows
     return 1
 

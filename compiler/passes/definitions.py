@@ -13,9 +13,9 @@ from .. import primitives as p
 from ..dtypes import Shape
 from ..graph import Graph, Kind, Node
 from ..loops.elements import Elements, Indices
-from ..loops.index import Expr, Index, flatten, unflatten
+from ..loops.index import ZERO, Expr, Index, flatten, unflatten
 from ..loops.ir import Order, as_index
-from .storage import is_assembled
+from .storage import behind_reshapes, is_assembled
 
 Body = tuple[list[Expr], Index]  # the values computed at a point, and the offset in the node that they go to
 
@@ -142,11 +142,26 @@ class Scatter(Definition):
         return Order.FREE if super().order(cut) is Order.FREE else Order.SERIAL
 
 
+class Opaque(Definition):
+    """A region, or one of its results. To fusion it is only something that must come after its operands."""
+
+    fuses = False
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node, ())
+
+    def body(self, elements: Elements, index: Indices) -> Body:
+        operands = map(behind_reshapes, self.node.inputs)
+        return [elements.read(x, (ZERO,) * x.ndim) for x in operands], ZERO
+
+
 def define(graph: Graph, stored: set[Node]) -> list[Definition]:
     return [definition for node in graph.nodes if node in stored and node.size for definition in _definitions(node)]
 
 
 def _definitions(node: Node) -> list[Definition]:
+    if node.op.kind is Kind.REGION:
+        return [Opaque(node)]
     if node.op.kind is Kind.REDUCE:
         return [Reduce(node)]
     if node.op is p.matmul:

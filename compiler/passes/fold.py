@@ -8,10 +8,12 @@ import numpy as np
 from .. import primitives as p
 from ..graph import Kind, Node
 
+_MATH_FUNCTION = 20  # the least that one costs
+
 
 def fold(node: Node) -> Node | None:
     op, inputs = node.op, node.inputs
-    if op is p.literal or op.kind is Kind.EFFECT:
+    if op is p.literal or op.kind in (Kind.EFFECT, Kind.REGION):
         return None
     if node.size == 0:
         return p.full_like(node, 0)
@@ -27,7 +29,7 @@ def fold(node: Node) -> Node | None:
 
 def _is_exact(node: Node) -> bool:
     """Whether NumPy and a kernel give the same bits. If not, `exp(c) - exp(x)` at x = c would not be 0."""
-    return node.op not in (p.exp, p.log, p.tanh, p.erf, p.sin, p.cos, p.power)
+    return node.op.cost < _MATH_FUNCTION
 
 
 def _without_empty_operands(node: Node) -> Node:

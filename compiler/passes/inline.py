@@ -1,10 +1,11 @@
 """Replace each `call` by its body, and drop the nodes that matter only to autodiff.
 
-Afterwards no node is a region or an alias, so fusion sees across the functions that the user wrote.
+Afterwards the only regions are loops, branches and callbacks, so fusion sees across the user's functions.
 """
 
 from ..graph import Graph, Kind, Node
-from ..regions import call, result
+from ..primitives import result
+from ..regions.calls import INLINED
 from ..rewrite import rewrite, substitute
 
 
@@ -13,11 +14,11 @@ def inline_calls(graph: Graph) -> Graph:
     effects: list[Node] = []
 
     def rule(node: Node) -> Node:
-        if node.op is call:
+        if node.op in INLINED:
             body: Graph = node.params["body"]
             copies = substitute(body, node.inputs, rule)
             results[node] = [copies[output] for output in body.outputs]
-        elif node.op is result:
+        elif node.op is result and node.inputs[0] in results:
             return results[node.inputs[0]][int(node.params["index"])]
         elif node.op.kind is Kind.ALIAS:
             return node.inputs[0]

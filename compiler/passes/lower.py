@@ -1,4 +1,4 @@
-"""Turn the groups into a program: a buffer for each value that outlives its kernel, the kernels, and the checks."""
+"""Turn the groups into steps: a buffer for each value that outlives its kernel, the kernels, and the checks."""
 
 from collections import ChainMap, deque
 from dataclasses import replace
@@ -6,36 +6,58 @@ from dataclasses import replace
 from .. import primitives as p
 from ..cpu.target import Target
 from ..graph import Graph, Node, Type
-from ..loops.ir import Buffer, Check, Kernel, Program
+from ..loops.ir import Buffer, Kernel
+from ..loops.program import Check, Step
 from .accesses import analyse
 from .definitions import Reduce
 from .fuse import Group
 from .lower_kernel import KernelLowering
+from .lower_regions import LowerBody, lower_region
 from .storage import behind_reshapes
 from .tile import tile
 
 
-def lower(graph: Graph, groups: list[Group], stored: set[Node], target: Target) -> Program:
-    outputs = list(map(behind_reshapes, graph.outputs))
+def lower(
+    graph: Graph,
+    groups: list[Group],
+    stored: set[Node],
+    memory: dict[Node, Buffer],
+    target: Target,
+    lower_body: LowerBody,
+) -> tuple[Step, ...]:
+    """`memory` has the buffers of the inputs, and of any outputs that must go to a given one. The rest are added."""
     checks = deque((behind_reshapes(effect.inputs[0]), effect) for effect in graph.effects)
-    in_memory = {*graph.inputs, *outputs, *(offender for offender, _ in checks)}
+    in_memory = {*map(behind_reshapes, graph.outputs), *(offender for offender, _ in checks)}
     for group in groups:
         own = {member.node for member in group.members}
         in_memory.update(node for found in group.members.values() for node in found.reads if node not in own)
-    memory = {node: Buffer(node.dtype, node.size) for node in in_memory}
+    memory.update((node, Buffer(node.dtype, node.size)) for node in in_memory - memory.keys())
+    results = {(node.inputs[0], node.params["index"]): memory[node] for node in in_memory if node.op is p.result}
 
-    steps: list[Kernel | Check] = []
+    steps: list[Step] = []
     computed = set(graph.inputs)
     for group in groups:
-        steps += _kernels(group, memory, stored, target)
+        node = next(iter(group.members)).node
+        if isinstance(node.op, p.Region):
+            outputs = [results.get((node, x.params["index"])) or Buffer(x.dtype, x.size) for x in p.results(node)]
+            steps.append(lower_region(node, [memory[behind_reshapes(x)] for x in node.inputs], outputs, lower_body))
+        elif node.op is not p.result:
+            steps += _kernels(group, memory, stored, target)
         computed.update(member.node for member in group.members)
         while checks and checks[0][0] in computed:
             offender, effect = checks.popleft()
             steps.append(Check(memory[offender], effect))
     assert not checks
-    return Program(
-        graph, tuple(memory[node] for node in graph.inputs), tuple(memory[node] for node in outputs), tuple(steps)
-    )
+    return tuple(steps)
+
+
+def with_own_outputs(graph: Graph) -> Graph:
+    """The same graph, where no output shares its memory with an input or with another output."""
+    taken, outputs = set(graph.inputs), []
+    for node in map(behind_reshapes, graph.outputs):
+        outputs.append(p.copy(node) if node in taken else node)
+        taken.add(node)
+    return Graph(graph.inputs, tuple(outputs), graph.effects)
 
 
 def _kernels(group: Group, memory: dict[Node, Buffer], stored: set[Node], target: Target) -> list[Kernel]:

@@ -1,9 +1,13 @@
-"""Place every temporary in one arena. Two share memory only if no step falls within the lives of both."""
+"""Place every temporary in one arena. Two share memory only if no step falls within the lives of both.
+
+A loop or a branch counts as one step.
+"""
 
 import bisect
 from dataclasses import replace
 
-from ..loops.ir import Buffer, Program
+from ..loops.ir import Buffer
+from ..loops.program import Program
 
 ALIGNMENT = 64  # a cache line, and the widest vector
 
@@ -15,7 +19,11 @@ def aligned(size: int) -> int:
 def plan_memory(program: Program) -> Program:
     external = {*program.inputs, *program.outputs}
     used = [
-        list(dict.fromkeys(buffer.whole for buffer in step.arguments if buffer.whole not in external))
+        list(
+            dict.fromkeys(
+                buffer.whole for buffer in step.arguments if buffer.whole not in external and not buffer.whole.is_cursor
+            )
+        )
         for step in program.steps
     ]
     last_use = {buffer: position for position, buffers in enumerate(used) for buffer in buffers}
@@ -25,10 +33,10 @@ def plan_memory(program: Program) -> Program:
     for position, buffers in enumerate(used):
         for buffer in buffers:
             if buffer not in offsets:
-                offsets[buffer] = arena.take(aligned(buffer.nbytes))
+                offsets[buffer] = arena.take(aligned(buffer.nbytes or 1))
         for buffer in buffers:
             if last_use[buffer] == position:
-                arena.give_back(offsets[buffer], aligned(buffer.nbytes))
+                arena.give_back(offsets[buffer], aligned(buffer.nbytes or 1))
     return replace(program, arena=offsets)
 
 

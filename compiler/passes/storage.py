@@ -43,6 +43,9 @@ def choose_stored(graph: Graph) -> set[Node]:
     stored = {*graph.inputs, *map(behind_reshapes, graph.outputs)}
     stored.update(behind_reshapes(effect.inputs[0]) for effect in graph.effects)
     stored.update(node for node in graph.nodes if node.op.kind in (Kind.REDUCE, Kind.MATMUL) or is_assembled(node))
+    for node in graph.nodes:
+        if node.op.kind is Kind.REGION:  # its operands and results are passed in memory
+            stored.update((node, *map(behind_reshapes, node.inputs)))
     costs = _inlined_costs(graph, stored)
 
     uses: defaultdict[Node, set[_Use]] = defaultdict(set)
@@ -52,7 +55,7 @@ def choose_stored(graph: Graph) -> set[Node]:
         if node not in stored and node.inputs and _should_store(node, own, costs[node], sizes):
             stored.add(node)
         sizes.update(use.root for use in own if node.inputs)
-        for position, operand in enumerate(node.inputs):
+        for position, operand in enumerate(node.inputs if node.op.kind is not Kind.REGION else ()):
             incoming = {_as_root(node, operand)} if node in stored else own
             if node.op.kind in (Kind.VIEW, Kind.SELECT) or node.op is p.scatter:
                 incoming = {use._replace(views=(*use.views, (node, position))) for use in incoming}

@@ -3,7 +3,7 @@
 Primitives neither broadcast nor convert. The front end spells that out, with `broadcast` and `cast` nodes.
 """
 
-from .aliases import identity, overwrite, stop_gradient
+from .aliases import barrier, identity, outer, overwrite, stop_gradient
 from .elementwise import (
     Elementwise,
     absolute,
@@ -14,6 +14,7 @@ from .elementwise import (
     bitwise_xor,
     cast,
     convert,
+    copy,
     cos,
     divide,
     equal,
@@ -38,6 +39,20 @@ from .elementwise import (
 )
 from .indexing import check_index, fail_if_nonzero, gather, index_error, scatter
 from .matmul import matmul
-from .shapes import Reduction, broadcast, broadcast_to, permute, reduce_max, reduce_min, reduce_sum, reshape, reshape_to
+from .shapes import (
+    Reduction,
+    batch_size,
+    broadcast,
+    broadcast_to,
+    lift,
+    lifted,
+    permute,
+    reduce_max,
+    reduce_min,
+    reduce_sum,
+    reshape,
+    reshape_to,
+)
 from .slices import concat, offset, slice_, update_slice
-from .sources import constant, full, full_like, iota, literal, parameter
+from .sources import constant, full, full_like, iota, literal, or_zeros, parameter
+from .tuples import Region, result, result_types, results

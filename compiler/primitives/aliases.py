@@ -1,6 +1,7 @@
 """Primitives that pass a value on and only steer its gradient."""
 
 from ..graph import Kind, Node, Primitive, Type, require
+from ..loops.elements import Element, Indices
 
 
 def _overwrite_type(new: Node, old: Node) -> Type:
@@ -15,4 +16,17 @@ stop_gradient = Primitive("stop_gradient", Kind.ALIAS, infer=lambda x: x.type, n
 # The value of `new` with the history of `old`: an update that autodiff is not to see.
 overwrite = Primitive(
     "overwrite", Kind.ALIAS, infer=_overwrite_type, numpy=lambda new, old: new, jvp=lambda node, dnew, dold: dold
+)
+
+# Marks where a user's derivative rule reads a value from outside the graph that is being differentiated.
+outer = Primitive("outer", Kind.ALIAS, infer=lambda x: x.type, numpy=lambda x: x, jvp=lambda node, dx: dx)
+
+
+def _same_element(node: Node, index: Indices) -> Element:
+    return (yield node.inputs[0], index)
+
+
+# Outlasts the passes, which therefore cannot merge what is computed from it with what is computed from its operand.
+barrier = Primitive(
+    "barrier", Kind.VIEW, infer=lambda x: x.type, numpy=lambda x: x, jvp=lambda node, dx: dx, element=_same_element
 )

@@ -74,6 +74,9 @@ def _negated(tangent: Node, *_: Node) -> Node:
 
 add: Elementwise = define("add", "iuf", np.add, operator.add, _same, _same, transpose=lambda node, g, position: g)
 
+# Gives a value memory of its own.
+copy = define("copy", "biuf", np.copy, lambda x: x)
+
 negative: Elementwise = define(
     "negative", "iuf", np.negative, operator.neg, _negated, transpose=lambda node, g, position: negative(g)
 )

@@ -15,7 +15,7 @@ from ..graph import Kind, Node, Primitive, Type, require
 from ..loops.elements import Element, Indices
 from ..loops.ir import as_index
 from .elementwise import equal, where
-from .shapes import broadcast_to, linear_jvp, reshape_to
+from .shapes import broadcast_to, lifted, linear_jvp, reshape_to
 from .sources import full, full_like, iota, or_zeros
 
 
@@ -73,6 +73,17 @@ def _gather_element(node: Node, index: Indices) -> Element:
     return (yield x, (*picked, *index[rank:]))
 
 
+def _with_lanes(indices: Sequence[Node]) -> list[Node]:
+    """Batched indices, after one more that picks each lane's own part."""
+    size, *shape = indices[0].shape
+    return [broadcast_to(reshape_to(iota(shape=(size,)), (size,) + (1,) * len(shape)), indices[0].shape), *indices]
+
+
+def _gather_batch(node: Node, x: Node, *indices: Node) -> Node:
+    batched = lifted(node, (x, *indices))[1:]
+    return gather(x, *(batched if x.ndim == node.inputs[0].ndim else _with_lanes(batched)))
+
+
 gather: Primitive = Primitive(
     "gather",
     Kind.SELECT,
@@ -81,6 +92,7 @@ gather: Primitive = Primitive(
     jvp=linear_jvp,
     transpose=_gather_transpose,
     element=_gather_element,
+    batch=_gather_batch,
     cost=4,
 )
 
@@ -118,7 +130,18 @@ def _scatter_jvp(node: Node, dx: Node | None, dupdates: Node | None, *_: None) -
     return scatter(or_zeros(dx, x), or_zeros(dupdates, updates), *indices, **node.params)
 
 
+def _scatter_batch(node: Node, *operands: Node) -> Node:
+    x, updates, *indices = lifted(node, operands)
+    return scatter(x, updates, *_with_lanes(indices), **node.params)
+
+
 # A copy of `x` with each update added, or written, at its index, in order.
 scatter: Primitive = Primitive(
-    "scatter", Kind.SCATTER, infer=_scatter_type, numpy=_numpy_scatter, jvp=_scatter_jvp, transpose=_scatter_transpose
+    "scatter",
+    Kind.SCATTER,
+    infer=_scatter_type,
+    numpy=_numpy_scatter,
+    jvp=_scatter_jvp,
+    transpose=_scatter_transpose,
+    batch=_scatter_batch,
 )

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..graph import Kind, Node, Primitive, Type, require
 from .elementwise import add
-from .shapes import permute
+from .shapes import lifted, permute, reshape
 
 
 def _type(a: Node, b: Node) -> Type:
@@ -30,4 +30,16 @@ def _transpose(node: Node, g: Node, position: int) -> Node:
     return matmul(g, _swapped(b)) if position == 0 else matmul(_swapped(a), g)
 
 
-matmul: Primitive = Primitive("matmul", Kind.MATMUL, infer=_type, numpy=np.matmul, jvp=_jvp, transpose=_transpose)
+def _batch(node: Node, a: Node, b: Node) -> Node:
+    """Where one matrix serves every lane, the lanes become more rows of one product."""
+    if b.ndim == 2:
+        size, rows, inner = a.shape
+        return reshape(matmul(reshape(a, shape=(size * rows, inner)), b), shape=(size, *node.shape))
+    if a.ndim == 2:
+        size, inner, columns = b.shape
+        product = matmul(reshape(_swapped(b), shape=(size * columns, inner)), _swapped(a))
+        return _swapped(reshape(product, shape=(size, columns, a.shape[0])))
+    return matmul(*lifted(node, (a, b)))
+
+
+matmul: Primitive = Primitive("matmul", Kind.MATMUL, _type, np.matmul, _jvp, _transpose, batch=_batch)

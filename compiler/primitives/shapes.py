@@ -1,7 +1,7 @@
 """Primitives that rearrange, repeat or reduce whole axes. Repeating and summing are each other's transpose."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +18,24 @@ from .sources import literal
 def linear_jvp(node: Node, tangent: Node, *_: None) -> Node:
     """The derivative of a primitive that is linear in its first operand is that primitive."""
     return node.op(tangent, *node.inputs[1:], **node.params)
+
+
+def batch_size(node: Node, operands: Sequence[Node]) -> int:
+    return next(new.shape[0] for new, old in zip(operands, node.inputs, strict=True) if new.ndim > old.ndim)
+
+
+def lift(new: Node, old: Node, size: int) -> Node:
+    """`new` with the batch axis, whether or not it has that already."""
+    return broadcast_to(new, (size, *old.shape))
+
+
+def lifted(node: Node, operands: Sequence[Node]) -> list[Node]:
+    size = batch_size(node, operands)
+    return [lift(new, old, size) for new, old in zip(operands, node.inputs, strict=True)]
+
+
+def _shifted(node: Node) -> tuple[int, ...]:
+    return tuple(axis + 1 for axis in node.params["axes"])
 
 
 def _reshape_type(x: Node, shape: Shape) -> Type:
@@ -38,6 +56,7 @@ reshape: Primitive = Primitive(
     jvp=linear_jvp,
     transpose=lambda node, g, position: reshape(g, shape=node.inputs[0].shape),
     element=_reshape_element,
+    batch=lambda node, x: reshape(x, shape=(x.shape[0], *node.shape)),
 )
 
 
@@ -66,6 +85,7 @@ permute: Primitive = Primitive(
     jvp=linear_jvp,
     transpose=lambda node, g, position: permute(g, axes=_inverse(node.params["axes"])),
     element=_permute_element,
+    batch=lambda node, x: permute(x, axes=(0, *_shifted(node))),
 )
 
 
@@ -87,6 +107,11 @@ def _broadcast_element(node: Node, index: Indices) -> Element:
     return (yield x, tuple(ZERO if n == 1 else i for n, i in zip(x.shape, index[node.ndim - x.ndim :], strict=True)))
 
 
+def _broadcast_batch(node: Node, x: Node) -> Node:
+    size, *shape = x.shape
+    return broadcast_to(reshape_to(x, (size, *(1,) * (node.ndim - len(shape)), *shape)), (size, *node.shape))
+
+
 broadcast = Primitive(
     "broadcast",
     Kind.VIEW,
@@ -95,6 +120,7 @@ broadcast = Primitive(
     jvp=linear_jvp,
     transpose=_broadcast_transpose,
     element=_broadcast_element,
+    batch=_broadcast_batch,
 )
 
 
@@ -110,6 +136,7 @@ class Reduction(Primitive):
 
     combine: Elementwise = field(kw_only=True)
     initial: Callable[[DType], Any] = field(kw_only=True)
+    batch: Callable[..., Any] | None = field(default=lambda node, x: node.op(x, axes=_shifted(node)), kw_only=True)
 
 
 def _reduced_type(x: Node, axes: tuple[int, ...]) -> Type:

@@ -16,7 +16,7 @@ from ..loops.elements import Element, Indices, Request
 from ..loops.index import Expr, Index
 from ..loops.ir import Apply, Within, as_index
 from .elementwise import bitwise_and, where
-from .shapes import linear_jvp
+from .shapes import lifted, linear_jvp
 from .sources import full, full_like, or_zeros
 
 
@@ -68,6 +68,9 @@ slice_: Primitive = Primitive(
     jvp=linear_jvp,
     transpose=_slice_transpose,
     element=_slice_element,
+    batch=lambda node, x, *starts: slice_(
+        x, offset(0), *starts, shape=(x.shape[0], *node.shape), steps=(1, *node.params["steps"])
+    ),
 )
 
 
@@ -122,6 +125,9 @@ update_slice: Primitive = Primitive(
     jvp=_update_jvp,
     transpose=_update_transpose,
     element=_update_element,
+    batch=lambda node, *operands: update_slice(
+        *lifted(node, operands)[:2], offset(0), *operands[2:], steps=(1, *node.params["steps"])
+    ),
     cost=4,
 )
 
@@ -159,5 +165,6 @@ concat: Primitive = Primitive(
     jvp=lambda node, *tangents: concat(*map(or_zeros, tangents, node.inputs), **node.params),
     transpose=_concat_transpose,
     element=_concat_element,
+    batch=lambda node, *parts: concat(*lifted(node, parts), axis=node.params["axis"] + 1, starts=node.params["starts"]),
     cost=4,
 )

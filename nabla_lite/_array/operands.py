@@ -30,10 +30,10 @@ def is_tensor_like(operand: object) -> bool:
 
 
 def number(value: Any, dtype: DType) -> Node:
-    """Outside a trace a number is an input of the program, so that the next one does not need a new program."""
+    """Outside `jit` a number is an input of the program, so that the next one does not need a new program."""
     if type(value) is TracedFloat:
         return value.node(dtype)
-    if modes.trace is not None:
+    if modes.trace is not None and modes.trace.is_jitted:
         return p.full((), value, dtype)
     return from_array(scalar_of(value, dtype))
 

@@ -12,7 +12,9 @@ from .._recording.backward import FREED
 from .._recording.cell import Assignment, Cell, commit, here, new_tensor, repointing, settled
 from ..compiler.dtypes import scalar_of
 from ..compiler.graph import TUPLE, Graph, Node, ancestry
-from ..compiler.regions import call, result
+from ..compiler.primitives import result
+from ..compiler.regions.bodies import frozen
+from ..compiler.regions.calls import call
 from ..runtime.executable import Executable, make_executable
 from .floats import FloatLog, TracedFloat
 from .trace import UNREAD, Trace, situation
@@ -72,8 +74,9 @@ class Replay:
         obstacles, saved = _survey_history(list(nodes.values()), set(variables), positions.keys())
         self._outputs = [_Output(target, node, obstacles.get(node)) for target, node in nodes.items()]
         differentiable = [node for _, node, freed in self._outputs if node.tracked and not node.is_leaf and not freed]
-        self._body = Graph(inputs, tuple(dict.fromkeys((*differentiable, *saved)))) if differentiable else None
-        self.graph = Graph(inputs, (*nodes.values(), *(self._body.outputs if self._body else ())), tuple(trace.effects))
+        self._kept = {node: index for index, node in enumerate(dict.fromkeys((*differentiable, *saved)))}
+        self._body = frozen(Graph(inputs, tuple(self._kept))) if differentiable else None
+        self.graph = Graph(inputs, (*nodes.values(), *(self._kept if differentiable else ())), tuple(trace.effects))
 
     @cached_property
     def _executable(self) -> Executable:
@@ -104,7 +107,7 @@ class Replay:
         for (target, traced, freed), buffer in zip(self._outputs, buffers, strict=False):
             if traced.tracked and not traced.is_leaf and not freed:
                 assert called
-                node = result(called, index=called.params["body"].outputs.index(traced))
+                node = result(called, index=self._kept[traced])
                 lazy.set_value(node, buffer)
             else:
                 node = lazy.computed(buffer, traced.type)

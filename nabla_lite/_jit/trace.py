@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from .._recording.cell import Cell, new_tensor
+from .._recording.cell import Cell, adopt
 from ..compiler import primitives as p
 from ..compiler.graph import Node
 
@@ -29,16 +29,18 @@ def signature(cell: Cell | None) -> Hashable:
 class StandIn:
     """The tensor that takes an outside one's place, and what it began as."""
 
-    def __init__(self, outside: Cell, position: int) -> None:
+    def __init__(self, outside: Cell, position: int, trace: Trace) -> None:
         self.outside, self.position = outside, position
         self.node = p.parameter(type=outside._node.type)
-        self.tensor = new_tensor(self.node)
+        self.tensor = object.__new__(Cell._public_class)
+        adopt(self.tensor, self.node, trace)
         self.tensor._grad = self.gradient = UNREAD
         self.tensor.name = getattr(outside, "name", None)
         self.node.tracked, self.node.is_leaf = outside._node.tracked, outside._node.is_leaf
+        self.node.tracked |= trace.is_region and self.node.dtype.kind == "f"  # a later step may give it a history
         if self.node.is_leaf:
             self.node.owner = weakref.ref(self.tensor)
-        elif self.node.tracked:
+        elif outside._node.tracked:
             self.node.freed = OUTSIDE_HISTORY
 
 
@@ -49,7 +51,10 @@ class Trace:
     or the position in `cells` of the tensor whose gradient it is. One tensor can be met in several ways.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, parent: Trace | None = None, is_region: bool = False) -> None:
+        self.parent, self.is_region = parent, is_region
+        self.is_jitted: bool = not is_region or (parent is not None and parent.is_jitted)
+        self.lane: Cell | None = None  # under `vmap`, the number of the example
         self.cells: list[Cell | None] = []
         self.routes: list[Cell | int] = []
         self.stand_ins: dict[int, StandIn] = {}  # by the id of the outside tensor
@@ -62,7 +67,7 @@ class Trace:
 
     def stand_in_for(self, outside: Cell) -> Tensor:
         if id(outside) not in self.stand_ins:
-            stand_in = self.stand_ins[id(outside)] = StandIn(outside, len(self.cells))
+            stand_in = self.stand_ins[id(outside)] = StandIn(outside, len(self.cells), self)
             self._by_tensor[id(stand_in.tensor)] = stand_in
         self.cells.append(outside)
         return self.stand_ins[id(outside)].tensor
@@ -78,12 +83,14 @@ class Trace:
         if cell._grad is UNREAD:
             holder = self._by_tensor[id(cell)]
             self.routes.append(holder.position)
-            if holder.outside._grad is None:
+            outside = holder.outside._grad if self.parent is None else self.parent.gradient_of(holder.outside)
+            if outside is None:
                 self.cells.append(None)
-            cell._grad = holder.gradient = (
-                None if holder.outside._grad is None else self.stand_in_for(holder.outside._grad)
-            )
+            cell._grad = holder.gradient = None if outside is None else self.stand_in_for(outside)
         return cell._grad
+
+    def outside_of(self, cell: Cell) -> Cell | None:
+        return self._by_tensor[id(cell)].outside if id(cell) in self._by_tensor else None
 
     @staticmethod
     def is_input(node: Node) -> bool:

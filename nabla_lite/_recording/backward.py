@@ -1,12 +1,12 @@
 """`backward()`: differentiate a tensor's history, and add the gradients to its leaves."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ..compiler import primitives as p
 from ..compiler.autodiff import gradients
 from ..compiler.dtypes import DType
 from ..compiler.graph import Graph, Node, ancestry, stamp
-from ..compiler.regions import result
+from ..compiler.regions.calls import call
 from . import lazy
 from .cell import Cell, commit, detached, gradient_of, here, new_tensor, settled
 from .modes import modes, users_line
@@ -17,20 +17,20 @@ FREED = (
 )
 
 
-def history(root: Node, is_start: Callable[[Node], bool] = lambda node: False) -> Graph:
+def history(roots: Sequence[Node], is_start: Callable[[Node], bool] = lambda node: False) -> Graph:
     """The graph that a gradient flows back through. Its inputs are leaves, constants and the `is_start` nodes."""
-    _, boundary = ancestry([root], lambda node: not lazy.has_history(node) or is_start(node))
+    _, boundary = ancestry(roots, lambda node: not lazy.has_history(node) or is_start(node))
     for node in boundary:
         if node.freed and not is_start(node):
             raise RuntimeError(node.freed)
-    return Graph(tuple(boundary), (root,))
+    return Graph(tuple(boundary), tuple(roots))
 
 
 def backward(
     root: Node, seed: Node, *, retain_graph: bool | None, clip: Callable[[DType], Node] | None, create_graph: bool
 ) -> list[Node]:
     """Returns the new gradients. `clip` gives the bound on the leaves' gradients, in a dtype."""
-    graph = history(root)
+    graph = history([root])
     owners: dict[Node, Cell] = {}
     for node in (*graph.inputs, *graph.nodes):
         owner = node.owner and node.owner()
@@ -68,7 +68,7 @@ def backward(
 
 def require_whole_gradient(node: Node) -> None:
     """A gradient that flows inside a jitted call does not pass through the tensors that the call returned."""
-    if node.op is result and node.inputs:
+    if node.op is p.result and node.inputs and node.inputs[0].op is call:
         body: Graph = node.inputs[0].params["body"]
         if any(body.outputs[node.params["index"]] in other.inputs for other in body.nodes):
             raise RuntimeError(

@@ -46,13 +46,12 @@ class Cell:
 
 def new_tensor(node: Node) -> Tensor:
     tensor = object.__new__(Cell._public_class)
-    adopt(tensor, node)
+    adopt(tensor, node, modes.trace)
     return tensor
 
 
-def adopt(cell: Cell, node: Node) -> None:
-    cell._node = node
-    cell._trace = trace = modes.trace
+def adopt(cell: Cell, node: Node, trace: Trace | None) -> None:
+    cell._node, cell._trace = node, trace
     if trace is not None:
         trace.made.append(weakref.ref(cell))
 
@@ -69,14 +68,18 @@ def record(node: Node) -> Tensor:
 
 def here(cell: Cell) -> Cell:
     trace = modes.trace
+    return cell if cell._trace is trace else _within(trace, cell)
+
+
+def _within(trace: Trace | None, cell: Cell) -> Cell:
     if cell._trace is trace:
         return cell
-    if cell._trace is not None or trace is None:
+    if trace is None:
         raise RuntimeError(
-            "this tensor was made while a jitted function was traced, and has no value outside that trace. "
+            "this tensor was made while a function was traced, and has no value outside that trace. "
             "Return it from the function instead of storing it."
         )
-    return trace.capture(cell)
+    return trace.capture(_within(trace.parent, cell))
 
 
 def read(cell: Cell) -> Node:
@@ -178,9 +181,9 @@ def require_values(doing: str) -> None:
     if modes.trace is not None:
         file, line, _ = users_line()
         raise RuntimeError(
-            f"{doing} needs a tensor's value at {file}:{line}, but a jitted function is traced without values. "
-            "Choose between results with nb.where, return the tensor and read it outside, or pass a Python value and "
-            "list it in static_argnums."
+            f"{doing} needs a tensor's value at {file}:{line}, but this function is traced without values. "
+            "Choose between results with nb.where or nb.cond, return the tensor and read it outside, or pass a "
+            "Python value and list it in static_argnums."
         )
 
 

@@ -6,8 +6,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from ..compiler import primitives as p
-from ..compiler.graph import Graph, Kind, Node, Primitive, Type, ancestry
-from ..compiler.regions import result
+from ..compiler.graph import TUPLE, Graph, Kind, Node, Primitive, Type, ancestry
 from ..compiler.rewrite import rewrite
 from ..runtime.buffers import Buffer
 from ..runtime.executable import Executable, backend, make_executable
@@ -68,7 +67,7 @@ def references(objects: list[Any]) -> list[int]:
 
 
 def _has_value(node: Node) -> bool:
-    if node.value is None and node.op is result and node.inputs[0].value is not None:
+    if node.value is None and node.op is p.result and node.inputs[0].value is not None:
         set_value(node, node.inputs[0].value[node.params["index"]])
     return node.value is not None
 
@@ -87,7 +86,9 @@ def pending_graph(wanted: Sequence[Node]) -> Graph:
     asked, outputs = set(wanted), []
     for node in reversed(pending):
         is_free = node.op.kind in (Kind.VIEW, Kind.SOURCE)
-        if node in asked or (node in visible and not is_free) or (node in in_history and is_worth_saving(node)):
+        if node.type == TUPLE:
+            outputs += p.results(node) if node in visible else []
+        elif node in asked or (node in visible and not is_free) or (node in in_history and is_worth_saving(node)):
             outputs.append(node)
         elif node in visible:
             visible.update(node.inputs)
@@ -97,14 +98,13 @@ def pending_graph(wanted: Sequence[Node]) -> Graph:
     return Graph(tuple(sources), tuple(reversed(outputs)))
 
 
-def _structure(graph: Graph) -> Hashable:
-    """Equal for graphs that differ only in their inputs' values. A check keeps its line, for its error message."""
-    position = {node: number for number, node in enumerate((*graph.inputs, *graph.nodes))}.__getitem__
-    steps = [
-        (node.op, *map(position, node.inputs), *node.params.values(), node.op.kind is Kind.EFFECT and node.origin)
-        for node in graph.nodes
-    ]
-    return backend(), tuple(node.type for node in graph.inputs), tuple(steps), tuple(map(position, graph.outputs))
+def _whole_regions(graph: Graph) -> dict[Node, dict[int, Node]]:
+    """The regions that have all of their results among the outputs, with those by index."""
+    found: dict[Node, dict[int, Node]] = {}
+    for node in graph.outputs:
+        if node.op is p.result:
+            found.setdefault(node.inputs[0], {})[node.params["index"]] = node
+    return {region: results for region, results in found.items() if len(results) == len(p.result_types(region))}
 
 
 def realize(wanted: Sequence[Node]) -> None:
@@ -112,7 +112,8 @@ def realize(wanted: Sequence[Node]) -> None:
         return
     with _lock:
         graph = pending_graph(wanted)
-        key = _structure(graph)
+        key = backend(), graph.structure
+        whole_regions = _whole_regions(graph)
         executable = _programs.pop(key, None)
         frozen = None if executable else rewrite(graph)  # recorded nodes lose their operands once computed
     if executable is None:
@@ -128,6 +129,8 @@ def realize(wanted: Sequence[Node]) -> None:
         for node, buffer in zip(graph.outputs, buffers, strict=True):
             if node.value is None:
                 set_value(node, buffer)
+        for region, results in whole_regions.items():
+            set_value(region, [results[index].value for index in range(len(results))])
 
 
 def limit_depth(nodes: Sequence[Node]) -> None:

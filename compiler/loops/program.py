@@ -1,0 +1,111 @@
+"""A program: kernels in order, and the steps that steer them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from ..graph import Graph, Node
+from .ir import Buffer, Kernel
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """Stops the program unless the one number in `offender` is 0."""
+
+    offender: Buffer
+    node: Node
+
+    @property
+    def arguments(self) -> list[Buffer]:
+        return [self.offender]
+
+
+@dataclass(frozen=True, eq=False)
+class Callback:
+    """Calls Python, and stops the program if that sets `failed`."""
+
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    failed: Buffer
+    node: Node
+
+    @property
+    def arguments(self) -> list[Buffer]:
+        return [self.failed, *self.inputs, *self.outputs]
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """Points each cursor at its target, all at once."""
+
+    cursors: tuple[Buffer, ...]
+    arguments: tuple[Buffer, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """`start`; then `body`, either `times` times or for as long as `test` sets `flag`; then `finish`."""
+
+    start: Point
+    body: tuple[Step, ...]
+    finish: tuple[Step, ...]
+    node: Node
+    times: int = 0
+    test: tuple[Step, ...] = ()
+    flag: Buffer | None = None
+
+    @property
+    def inner(self) -> tuple[Step, ...]:
+        return (self.start, *self.test, *self.body, *self.finish)
+
+    @property
+    def arguments(self) -> list[Buffer]:
+        return [buffer for step in self.inner for buffer in step.arguments]
+
+
+@dataclass(frozen=True, eq=False)
+class Branch:
+    flag: Buffer
+    if_true: tuple[Step, ...]
+    if_false: tuple[Step, ...]
+    node: Node
+
+    @property
+    def inner(self) -> tuple[Step, ...]:
+        return (*self.if_true, *self.if_false)
+
+    @property
+    def arguments(self) -> list[Buffer]:
+        return [self.flag, *(buffer for step in self.inner for buffer in step.arguments)]
+
+
+Step: TypeAlias = Kernel | Check | Callback | Point | Loop | Branch
+
+
+def every_step(steps: Sequence[Step]) -> Iterator[Step]:
+    """In order, with those inside loops and branches."""
+    pending = list(reversed(steps))
+    while pending:
+        step = pending.pop()
+        yield step
+        if isinstance(step, Loop | Branch):
+            pending += reversed(step.inner)
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    graph: Graph  # as optimised
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]  # one may be an input, or stand here twice
+    steps: tuple[Step, ...]
+    arena: dict[Buffer, int] = field(default_factory=dict)  # the byte offset of each temporary
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [step for step in every_step(self.steps) if isinstance(step, Kernel)]
+
+    @property
+    def arena_bytes(self) -> int:
+        return max((offset + buffer.nbytes for buffer, offset in self.arena.items()), default=0)

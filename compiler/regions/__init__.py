@@ -1,0 +1,1 @@
+"""Primitives that hold graphs of their own, and give several results."""

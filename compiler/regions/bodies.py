@@ -1,0 +1,82 @@
+"""What the regions' rules have in common: deriving one body from another."""
+
+from collections.abc import Mapping, Sequence
+
+from .. import primitives as p
+from ..autodiff import pull_back, push_forward
+from ..graph import Graph, Node, Type, ancestry, require
+from ..primitives.tuples import MaybeNodes, Nodes
+from ..rewrite import rewrite, substitute
+
+
+def types_of(nodes: Nodes) -> list[Type]:
+    return [node.type for node in nodes]
+
+
+def require_types(actual: Nodes, expected: Nodes) -> None:
+    require(types_of(actual) == types_of(expected), "the operands and the body differ in type")
+
+
+def formals_like(nodes: MaybeNodes, models: Nodes = ()) -> list[Node | None]:
+    """A new input for each node that is there, of its type or of its model's."""
+    return [node and p.parameter(type=(models[n] if models else node).type) for n, node in enumerate(nodes)]
+
+
+def present(nodes: MaybeNodes) -> list[Node]:
+    return [node for node in nodes if node]
+
+
+def chosen(items: Sequence[Node], flags: Sequence[object]) -> list[Node]:
+    return [item for item, flag in zip(items, flags, strict=True) if flag]
+
+
+def spread(nodes: Nodes, flags: Sequence[object]) -> list[Node | None]:
+    """The inverse of `chosen`, with None in the gaps."""
+    remaining = iter(nodes)
+    return [next(remaining) if flag else None for flag in flags]
+
+
+def are_floats(nodes: Sequence[Node | Type]) -> list[bool]:
+    return [node.dtype.kind == "f" for node in nodes]
+
+
+def are_batched(node: Node, operands: Nodes, carries: int = 0) -> list[bool]:
+    """Carries count as batched, since a later step may make them so."""
+    return [n < carries or new.ndim > old.ndim for n, (new, old) in enumerate(zip(operands, node.inputs, strict=True))]
+
+
+def floats_lifted(node: Node, operands: Nodes) -> list[Node]:
+    """For gradients that differ from lane to lane. Integers stay as they are: a slice's start cannot be batched."""
+    return [new if new.dtype.kind == "f" else old for new, old in zip(p.lifted(node, operands), operands, strict=True)]
+
+
+def tangents_of(body: Graph, tangents: MaybeNodes) -> list[Node]:
+    """Those of the floating-point outputs, with zeros written out."""
+    given = {formal: tangent for formal, tangent in zip(body.inputs, tangents, strict=True) if tangent}
+    return chosen(list(map(p.or_zeros, push_forward(body, given), body.outputs)), are_floats(body.outputs))
+
+
+def cotangents_of(body: Graph, seeds: MaybeNodes, wanted: Sequence[bool]) -> list[Node]:
+    """Those of the wanted inputs, with zeros written out."""
+    wrt = chosen(body.inputs, wanted)
+    return list(map(p.or_zeros, pull_back(body, wrt, seeds), wrt))
+
+
+def outer_values(outputs: Nodes, formals: Nodes) -> list[Node]:
+    """What a user's derivative rule brought in from outside the body. These must become operands."""
+    known = set(formals)
+    return [
+        node for node in ancestry(outputs, lambda node: node in known or node.op is p.outer)[1] if node not in known
+    ]
+
+
+def frozen(graph: Graph) -> Graph:
+    """A copy to serve as a body. What was `outer` to a derivative taken inside it is not outside the body."""
+    return rewrite(graph, lambda node: node.inputs[0] if node.op is p.outer else node)
+
+
+def inline(outputs: MaybeNodes, known: Mapping[Node, Node]) -> list[Node | None]:
+    """Build `outputs` anew, with the `known` nodes replaced."""
+    _, needed = ancestry(present(outputs), lambda node: node in known or node.op is p.outer)
+    copies = substitute(Graph(tuple(needed), tuple(present(outputs))), [known.get(node, node) for node in needed])
+    return [output and copies[output] for output in outputs]

@@ -1,0 +1,156 @@
+"""Regions that a value steers: a choice of two bodies, and a loop that runs until a test fails."""
+
+from collections.abc import Sequence
+from typing import NoReturn
+
+from .. import primitives as p
+from ..batching import batch, batched_graph
+from ..dtypes import BOOL, Array
+from ..evaluate import evaluate
+from ..graph import TUPLE, Graph, Kind, Node, Type, require
+from ..primitives.tuples import MaybeNodes, Nodes
+from .bodies import (
+    are_batched,
+    are_floats,
+    chosen,
+    cotangents_of,
+    floats_lifted,
+    formals_like,
+    outer_values,
+    present,
+    require_types,
+    spread,
+    tangents_of,
+    types_of,
+)
+
+
+def _select_lanes(mask: Node, x: Node, y: Node) -> Node:
+    return p.where(p.broadcast_to(p.reshape_to(mask, mask.shape + (1,) * (x.ndim - 1)), x.shape), x, y)
+
+
+def _cond_type(predicate: Node, *operands: Node, if_true: Graph, if_false: Graph) -> Type:
+    require(predicate.type == ((), BOOL), "the predicate must be one bool")
+    require_types([*operands, *operands, *if_true.outputs], [*if_true.inputs, *if_false.inputs, *if_false.outputs])
+    return TUPLE
+
+
+def _bodies(node: Node) -> list[Graph]:
+    return [node.params["if_true"], node.params["if_false"]]
+
+
+def _derived_cond(node: Node, formals: MaybeNodes, operands: MaybeNodes, outputs: Sequence[Nodes]) -> list[Node]:
+    """The same choice, with more operands and with other outputs for each body."""
+    inputs = [(*body.inputs, *present(formals)) for body in _bodies(node)]
+    outer = list(dict.fromkeys(x for pair in zip(outputs, inputs, strict=True) for x in outer_values(*pair)))
+    if_true, if_false = (Graph((*own, *outer), tuple(found)) for own, found in zip(inputs, outputs, strict=True))
+    return p.results(cond(*node.inputs, *present(operands), *outer, if_true=if_true, if_false=if_false))
+
+
+def _cond_jvp(node: Node, _: None, *tangents: Node | None) -> MaybeNodes:
+    probes = formals_like(tangents)
+    found = _derived_cond(node, probes, tangents, [tangents_of(body, probes) for body in _bodies(node)])
+    return spread(found, are_floats(p.result_types(node)))
+
+
+def _cond_reverse(node: Node, cotangents: MaybeNodes, wanted: Sequence[bool]) -> MaybeNodes:
+    seeds = formals_like(cotangents)
+    pulled = [cotangents_of(body, seeds, wanted[1:]) for body in _bodies(node)]
+    return spread(_derived_cond(node, seeds, cotangents, pulled), wanted)
+
+
+def _cond_batch(node: Node, predicate: Node, *operands: Node) -> Nodes:
+    size = p.batch_size(node, (predicate, *operands))
+    if not predicate.shape:
+        flags = are_batched(node, (predicate, *operands))[1:]
+        if_true, if_false = (batched_graph(body, flags, size) for body in _bodies(node))
+        return p.results(cond(predicate, *operands, if_true=if_true, if_false=if_false))
+
+    # Lanes disagree, so both bodies run. A lane's gradient is cut off from the body that it did not take.
+    lanes, sides = floats_lifted(node, (predicate, *operands))[1:], []
+    for body, taken in zip(_bodies(node), (predicate, p.bitwise_not(predicate)), strict=True):
+        guarded = [_select_lanes(taken, x, p.stop_gradient(x)) if x.dtype.kind == "f" else x for x in lanes]
+        copies = batch(body, guarded)
+        sides.append([p.lift(copies[output], output, size) for output in body.outputs])
+    return [_select_lanes(predicate, x, y) for x, y in zip(*sides, strict=True)]
+
+
+cond: p.Region = p.Region(
+    "cond",
+    Kind.REGION,
+    infer=_cond_type,
+    numpy=lambda predicate, *operands, if_true, if_false: evaluate(if_true if predicate else if_false, operands),
+    jvp=_cond_jvp,
+    batch=_cond_batch,
+    types=lambda node: types_of(node.params["if_true"].outputs),
+    reverse=_cond_reverse,
+)
+
+
+def _while_type(*operands: Node, test: Graph, body: Graph) -> Type:
+    require(types_of(test.outputs) == [((), BOOL)], "the test must give one bool")
+    require_types([*operands, *operands, *body.outputs], [*test.inputs, *body.inputs, *operands[: len(body.outputs)]])
+    return TUPLE
+
+
+def _numpy_while(*operands: Array, test: Graph, body: Graph) -> list[Array]:
+    values = list(operands)
+    while evaluate(test, values)[0]:
+        values[: len(body.outputs)] = evaluate(body, values)
+    return values[: len(body.outputs)]
+
+
+def _while_jvp(node: Node, *given: Node | None) -> MaybeNodes:
+    test, body = node.params["test"], node.params["body"]
+    count, floats = len(body.outputs), are_floats(body.outputs)
+    carried = chosen(list(map(p.or_zeros, given, body.outputs)), floats)
+    probes = formals_like([*spread(carried, floats), *given[count:]])
+    outputs = (*body.outputs, *tangents_of(body, probes))
+    outer = outer_values(outputs, [*body.inputs, *present(probes)])
+
+    def extended(values: Nodes, tangents: MaybeNodes) -> tuple[Node, ...]:
+        return (*values[:count], *present(tangents[:count]), *values[count:], *present(tangents[count:]), *outer)
+
+    looped = while_loop(
+        *extended(node.inputs, [*spread(carried, floats), *given[count:]]),
+        test=Graph(extended(test.inputs, probes), test.outputs, test.effects),
+        body=Graph(extended(body.inputs, probes), outputs, body.effects),
+    )
+    return spread(p.results(looped)[count:], floats)
+
+
+def _while_reverse(*_: object) -> NoReturn:
+    raise TypeError(
+        "while_loop has no reverse-mode derivative, because it keeps no record of its steps. "
+        "Use nb.scan with a fixed length, or forward mode (nb.jvp, nb.jacfwd)."
+    )
+
+
+def _while_batch(node: Node, *operands: Node) -> Nodes:
+    """Runs while any lane's test holds. The other lanes keep their values."""
+    size, count = p.batch_size(node, operands), len(node.params["body"].outputs)
+    flags = are_batched(node, operands, count)
+    test, body = (batched_graph(node.params[name], flags, size) for name in ("test", "body"))
+    running = batch(test, body.inputs)[test.outputs[0]]
+    kept = tuple(_select_lanes(running, new, old) for new, old in zip(body.outputs, body.inputs, strict=False))
+    any_running = p.reshape(p.reduce_max(test.outputs[0], axes=(0,)), shape=())
+    looped = while_loop(
+        *p.lifted(node, operands)[:count],
+        *operands[count:],
+        test=Graph(test.inputs, (any_running,), test.effects),
+        body=Graph(body.inputs, kept, body.effects),
+    )
+    return p.results(looped)
+
+
+# The operands are the carries and then the constants. Both graphs take all of them, and the body gives the carries.
+while_loop: p.Region = p.Region(
+    "while",
+    Kind.REGION,
+    infer=_while_type,
+    numpy=_numpy_while,
+    jvp=_while_jvp,
+    batch=_while_batch,
+    types=lambda node: types_of(node.params["body"].outputs),
+    reverse=_while_reverse,
+)

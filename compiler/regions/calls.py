@@ -1,0 +1,126 @@
+"""Regions that run their body once. They differ only in their derivatives, and are inlined before fusion."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import primitives as p
+from ..autodiff import pull_back, push_forward
+from ..batching import batch, batched_graph
+from ..evaluate import evaluate
+from ..graph import TUPLE, Graph, Kind, Node, Type, ancestry
+from ..primitives.tuples import MaybeNodes, Nodes
+from .bodies import (
+    are_batched,
+    are_floats,
+    chosen,
+    floats_lifted,
+    formals_like,
+    inline,
+    outer_values,
+    present,
+    require_types,
+    spread,
+    types_of,
+)
+
+
+def _define(name: str, jvp: Callable[..., MaybeNodes], reverse: Any, batch: Callable[..., Nodes]) -> p.Region:
+    def infer(*operands: Node, body: Graph, **_: Any) -> Type:
+        require_types(operands, body.inputs)
+        return TUPLE
+
+    return p.Region(
+        name,
+        Kind.REGION,
+        infer=infer,
+        numpy=lambda *operands, body, **_: evaluate(body, operands),
+        jvp=jvp,
+        batch=batch,
+        types=lambda node: types_of(node.params["body"].outputs),
+        reverse=reverse,
+    )
+
+
+def _known(node: Node) -> dict[Node, Node]:
+    """The values in the body that exist outside it too."""
+    body: Graph = node.params["body"]
+    return dict([*zip(body.outputs, p.results(node), strict=True), *zip(body.inputs, node.inputs, strict=True)])
+
+
+def _paired(formals: MaybeNodes, actuals: MaybeNodes) -> dict[Node, Node]:
+    return dict(zip(present(formals), present(actuals), strict=True))
+
+
+def _jvp(node: Node, *tangents: Node | None) -> MaybeNodes:
+    body, probes = node.params["body"], formals_like(tangents)
+    given = dict(zip(chosen(body.inputs, probes), present(probes), strict=True))
+    return inline(push_forward(body, given), _known(node) | _paired(probes, tangents))
+
+
+def _reverse(node: Node, cotangents: MaybeNodes, wanted: Sequence[bool], known: dict[Node, Node]) -> MaybeNodes:
+    body, seeds = node.params["body"], formals_like(cotangents)
+    found = iter(inline(pull_back(body, chosen(body.inputs, wanted), seeds), known | _paired(seeds, cotangents)))
+    return [next(found) if wants else None for wants in wanted]
+
+
+def _batch(node: Node, *operands: Node) -> Nodes:
+    flags = are_batched(node, operands)
+    return p.results(node.op(*operands, body=batched_graph(node.params["body"], flags, p.batch_size(node, operands))))
+
+
+# A jitted call. Its derivative reads the call's results where it can, and computes the rest again.
+call = _define("call", _jvp, lambda node, cotangents, wanted: _reverse(node, cotangents, wanted, _known(node)), _batch)
+
+
+def _recompute(node: Node, cotangents: MaybeNodes, wanted: Sequence[bool]) -> MaybeNodes:
+    operands = map(p.barrier, node.inputs)
+    return _reverse(node, cotangents, wanted, dict(zip(node.params["body"].inputs, operands, strict=True)))
+
+
+# Its reverse derivative computes the whole body again, so nothing inside has to be kept in between.
+checkpoint = _define("checkpoint", _jvp, _recompute, _batch)
+
+# (operands, results, the results' cotangents) -> the cotangents of the leading operands
+Pullback = Callable[[Nodes, Nodes, Nodes], MaybeNodes]
+
+
+def _custom_reverse(node: Node, cotangents: MaybeNodes, wanted: Sequence[bool]) -> MaybeNodes:
+    outputs = p.results(node)
+    ruled = node.params["pullback"](node.inputs, outputs, list(map(p.or_zeros, cotangents, outputs)))
+    closed_over = [wants and position >= len(ruled) for position, wants in enumerate(wanted)]
+    return [*ruled, *_reverse(node, cotangents, closed_over, _known(node))[len(ruled) :]]
+
+
+def _custom_jvp(node: Node, *tangents: Node | None) -> MaybeNodes:
+    """The pullback is linear, and pulling back through it in turn goes forwards."""
+    floats = are_floats(p.result_types(node))
+    if not any(floats):
+        return [None] * len(floats)
+    seeds = [p.identity(p.full_like(output, 0)) for output in chosen(p.results(node), floats)]
+    pulled = _custom_reverse(node, spread(seeds, floats), [tangent is not None for tangent in tangents])
+    both = [bool(g and tangent) for g, tangent in zip(pulled, tangents, strict=True)]
+    outputs = present([g if keep else None for g, keep in zip(pulled, both, strict=True)])
+    _, inputs = ancestry(outputs, lambda x: x.serial <= seeds[-1].serial or x.op is p.outer)
+    found = iter(pull_back(Graph(tuple(inputs), tuple(outputs)), seeds, list(itertools.compress(tangents, both))))
+    return [next(found) if is_float else None for is_float in floats]
+
+
+def _custom_batch(node: Node, *operands: Node) -> Nodes:
+    size, body, one_lane = p.batch_size(node, operands), node.params["body"], node.params["pullback"]
+
+    def pullback(*groups: Nodes) -> MaybeNodes:
+        formals = [present(formals_like(nodes)) for nodes in (body.inputs, body.outputs, body.outputs)]
+        pulled, inputs = one_lane(*formals), list(itertools.chain(*formals))
+        outer = outer_values(present(pulled), inputs)
+        copies = batch(Graph((*inputs, *outer), tuple(present(pulled))), [*itertools.chain(*groups), *outer])
+        return [g and p.lift(copies[g], g, size) for g in pulled]
+
+    lanes = floats_lifted(node, operands)
+    return p.results(custom(*lanes, body=batched_graph(body, are_batched(node, lanes), size), pullback=pullback))
+
+
+# Its derivative is the user's `pullback`, which is called only when one is needed.
+custom: p.Region = _define("custom", _custom_jvp, _custom_reverse, _custom_batch)
+
+INLINED = (call, checkpoint, custom)

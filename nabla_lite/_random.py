@@ -1,0 +1,117 @@
+"""Random numbers, computed inside the kernel that uses them.
+
+Each element is a hash (Threefry-2x32) of the seed, the number of the draw, and its own position. So the stream does not
+depend on threads, fusion or `jit`, and the only state is two scalars, which traces capture like any other tensor.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+import secrets
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ._array.axes import ShapeLike, checked_shape
+from ._array.dtypes import DTypeLike, as_dtype
+from ._array.operands import as_node, from_array, number
+from ._recording.cell import Cell, leaf, read, record, update
+from ._recording.modes import modes
+from .compiler import primitives as p
+from .compiler.dtypes import FLOAT32, FLOAT64, INT64, UINT64, DType, Shape, extremes
+from .compiler.graph import Node
+from .compiler.primitives.random import high_product, threefry
+
+if TYPE_CHECKING:
+    from ._tensor import Tensor
+
+
+def _state(initial: int) -> Cell:
+    cell = Cell()
+    cell._node, cell._trace = from_array(np.array(initial, UINT64)), None
+    return cell
+
+
+_seed, _counter = _state(secrets.randbits(64)), _state(0)
+
+
+def is_counter(cell: Cell | None) -> bool:
+    """Whether this is the count of draws, or a trace's stand-in for it."""
+    return cell is _counter or (
+        cell is not None and cell._trace is not None and is_counter(cell._trace.outside_of(cell))
+    )
+
+
+def manual_seed(seed: int) -> None:
+    """Restart the random stream. Without a call to this, each process has a stream of its own."""
+    for cell, value in ((_seed, operator.index(seed) % 2**64), (_counter, 0)):
+        update(cell, number(value, UINT64), by_tracked=False)
+
+
+def bits(shape: Shape) -> Node:
+    """The next draw: 64 random bits for each element."""
+    key = threefry(read(_seed), read(_counter))
+    update(_counter, p.add(read(_counter), 1), by_tracked=False)
+    trace = modes.trace
+    while trace:
+        if trace.lane is not None:
+            key = threefry(key, as_node(trace.lane, UINT64))
+        trace = trace.parent
+    positions = p.convert(p.reshape_to(p.iota(shape=(math.prod(shape),)), shape), UINT64)
+    return threefry(p.broadcast_to(key, shape), positions)
+
+
+def _fraction(random: Node, dtype: DType) -> Node:
+    """From 0 up to but not including 1, from the lowest bits: as many as `dtype` holds exactly."""
+    steps = 2 ** (np.finfo(dtype).nmant + 1)
+    whole = p.bitwise_and(p.convert(random, INT64 if dtype == FLOAT64 else np.dtype("int32")), steps - 1)
+    return p.multiply(p.convert(whole, dtype), 1 / steps)
+
+
+def _request(name: str, shape: tuple[ShapeLike, ...], dtype: DTypeLike) -> tuple[Shape, DType]:
+    wanted = FLOAT32 if dtype is None else as_dtype(dtype)
+    if wanted.kind != "f":
+        raise TypeError(f"{name}: needs a floating-point dtype, not {wanted}")
+    return checked_shape(name, shape), wanted
+
+
+def _drawn(node: Node, requires_grad: bool) -> Tensor:
+    tensor = record(node)
+    if requires_grad:
+        tensor._node = leaf(tensor._node, tensor)
+    return tensor
+
+
+def rand(*shape: ShapeLike, dtype: DTypeLike = None, requires_grad: bool = False) -> Tensor:
+    """Uniform from 0 up to but not including 1."""
+    lengths, wanted = _request("rand", shape, dtype)
+    return _drawn(_fraction(bits(lengths), wanted), requires_grad)
+
+
+def randn(*shape: ShapeLike, dtype: DTypeLike = None, requires_grad: bool = False) -> Tensor:
+    """Standard normal, by the Box-Muller transform."""
+    lengths, wanted = _request("randn", shape, dtype)
+    working, first = FLOAT64 if wanted == FLOAT64 else FLOAT32, bits(lengths)
+    second = bits(lengths) if wanted == FLOAT64 else high_product(first, 2**32)
+    radius = p.sqrt(p.multiply(p.log(p.subtract(1, _fraction(first, working))), -2))
+    angle = p.multiply(_fraction(second, working), 2 * math.pi)
+    return _drawn(p.convert(p.multiply(radius, p.cos(angle)), wanted), requires_grad)
+
+
+def randint(
+    low: int, high: int | ShapeLike | None = None, size: ShapeLike | None = None, *, dtype: DTypeLike = None
+) -> Tensor:
+    """Uniform integers from `low` up to but not including `high`. `randint(high, size)` starts from 0."""
+    if size is None and isinstance(high, tuple | list):
+        high, size = None, high
+    start, stop = map(operator.index, (0, low) if high is None else (low, high))  # type: ignore[arg-type]
+    wanted, lengths = (
+        INT64 if dtype is None else as_dtype(dtype),
+        checked_shape("randint", () if size is None else size),
+    )
+    least, greatest = extremes(wanted)
+    if wanted.kind == "f" or not least <= start < stop <= greatest + 1 or stop - start >= 2**64:
+        raise ValueError(f"randint: cannot draw {wanted} values from {start} up to {stop}")
+    first, span = (p.broadcast_to(number(bound % 2**64, UINT64), lengths) for bound in (start, stop - start))
+    return record(p.convert(p.add(high_product(bits(lengths), span), first), wanted))

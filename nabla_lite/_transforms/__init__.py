@@ -1,0 +1,1 @@
+"""Functions from functions: derivatives, batching and control flow."""

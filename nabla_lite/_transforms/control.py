@@ -1,0 +1,135 @@
+"""Loops and branches that run inside the compiled program. Each function is traced once, however often it runs."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from .. import _tree
+from .._array.operands import as_node, python_type
+from .._recording.cell import record
+from ..compiler import primitives as p
+from ..compiler.dtypes import BOOL
+from ..compiler.graph import Node, Type
+from ..compiler.regions import branches
+from ..compiler.regions import scan as scans
+from .region import Nest, RegionTracer
+
+
+def _carry(initial: Any, trace: Callable[[Nest], Nest], complaint: str) -> Nest:
+    """The first carry. A Python number in it takes the dtype that the body gives back, at the cost of another trace."""
+    carry = Nest.of(initial)
+    following = trace(carry)
+    leaves = [leaf for leaf in _tree.flatten(initial)[0] if leaf is not None]
+    if carry.layout == following.layout:
+        adapted = [
+            as_node(leaf, new.dtype) if python_type(leaf) and old.dtype != new.dtype and new.dtype.kind == "f" else old
+            for leaf, old, new in zip(leaves, carry.nodes, following.nodes, strict=True)
+        ]
+        if adapted != carry.nodes:
+            carry = carry.like(adapted)
+            following = trace(carry)
+    carry.require_like(following, complaint)
+    return carry
+
+
+def _length(xs: Nest, length: int | None) -> int:
+    lengths = {x.shape[0] if x.shape else -1 for x in xs.nodes} | (
+        {operator.index(length)} if length is not None else set()
+    )
+    if len(lengths) != 1 or min(lengths) < 0:
+        raise ValueError(f"scan: needs one length, from the leading axes of xs ({xs}) or from length ({length})")
+    return lengths.pop()
+
+
+def scan(
+    f: Callable[[Any, Any], tuple[Any, Any]],
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+) -> tuple[Any, Any]:
+    """Run `carry, y = f(carry, x)` for each `x` along the leading axis of `xs`. Returns (last carry, stacked ys).
+
+    All three may be nests. The carry keeps its shapes and dtypes. With `reverse`, the steps run from last to first.
+    """
+    sequence = Nest.of(xs)
+    steps = _length(sequence, length)
+    one_step = sequence.like([p.parameter(type=Type(x.shape[1:], x.dtype)) for x in sequence.nodes])
+    traced: list[tuple[RegionTracer, Nest]] = []
+
+    def trace(carry: Nest) -> Nest:
+        tracer = RegionTracer("scan")
+        returned: list[Nest] = []
+
+        def step(carry: Any, x: Any) -> Any:
+            pair = f(carry, x)
+            if not isinstance(pair, tuple | list) or len(pair) != 2:
+                raise TypeError(f"scan: the function must return a pair (carry, y), not {type(pair).__name__}")
+            returned.extend(map(Nest.of, pair))
+            return pair
+
+        tracer.run(step, carry.followed_by(one_step))
+        traced.append((tracer, returned[1]))
+        return returned[0]
+
+    carry = _carry(init, trace, "scan: the carry that goes in and the one that comes out must have the same types")
+    tracer, ys = traced[-1]
+    tracer.close()
+    if steps == 0:
+        return carry.results(carry.nodes), ys.results([p.full((0, *y.shape), 0, y.dtype) for y in ys.nodes])
+    carried = [*tracer.state, *carry.nodes]
+    node = scans.scan(
+        *carried,
+        *sequence.nodes,
+        *tracer.constants,
+        body=tracer.body(),
+        carries=len(carried),
+        xs=len(sequence.nodes),
+        length=steps,
+        reverse=bool(reverse),
+    )
+    results = tracer.finish(p.results(node))
+    return carry.results(results[: len(carry.nodes)]), ys.results(results[len(carry.nodes) :])
+
+
+def _truth(name: str, value: Any) -> Node:
+    node = as_node(value, BOOL)
+    if node.size != 1:
+        raise TypeError(
+            f"{name}: the condition must have one element, not shape {node.shape}; nb.where picks by element"
+        )
+    return p.reshape_to(node, ())
+
+
+def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any) -> Any:
+    """`true_fun(*operands)` if `pred` holds, else `false_fun(*operands)`. Both must return the same shapes and dtypes.
+
+    Only the chosen one runs, unless `vmap` has given `pred` several lanes.
+    """
+    predicate, arguments, tracer = _truth("cond", pred), Nest.of(operands), RegionTracer("cond")
+    if_true, if_false = tracer.run(true_fun, arguments), tracer.run(false_fun, arguments)
+    if_true.require_like(if_false, "cond: the two functions must return the same types")
+    tracer.close()
+    inputs = [predicate, *tracer.state, *arguments.nodes, *tracer.constants]
+    return if_true.results(
+        tracer.finish(p.results(branches.cond(*inputs, if_true=tracer.body(0), if_false=tracer.body(1))))
+    )
+
+
+def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
+    """Repeat `value = body_fun(value)` while `cond_fun(value)` holds. It has forward-mode derivatives only."""
+    tracers = []
+
+    def trace(carry: Nest) -> Nest:
+        tracers.append(RegionTracer("while_loop"))
+        return tracers[-1].run(body_fun, carry.followed_by())
+
+    carry = _carry(
+        init_val, trace, "while_loop: the value that goes in and the one that comes out must have the same types"
+    )
+    tracer = tracers[-1]
+    tracer.run(lambda value: record(_truth("while_loop", cond_fun(value))), carry.followed_by())
+    tracer.close()
+    inputs = [*tracer.state, *carry.nodes, *tracer.constants]
+    node = branches.while_loop(*inputs, test=tracer.body(1, gives_state=False), body=tracer.body(0))
+    return carry.results(tracer.finish(p.results(node)))

@@ -1,0 +1,186 @@
+"""Derivatives as functions, which leave every `.grad` alone."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import _tree
+from .._array.operands import as_node, python_type
+from .._recording import lazy
+from .._recording.backward import history
+from .._recording.cell import Cell, detached, leaf, new_tensor, read
+from .._recording.modes import enable_grad, modes
+from ..compiler import primitives as p
+from ..compiler.autodiff import pull_back, push_forward
+from ..compiler.graph import Graph, Node, ancestry
+from ..compiler.regions.bodies import frozen
+from ..compiler.rewrite import substitute
+from .region import Nest, recorded
+
+
+class _Evaluation:
+    """One call of a function. Each argument is behind a new node, where history starts as far as this call goes."""
+
+    def __init__(self, name: str, function: Callable[..., Any], primals: Sequence[Any], has_aux: bool) -> None:
+        self.name, self.inputs = name, Nest.of(tuple(primals))
+        for node in self.inputs.nodes:
+            if node.dtype.kind != "f":
+                raise TypeError(f"{name}: cannot differentiate with respect to {node.dtype} of shape {node.shape}")
+        if modes.trace is None:  # as in `backward()`, to cut loops evenly
+            lazy.realize([node for node in self.inputs.nodes if not node.tracked])
+        self._first_serial = p.offset(0).serial
+        sources = [node if node.tracked else leaf(node, None) for node in self.inputs.nodes]
+        self._own_leaves = set(sources) - set(self.inputs.nodes)
+        self.starts = [lazy.alias(p.identity, source) for source in sources]
+
+        with enable_grad():
+            returned = function(*self.inputs.holding(list(map(new_tensor, self.starts))))
+            if has_aux and not (isinstance(returned, tuple | list) and len(returned) == 2):
+                raise TypeError(
+                    f"{name}: with has_aux=True the function must return a pair, not {type(returned).__name__}"
+                )
+            self.outputs = Nest.of(returned[0] if has_aux else returned)
+            self._aux, self._aux_structure = _tree.flatten(tuple(returned[1:]) if has_aux else ())
+            self._aux_nodes = [read(item) for item in self._aux if isinstance(item, Cell)]
+        starts = set(self.starts)
+        self.graph = history(self.outputs.nodes, lambda node: node in starts or self._is_outside(node))
+
+    def _is_outside(self, node: Node) -> bool:
+        return node.serial < self._first_serial or node.op is p.parameter
+
+    def pull_back(self, seeds: Sequence[Node]) -> list[Node]:
+        return list(map(p.or_zeros, pull_back(self.graph, self.starts, seeds), self.starts))
+
+    def push_forward(self, tangents: Sequence[Node]) -> list[Node]:
+        found = push_forward(self.graph, dict(zip(self.starts, tangents, strict=True)))
+        return list(map(p.or_zeros, found, self.outputs.nodes))
+
+    def finish(self, derived: Sequence[Node]) -> tuple[Any, list[Any], tuple[Any, ...]]:
+        """The value, `derived`, and (aux,) or (), as tensors. Only history that leads beyond this call is kept."""
+        nodes = [*self.outputs.nodes, *self._aux_nodes, *derived]
+        inner, boundary = ancestry(nodes, lambda node: self._is_outside(node) or not lazy.has_history(node))
+        outward = {node for node in boundary if node.tracked and node not in self._own_leaves and modes.grad_enabled}
+        for node in inner:
+            if not outward.isdisjoint(node.inputs):
+                outward.add(node)
+        tensors = iter(recorded([node if node in outward else detached(node) for node in nodes]))
+        value = self.outputs.holding([next(tensors) for _ in self.outputs.nodes])
+        aux = _tree.unflatten(self._aux_structure, [next(tensors) if isinstance(x, Cell) else x for x in self._aux])
+        return value, list(tensors), aux
+
+    def as_function(self, rule: Callable[[Sequence[Node]], list[Node]], takes: Nest, gives: Nest) -> tuple[Any, ...]:
+        """(value, `rule` as a function of tensors, aux if any). The values that it needs are held as tensors too."""
+        formals = [p.parameter(type=node.type) for node in takes.nodes]
+        first = p.offset(0).serial
+        outputs = rule(formals)
+
+        def is_residual(node: Node) -> bool:
+            return node.serial < first or node.op is p.outer or (node.op is p.result and node.inputs[0].serial < first)
+
+        _, boundary = ancestry(outputs, is_residual)
+        residuals = [node for node in boundary if node not in formals]
+        linear = frozen(Graph((*formals, *residuals), tuple(outputs)))
+        value, held, aux = self.finish(residuals)
+        name, takes, gives = self.name, takes.like(formals), gives.like([])
+
+        def function(given: Any) -> Any:
+            copies = substitute(linear, [*_matching(name, given, takes), *map(read, held)])
+            return gives.results([copies[node] for node in linear.outputs])
+
+        return value, function, *aux
+
+
+def _matching(name: str, given: Any, model: Nest) -> list[Node]:
+    """Tangents or cotangents, which must be like `model`. Python numbers take its dtypes."""
+    found = Nest.of(given)
+    if found.layout == model.layout:
+        leaves = [x for x in _tree.flatten(given)[0] if x is not None]
+        triples = zip(leaves, found.nodes, model.nodes, strict=True)
+        found = found.like([as_node(x, like.dtype) if python_type(x) else node for x, node, like in triples])
+    model.require_like(found, f"{name}: a value and its tangent or cotangent must have the same types")
+    return found.nodes
+
+
+def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """Returns `fun(*primals)` and its pullback, which takes a cotangent of that and gives one for each primal.
+
+    With `has_aux`, `fun` returns (value, anything), and the second comes third here.
+    """
+    call = _Evaluation("vjp", fun, primals, has_aux)
+    return call.as_function(call.pull_back, call.outputs, call.inputs)
+
+
+def linearized(fun: Callable[[Any], Any], primal: Any, has_aux: bool) -> tuple[Any, ...]:
+    """Like `vjp`, in forward mode and for one argument."""
+    call = _Evaluation("jacfwd", fun, [primal], has_aux)
+    value, function, *aux = call.as_function(call.push_forward, call.inputs, call.outputs)
+    return value, lambda tangent: function((tangent,)), *aux
+
+
+def jvp(
+    fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> tuple[Any, ...]:
+    """Returns `fun(*primals)`, and its derivative in the direction of `tangents`; with `has_aux`, then the aux."""
+    if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
+        raise TypeError("jvp: primals and tangents must be tuples, with an entry for each argument")
+    directions = _matching("jvp", tuple(tangents), Nest.of(tuple(primals)))
+    call = _Evaluation("jvp", fun, primals, has_aux)
+    value, derivatives, aux = call.finish(call.push_forward(directions))
+    return value, call.outputs.holding(derivatives), *aux
+
+
+def of_chosen_arguments(
+    name: str, fun: Callable[..., Any], argnums: int | Sequence[int], args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Callable[[Any], Any], Any]:
+    """`fun` as a function of one argument, and that argument: the one at `argnums`, or the tuple of those."""
+    asked, count = [argnums] if isinstance(argnums, int) else list(argnums), len(args)
+    if not all(-count <= n < count for n in asked) or len({n % count for n in asked}) < len(asked):
+        raise TypeError(f"{name}: argnums={argnums} must name different ones of the {count} positional arguments")
+
+    def function(chosen: Any) -> Any:
+        replaced = dict(zip((n % count for n in asked), [chosen] if isinstance(argnums, int) else chosen, strict=True))
+        return fun(*(replaced.get(position, arg) for position, arg in enumerate(args)), **kwargs)
+
+    return function, args[argnums] if isinstance(argnums, int) else tuple(args[n] for n in asked)
+
+
+def value_and_grad(
+    fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[..., tuple[Any, Any]]:
+    """Make a function that gives `fun`'s scalar result, and its gradient with respect to the arguments at `argnums`.
+
+    Those arguments may be nests of tensors. With `has_aux`, `fun` returns (scalar, anything), which is the value.
+    """
+
+    @functools.wraps(fun, updated=())
+    def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        function, chosen = of_chosen_arguments("grad", fun, argnums, args, kwargs)
+        call = _Evaluation("grad", function, [chosen], has_aux)
+        if (
+            call.outputs.layout != (None, (True,))
+            or call.outputs.nodes[0].shape
+            or call.outputs.nodes[0].dtype.kind != "f"
+        ):
+            raise TypeError(f"grad: the function must return a floating-point scalar, not {call.outputs}; see has_aux")
+        value, found, aux = call.finish(call.pull_back([p.full_like(call.outputs.nodes[0], 1)]))
+        return (value, *aux) if has_aux else value, call.inputs.holding(found)[0]
+
+    return differentiated
+
+
+def grad(fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Callable[..., Any]:
+    """Like `value_and_grad`, for the gradient alone; with `has_aux`, for (gradient, the second result of `fun`)."""
+    both = value_and_grad(fun, argnums, has_aux)
+
+    @functools.wraps(fun, updated=())
+    def differentiated(*args: Any, **kwargs: Any) -> Any:
+        value, gradient = both(*args, **kwargs)
+        return (gradient, value[1]) if has_aux else gradient
+
+    return differentiated
+
+
+def stop_gradient(x: Any) -> Any:
+    """The same tensor, or nest of tensors, as a constant to every derivative."""
+    nest = Nest.of(x)
+    return nest.results(list(map(detached, nest.nodes)))

@@ -1,0 +1,131 @@
+"""Traces Python functions into the bodies of one region.
+
+It is the mechanism of `jit`, nested. The outside tensors that the functions read become constants of the region, and
+those that they update become state: more inputs, and more outputs.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from .. import _tree
+from .._array.operands import as_node
+from .._jit.trace import UNREAD, StandIn, Trace
+from .._recording import lazy
+from .._recording.cell import new_tensor, read, record, update
+from .._recording.modes import modes, users_line
+from ..compiler import primitives as p
+from ..compiler.graph import Graph, Node, Type, ancestry, stamp
+from ..compiler.regions.bodies import frozen
+
+
+def formal(type: Type) -> Node:
+    """Whether a gradient will flow into it is not known yet, so it is recorded as if one will."""
+    node = p.parameter(type=type)
+    node.tracked = type.dtype.kind == "f"
+    return node
+
+
+class Nest(NamedTuple):
+    """A nest of tensors, as nodes. A None in it stays None."""
+
+    nodes: list[Node]
+    layout: tuple[_tree.Structure, tuple[bool, ...]]
+
+    @staticmethod
+    def of(tree: Any) -> "Nest":
+        leaves, structure = _tree.flatten(tree)
+        return Nest([as_node(x) for x in leaves if x is not None], (structure, tuple(x is not None for x in leaves)))
+
+    def holding(self, items: Sequence[Any]) -> Any:
+        (structure, filled), remaining = self.layout, iter(items)
+        return _tree.unflatten(structure, [next(remaining) if is_filled else None for is_filled in filled])
+
+    def like(self, nodes: Sequence[Node]) -> "Nest":
+        return Nest(list(nodes), self.layout)
+
+    def followed_by(self, *others: "Nest") -> "Nest":
+        """The tuple of this nest and the others."""
+        nests = (self, *others)
+        structure = (tuple, None, tuple(nest.layout[0] for nest in nests))
+        return Nest([x for nest in nests for x in nest.nodes], (structure, sum((nest.layout[1] for nest in nests), ())))
+
+    def results(self, nodes: Sequence[Node]) -> Any:
+        return self.holding(recorded(nodes))
+
+    def require_like(self, other: "Nest", complaint: str) -> None:
+        if self.layout != other.layout or [x.type for x in self.nodes] != [x.type for x in other.nodes]:
+            raise TypeError(f"{complaint}, but they are {self} and {other}")
+
+    def __str__(self) -> str:
+        return str(self.holding([f"{node.dtype}{node.shape}" for node in self.nodes])).replace("'", "")
+
+
+def recorded(nodes: Sequence[Node]) -> list[Any]:
+    lazy.limit_depth(nodes)
+    return list(map(record, nodes))
+
+
+class _Run(NamedTuple):
+    formals: Sequence[Node]
+    outputs: Sequence[Node]
+    updates: dict[StandIn, Node]
+    effects: tuple[Node, ...]
+
+
+class RegionTracer:
+    def __init__(self, name: str) -> None:
+        self.name, self.trace = name, Trace(modes.trace, is_region=True)
+        self._first_serial = p.offset(0).serial
+        self._runs: list[_Run] = []
+
+    def run(self, function: Callable[..., Any], arguments: Nest) -> Nest:
+        """Trace one body: `function` on tensors of the types in `arguments`, a tuple. Returns what it returned."""
+        formals = [formal(node.type) for node in arguments.nodes]
+        modes.trace = trace = self.trace
+        try:
+            returned = Nest.of(function(*arguments.holding(list(map(new_tensor, formals)))))
+        finally:
+            modes.trace = trace.parent
+        updates = {}
+        for stand_in in trace.stand_ins.values():
+            if stand_in.tensor._grad is not UNREAD and stand_in.tensor._grad is not stand_in.gradient:
+                raise RuntimeError(
+                    f"{self.name}: the function changes an outside tensor's `grad`; use nb.grad inside it"
+                )
+            if stand_in.tensor._node is not stand_in.node:
+                if stand_in.tensor._node.type != stand_in.node.type:
+                    raise TypeError(f"{self.name}: the function changes the shape or dtype of an outside tensor")
+                updates[stand_in], stand_in.tensor._node = stand_in.tensor._node, stand_in.node
+        self._runs.append(_Run(formals, returned.nodes, updates, tuple(trace.effects)))
+        trace.effects.clear()
+        return returned
+
+    def close(self) -> None:
+        """Find the `state` and the `constants` that the bodies need beyond their formals."""
+        self._updated = list(dict.fromkeys(stand_in for run in self._runs for stand_in in run.updates))
+        stand_ins = {stand_in.node: stand_in for stand_in in self.trace.stand_ins.values()}
+        own = {*(node for run in self._runs for node in run.formals), *(stand_in.node for stand_in in self._updated)}
+        roots = [node for run in self._runs for node in (*run.outputs, *run.updates.values(), *run.effects)]
+        _, boundary = ancestry(roots, lambda node: node.serial < self._first_serial or Trace.is_input(node))
+        self._free = [node for node in boundary if node not in own]
+        self.state = [read(stand_in.outside) for stand_in in self._updated]
+        self.constants = [read(stand_ins[node].outside) if node in stand_ins else node for node in self._free]
+        self.updated = [stand_in.outside for stand_in in self._updated]
+        self.trace.close()
+
+    def body(self, number: int = 0, gives_state: bool = True) -> Graph:
+        """From (state, formals, constants) to (state, outputs)."""
+        formals, outputs, updates, effects = self._runs[number]
+        if updates and not gives_state:
+            raise RuntimeError(f"{self.name}: this function must not update tensors or draw random numbers")
+        state = [updates.get(stand_in, stand_in.node) for stand_in in self._updated if gives_state]
+        inputs = (*(stand_in.node for stand_in in self._updated), *formals, *self._free)
+        return frozen(Graph(inputs, (*state, *outputs), effects))
+
+    def finish(self, results: Sequence[Node]) -> list[Node]:
+        """Update the state from the region's first results, and return the others."""
+        for node in results:
+            stamp(node, users_line())
+        for cell, node in zip(self.updated, results, strict=False):
+            update(cell, node, by_tracked=False)
+        return list(results[len(self.updated) :])

@@ -1,0 +1,97 @@
+"""`vmap`: trace a function for one example, then run the batching pass over its graph."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from .. import _random, _tree
+from .._array.axes import checked_axis
+from .._recording.cell import new_tensor
+from .._recording.modes import modes
+from ..compiler import primitives as p
+from ..compiler.batching import batch
+from ..compiler.dtypes import INT64
+from ..compiler.graph import Kind, Node, Type
+from .region import Nest, RegionTracer
+
+
+def _axis_for_each_leaf(name: str, axes: Any, tree: Any) -> list[Any]:
+    """`axes` is a nest that stops at or above the leaves of `tree`."""
+    leaves, structure = _tree.flatten(axes)
+    try:
+        subtrees = _tree.flatten_up_to(structure, tree)
+    except ValueError as error:
+        raise ValueError(f"vmap: {name}={axes!r} does not match the nest that it is for: {error}") from None
+    return [axis for axis, subtree in zip(leaves, subtrees, strict=True) for _ in _tree.flatten(subtree)[0]]
+
+
+def _moved(x: Node, source: int, destination: int) -> Node:
+    axes = [axis for axis in range(x.ndim) if axis != source]
+    axes.insert(destination, source)
+    return x if source == destination else p.permute(x, axes=tuple(axes))
+
+
+def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+    """Make a function that maps `fun` over an axis of its arguments, as one batched program.
+
+    `in_axes` is that axis, or None for an argument that every example shares; or a tuple, or a deeper nest, with one
+    for each positional argument. Keyword arguments are mapped along axis 0. `out_axes` is where results get the axis.
+    """
+
+    @functools.wraps(fun, updated=())
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = _tree.flatten((args, kwargs))
+        axes = _axis_for_each_leaf(
+            "in_axes", (tuple(in_axes) if isinstance(in_axes, list) else in_axes, 0), (args, kwargs)
+        )
+        places = [
+            n for n, (leaf, axis) in enumerate(zip(leaves, axes, strict=True)) if axis is not None and leaf is not None
+        ]
+        given = Nest.of([leaves[n] for n in places]).nodes
+        batches = [_moved(x, checked_axis("vmap", axes[n], x.shape), 0) for x, n in zip(given, places, strict=True)]
+        if len({x.shape[0] for x in batches}) != 1:
+            found = ", ".join(f"axis {axes[n]} of {x.shape}" for x, n in zip(given, places, strict=True)) or "none"
+            raise ValueError(f"vmap: needs mapped axes, all of one length, and has {found}")
+        size = batches[0].shape[0]
+
+        tracer = RegionTracer("vmap")
+
+        def one_example(lane: Any, *examples: Any) -> Any:
+            tracer.trace.lane = lane
+            replaced = dict(zip(places, examples, strict=True))
+            args, kwargs = _tree.unflatten(structure, [replaced.get(n, leaf) for n, leaf in enumerate(leaves)])
+            return fun(*args, **kwargs)
+
+        types = [Type((), INT64), *(Type(x.shape[1:], x.dtype) for x in batches)]
+        returned = tracer.run(one_example, Nest.of(tuple(new_tensor(p.parameter(type=type)) for type in types)))
+        tracer.close()
+        body = tracer.body()
+        copies = batch(body, [*tracer.state, p.iota(shape=(size,)), *batches, *tracer.constants])
+        if modes.trace:
+            modes.trace.effects += [copies[node] for node in body.effects if node.op.kind is Kind.EFFECT]
+
+        state = [_shared(cell, copies[node], node) for cell, node in zip(tracer.updated, body.outputs, strict=False)]
+        outputs = body.outputs[len(state) :]
+        placed = _axis_for_each_leaf("out_axes", out_axes, returned.holding(outputs))
+        wanted = [axis for axis, filled in zip(placed, returned.layout[1], strict=True) if filled]
+        results = [_placed(copies[node], node, axis, size) for node, axis in zip(outputs, wanted, strict=True)]
+        return returned.results(tracer.finish([*state, *results]))
+
+    return mapped
+
+
+def _shared(cell: Any, new: Node, old: Node) -> Node:
+    """The one value of an outside tensor that every lane has updated."""
+    if new.shape == old.shape:
+        return new
+    if _random.is_counter(cell):  # lanes may have drawn different amounts
+        return p.reshape(p.reduce_max(new, axes=(0,)), shape=old.shape)
+    raise RuntimeError("vmap: the function updates an outside tensor with a value that may differ from lane to lane")
+
+
+def _placed(new: Node, old: Node, axis: int | None, size: int) -> Node:
+    if axis is not None:
+        return _moved(p.lift(new, old, size), 0, checked_axis("vmap: out_axes", axis, old.shape, new=1))
+    if new.shape != old.shape:
+        raise ValueError(f"vmap: out_axes is None for a result of shape {old.shape} that depends on a mapped argument")
+    return new

@@ -1,0 +1,146 @@
+"""Writes a program as the flat table of words that the launcher runs."""
+
+import ctypes
+import functools
+import math
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..compiler.cpu.kernel import ENTRY, CpuKernel
+from ..compiler.cpu.target import host
+from ..compiler.dtypes import Array
+from ..compiler.graph import Origin, Type
+from ..compiler.loops import program as steps
+from ..compiler.loops.ir import Buffer, Kernel
+from ..compiler.primitives import index_error
+from .code_cache import kernel_code
+from .launcher import Action, Step
+
+Place = tuple[int, int]  # a slot and a byte offset
+
+_KERNEL = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_void_p), ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
+_raised = threading.local()  # an exception cannot pass through native code, so it waits here
+
+
+class Table:
+    def __init__(self, program: steps.Program, slots: dict[Buffer, int]) -> None:
+        writer = _Writer(program, slots)
+        writer.write(program.steps)
+        self.words = np.array(writer.words, np.int64)
+        self.header = self.words.ctypes.data, len(self.words), writer.most_arguments, writer.registers
+        self.scratch_bytes, self.failures, self._code = writer.scratch_bytes, writer.failures, writer.code
+
+
+class _Writer:
+    def __init__(self, program: steps.Program, slots: dict[Buffer, int]) -> None:
+        self.arena, self.slots = program.arena, dict(slots)
+        self.arena_slot, self.zero_slot = len(slots), len(slots) + 1
+        self.words: list[int] = []
+        self.code: list[object] = []  # must live as long as the words that point at it
+        self.failures: dict[int, Callable[[Array], BaseException]] = {}  # by position; each takes the arena
+        self.most_arguments = self.registers = self.scratch_bytes = 0
+
+    def place(self, buffer: Buffer) -> Place:
+        offset = self.arena.get(buffer.whole, 0) + buffer.start * buffer.dtype.itemsize
+        return self.slots.get(buffer.whole, self.arena_slot), offset
+
+    def add(self, action: Action, arguments: Sequence[Buffer | Place] = (), a: int = 0, b: int = 0) -> int:
+        position = len(self.words)
+        self.words += [action, a, b, len(arguments)]
+        for argument in arguments:
+            self.words += self.place(argument) if isinstance(argument, Buffer) else argument
+        self.most_arguments = max(self.most_arguments, len(arguments))
+        return position
+
+    def land(self, jump: int) -> None:
+        """Make an earlier jump come here."""
+        self.words[jump + Step.B] = len(self.words)
+
+    def new_register(self) -> int:
+        self.registers += 1
+        return self.registers - 1
+
+    def write(self, sequence: Sequence[steps.Step]) -> None:
+        for step in sequence:
+            match step:
+                case Kernel():
+                    self.kernel(step)
+                case steps.Check():
+                    error = functools.partial(_bad_index, self.arena[step.offender], step.node.params, step.node.origin)
+                    self.failures[self.add(Action.CHECK, step.arguments)] = error
+                case steps.Callback():
+                    self.callback(step)
+                case steps.Point() if step.cursors:
+                    self.add(Action.POINT, step.arguments, ~self.slots[step.cursors[0]])
+                case steps.Loop():
+                    self.loop(step)
+                case steps.Branch():
+                    skip = self.add(Action.JUMP_UNLESS, [step.flag])
+                    self.write(step.if_true)
+                    done = self.add(Action.JUMP)
+                    self.land(skip)
+                    self.write(step.if_false)
+                    self.land(done)
+
+    def kernel(self, step: Kernel) -> None:
+        kernel = CpuKernel(step, host())
+        code = kernel_code(kernel)
+        self.code.append(code)
+        self.scratch_bytes = max(self.scratch_bytes, kernel.scratch_bytes)
+        self.add(Action.SHARE if kernel.is_parallel else Action.RUN, step.arguments, code.addresses[ENTRY], step.tiles)
+
+    def loop(self, step: steps.Loop) -> None:
+        self.slots.update((cursor, ~self.new_register()) for cursor in step.start.cursors)
+        self.write([step.start])
+        if step.flag is None:
+            counter = self.new_register()
+            self.add(Action.POINT, [(self.zero_slot, step.times)], counter)
+            top = len(self.words)
+            self.write(step.body)
+            self.add(Action.REPEAT, [(~counter, -1)], counter, top)
+        else:
+            top = len(self.words)
+            self.write(step.test)
+            leave = self.add(Action.JUMP_UNLESS, [step.flag])
+            self.write(step.body)
+            self.add(Action.JUMP, b=top)
+            self.land(leave)
+        self.write(step.finish)
+
+    def callback(self, step: steps.Callback) -> None:
+        inputs = [operand.type for operand in step.node.inputs]
+        function = _KERNEL(
+            functools.partial(_call_python, step.node.params["function"], inputs, step.node.params["types"])
+        )
+        self.code.append(function)
+        self.add(Action.RUN, step.arguments, ctypes.cast(function, ctypes.c_void_p).value or 0, 1)
+        self.failures[self.add(Action.CHECK, [step.failed])] = lambda arena: vars(_raised).pop("error")
+
+
+def _bad_index(offset: int, params: dict[str, Any], origin: Origin | None, arena: Array) -> IndexError:
+    error = index_error(int(arena[offset : offset + 8].view(np.int64)[0]), **params)
+    if origin:
+        error.add_note(f"The index was used at {origin.file}:{origin.line}.")
+    return error
+
+
+def _array_at(address: int, type: Type) -> Array:
+    memory = (ctypes.c_char * (math.prod(type.shape) * type.dtype.itemsize)).from_address(address)
+    return np.ndarray(type.shape, type.dtype, memoryview(memory))
+
+
+def _call_python(
+    function: Callable[..., Sequence[Array]], inputs: Sequence[Type], outputs: Sequence[Type], addresses: Any, *_: int
+) -> None:
+    """The function gets copies, since it may keep or change its arguments."""
+    failed = ctypes.c_int64.from_address(addresses[0])
+    try:
+        arrays = [_array_at(addresses[1 + n], type) for n, type in enumerate([*inputs, *outputs])]
+        for place, value in zip(arrays[len(inputs) :], function(*map(np.copy, arrays[: len(inputs)])), strict=True):
+            place[...] = value
+        failed.value = 0
+    except BaseException as error:
+        _raised.error, failed.value = error, 1
