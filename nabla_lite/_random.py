@@ -16,7 +16,7 @@ import numpy as np
 from ._array.axes import ShapeLike, checked_shape
 from ._array.dtypes import DTypeLike, as_dtype
 from ._array.operands import as_node, from_array, number
-from ._recording.cell import Cell, leaf, read, record, update
+from ._recording.cell import Cell, adopt, leaf, read, record, update
 from ._recording.modes import modes
 from .compiler import primitives as p
 from .compiler.dtypes import FLOAT32, FLOAT64, INT64, UINT64, DType, Shape, extremes
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 def _state(initial: int) -> Cell:
     cell = Cell()
-    cell._node, cell._trace = from_array(np.array(initial, UINT64)), None
+    adopt(cell, from_array(np.array(initial, UINT64)), None)
     return cell
 
 

@@ -61,7 +61,8 @@ class Tensor(Cell):
             requires_grad = dtype is None or as_dtype(dtype).kind == "f"
         node = creation.copied(array, dtype, requires_grad)
         cell.adopt(self, cell.leaf(node, self) if requires_grad else node, modes.trace)
-        self.name = name
+        if name is not None:
+            self.name = name
 
     # What it is
 
@@ -147,8 +148,8 @@ class Tensor(Cell):
         return f"Tensor({text}, dtype={self.dtype}{', requires_grad=True' * self.requires_grad})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Copies and pickles have the value, `requires_grad` and the name, and no history."""
-        return type(self), (self.numpy(force=True), self.requires_grad), {"name": self.name}
+        """Copies and pickles have the value, `requires_grad` and attributes such as the name, and no history."""
+        return type(self), (self.numpy(force=True), self.requires_grad), vars(self)
 
     # Gradients
 
@@ -189,8 +190,9 @@ class Tensor(Cell):
         own = here(self)
         if not own._node.tracked:
             raise RuntimeError("retain_grad() needs a tensor that requires a gradient")
-        backward.require_whole_gradient(own._node)
-        own._node.owner = weakref.ref(own)
+        node = cell.unexported(own._node)
+        backward.require_whole_gradient(node)
+        node.owner = weakref.ref(own)
 
     def detach(self) -> Tensor:
         """The same value, with no history."""
@@ -204,7 +206,7 @@ class Tensor(Cell):
     def data(self) -> Tensor:
         """Like `detach()`, but updates and assignments reach this tensor, unseen by autodiff."""
         value = self.detach()
-        cell.take_view(value, self, None)
+        cell.take_view(value, self)
         return value
 
     @data.setter

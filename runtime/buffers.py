@@ -46,6 +46,10 @@ class Buffer:
         """Whether the user holds an array that shares this memory."""
         return self._is_borrowed or (self._export is not None and self._export() is not None)
 
+    @property
+    def was_exposed(self) -> bool:
+        return self._is_borrowed or self._export is not None
+
     def peek(self, type: Type) -> Array:
         """The contents, for immediate use: the array does not keep the block out of the pool."""
         return np.ndarray(type.shape, type.dtype, self.memory)

@@ -231,3 +231,38 @@ def test_a_loop_of_grad_settles():
             w = w - 0.25 * nb.grad(lambda w: (w * w).sum())(w)
         assert step < 3 or grown["compiled"] + grown["loaded"] == 0
     assert w.tolist() == [n * 2.0**-20 for n in (1, 2, 3)]
+
+
+def test_retain_grad_follows_its_tensor_through_exports_and_updates():
+    w = nb.Tensor(1.0)
+    y = w * 2
+    early = y * 3
+    y.numpy()
+    y.retain_grad()
+    (early + y).backward()
+    z = w * 2
+    z.retain_grad()
+    z *= 3
+    z.backward()
+    assert (y.grad.item(), z.grad.item()) == (4, 1)
+    with pytest.raises(RuntimeError, match="outside the function"):
+        nb.jit(nb.Tensor.retain_grad)(w * 2)
+
+
+def test_a_leaf_that_is_frozen_before_backward_gets_no_gradient():
+    w, u = nb.Tensor(1.0), nb.Tensor(2.0)
+    product = w * u
+    w.requires_grad = False
+    product.backward()
+    assert (w.grad, u.grad.item()) == (None, 1)
+
+
+def test_updates_through_slices_of_a_tensor_with_a_gradient():
+    w = nb.ones(4, requires_grad=True)
+    w[:2].data -= 1
+    assert (w.tolist(), w.requires_grad) == ([0, 0, 1, 1], True)
+    y = w * 2
+    with nb.no_grad():
+        head = y[:2]
+    with pytest.raises(RuntimeError, match="only under no_grad"):
+        head *= 3

@@ -1,6 +1,7 @@
 """A jitted function gives what the plain one gives, or raises."""
 
 import collections
+import copy
 import dataclasses
 import gc
 import math
@@ -148,14 +149,155 @@ def test_one_tensor_reached_in_two_ways():
     assert [bump(*pair).item() for pair in [(w, b), (a, b), (a, a), (b, w), (w, w)]] == [212, 212, 332, 222, 333]
 
 
-def test_an_argument_that_is_a_slice_is_written_through():
+def test_no_write_through_a_view_is_lost():
     x = nb.zeros(3)
-    bump = nb.jit(lambda part: part.__iadd__(1))
-    bump(x[1:])
-    assert x.tolist() == [0, 1, 1]
-    with pytest.raises(RuntimeError, match="another tensor that it uses"):
-        nb.jit(lambda part: part.__iadd__(1) + x[:2])(x[1:])
-    assert x.tolist() == [0, 1, 1]
+    bump = nb.jit(lambda *parts: [part.__iadd__(1) for part in parts])
+    bump(x.data)
+    for parts in [(x[1:],), (x.data, x), (x.data, x.data)]:
+        with pytest.raises(RuntimeError, match="take the slice inside"):
+            bump(*parts)
+    with pytest.raises(RuntimeError, match="sliced inside a jitted"):
+        nb.jit(lambda x: x[:2])(x).__iadd__(1)
+    nb.jit(lambda i: x[i].__iadd__(5))(np.int64(2))
+    assert x.tolist() == [1, 1, 6]
+
+
+def test_setting_requires_grad_is_no_update():
+    x = nb.ones(2).realize()
+    array = x.numpy()
+    nb.jit(lambda: x.requires_grad_())()
+    array[0] = 5
+    assert (x.requires_grad, x.tolist()) == (True, [5, 1])
+
+
+class Weight(nb.Tensor):
+    pass
+
+
+def test_arguments_keep_their_identity_class_and_attributes():
+    w, u, other = (nb.tensor(1.0) for _ in range(3))
+    frozen, extra = {w}, {id(u): nb.tensor(10.0)}
+    step = nb.jit(lambda p: p if p in frozen else p + extra.get(id(p), 1))
+    assert [step(p).item() for p in (other, w, u, other)] == [2, 1, 11, 2]
+    frozen.add(other)
+    assert step(other).item() == 1
+
+    w.scale, u.name = 3, "bias"
+    describe = nb.jit(lambda p: p * getattr(p, "scale", 1) * (p.name != "bias") + isinstance(p, Weight))
+    assert [describe(p).item() for p in (other, w, u, Weight(1.0, False))] == [1, 3, 0, 2]
+
+
+@dataclasses.dataclass(slots=True, eq=False)
+class Slotted:
+    w: object
+
+    @nb.jit
+    def double(self):
+        return self.w * 2
+
+
+class Model:
+    training = True
+
+    def __init__(self):
+        self.w0, self.layers, self.options = nb.tensor(1.0), collections.deque([nb.tensor(1.0)]), {"mask": None}
+        self.slotted, self.extra, self.losses = Slotted(nb.tensor(1.0)), [], []
+
+    def __getitem__(self, position):
+        return self.layers[position]
+
+    def forward(self):
+        mask = 1 if self.options["mask"] is None else self.options["mask"]
+        return getattr(self, f"w{0}") * self[0] * self.slotted.w * mask * (1 if self.training else 5) + sum(self.extra)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda m, five: setattr(m, "w0", five),
+        lambda m, five: setattr(m, "training", False),
+        lambda m, five: setattr(type(m), "training", False),
+        lambda m, five: setattr(m, "forward", lambda: five),
+        lambda m, five: setattr(m.slotted, "w", five),
+        lambda m, five: m.layers.appendleft(five),
+        lambda m, five: m.options.update(mask=five),
+        lambda m, five: m.extra.append(five - 1),
+    ],
+)
+def test_a_change_of_state_is_noticed_wherever_it_is_held(change):
+    model = type("Fresh", (Model,), {"training": True})()
+    function = nb.jit(lambda: model.forward())
+    with counting() as grown:
+        for _ in range(2):
+            model.losses.append(function())
+            model.last = model.losses[-1]
+    change(model, nb.tensor(5.0))
+    assert (grown["traces"], model.last.item(), function().item()) == (1, 1, 5)
+
+
+def test_methods_of_objects_with_slots_and_copies_of_jitted_functions():
+    assert [Slotted(nb.tensor(n)).double().item() for n in range(3)] == [0, 2, 4]
+    model = Model()
+    model.step = nb.jit(model.forward)
+    model.step()
+    twin = copy.deepcopy(model)
+    twin.w0 += 1
+    assert (model.step().item(), twin.step().item()) == (1, 2)
+
+
+def test_changes_that_a_replay_could_not_repeat_raise():
+    a, b = nb.zeros(()), nb.ones(())
+
+    def swap():
+        nonlocal a, b
+        a, b = b, a
+
+    with pytest.raises(RuntimeError, match="rebinds"):
+        nb.jit(swap)()
+    with pytest.raises(RuntimeError, match="among its arguments"):
+        nb.jit(lambda options: options.update(rate=options["rate"] / 2))({"rate": 1.0})
+
+
+def reciprocal_or_zero(a):
+    try:
+        return 1 / a
+    except ZeroDivisionError:
+        return 0.0
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda a: math.sqrt(dataclasses.asdict(Box(a))["content"]),
+        lambda a: copy.deepcopy(a),
+        reciprocal_or_zero,
+        lambda a: [a, 0.1],
+        lambda a: np.array([a, 1.0]) + np.full(2, a) + np.linspace(0, a, 2) + np.clip(a, 0, 1),
+        lambda a: divmod(a, 0.3)[1],
+    ],
+)
+def test_every_use_of_a_float_argument_is_seen(use):
+    def function(a):
+        return nb.tensor(use(a), dtype="float64")
+
+    jitted = nb.jit(function)
+    for a in (0.0, 0.1, 9.0, 0.0):
+        assert jitted(a).tolist() == function(a).tolist()
+
+
+def test_a_returned_array_is_the_callers_own():
+    function = nb.jit(lambda: np.zeros(1))
+    function()[0] = 1
+    assert function()[0] == 0
+
+
+def test_backward_frees_only_the_history_that_it_uses():
+    g, d = nb.Tensor([1.0, 2.0]), nb.Tensor([3.0, 4.0])
+    fake = g * g
+    first, second = nb.jit(lambda fake: ((d * fake.detach()).sum(), (d.detach() * fake).sum()))(fake)
+    first.backward()
+    second.backward()
+    assert (d.grad.tolist(), g.grad.tolist()) == ([1, 4], [6, 16])
 
 
 SCALE = nb.tensor(2.0)

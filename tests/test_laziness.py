@@ -184,3 +184,35 @@ def test_a_loop_that_never_reads_stays_bounded():
         state += 1
     assert live_nodes() - before < 3000
     assert (total[1].item(), state[0].item()) == (10_000, 5000)
+
+
+def test_a_write_through_an_array_makes_earlier_views_stale():
+    array = np.zeros(3, np.float32)
+    x = nb.from_numpy(array)
+    data, head = x.data, x[:2]
+    array[0] = 9
+    for view in (data, head):
+        with pytest.raises(RuntimeError, match="has changed since"):
+            view += 1
+    x[1:] += 1
+    assert x.tolist() == [9, 1, 1]
+
+
+def test_chains_of_views_and_of_updates_do_not_grow():
+    flipped, hidden, before = nb.ones(4), nb.Tensor([1.0]) * 2, live_nodes()
+    for _ in range(300):
+        flipped = flipped[::-1].realize()
+        hidden.data *= 1
+        hidden.realize()
+    assert live_nodes() - before < 100
+
+
+def test_losses_that_are_kept_unread_pin_no_old_weights():
+    w, losses = nb.Tensor([1.0, 2.0]), []
+    first = weakref.ref(w._node.value)
+    for _ in range(3):
+        losses.append((w * w).sum())
+        losses[-1].backward()
+        w.data -= 0.25 * w.grad
+        w.clear_grad()
+    assert (first(), [loss.item() for loss in losses]) == (None, [5, 1.25, 0.3125])

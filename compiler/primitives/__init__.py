@@ -3,7 +3,7 @@
 Primitives neither broadcast nor convert. The front end spells that out, with `broadcast` and `cast` nodes.
 """
 
-from .aliases import barrier, identity, outer, overwrite, stop_gradient
+from .aliases import alongside, barrier, exported, identity, outer, overwrite, stop_gradient
 from .elementwise import (
     Elementwise,
     absolute,

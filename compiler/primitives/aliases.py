@@ -18,6 +18,12 @@ overwrite = Primitive(
     "overwrite", Kind.ALIAS, infer=_overwrite_type, numpy=lambda new, old: new, jvp=lambda node, dnew, dold: dold
 )
 
+# A copy of the value that the user has been given to write to.
+exported = Primitive("exported", Kind.ALIAS, infer=lambda x: x.type, numpy=lambda x: x, jvp=lambda node, dx: dx)
+
+# The first operand, with the second counted among what it is computed from.
+alongside = Primitive("alongside", Kind.ALIAS, infer=lambda x, other: x.type, numpy=lambda x, other: x)
+
 # Marks where a user's derivative rule reads a value from outside the graph that is being differentiated.
 outer = Primitive("outer", Kind.ALIAS, infer=lambda x: x.type, numpy=lambda x: x, jvp=lambda node, dx: dx)
 

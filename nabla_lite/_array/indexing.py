@@ -156,8 +156,8 @@ def getitem(x: Cell, key: Any) -> Tensor:
         lazy.realize([part._node])  # cheaper than a copy of all of `x`, which may be a whole data set
     else:
         part = record(resolved.get(read(x)))
-    if not resolved.indices:
-        take_view(part, x, resolved.set)
+    if not resolved.indices or not resolved.indices[0].shape:  # `jit` makes a tensor of a NumPy integer
+        take_view(part, x, resolved.get, resolved.set)
     return part
 
 

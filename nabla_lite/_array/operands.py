@@ -7,7 +7,7 @@ import numpy as np
 
 from .._jit.floats import TracedFloat
 from .._recording import lazy
-from .._recording.cell import Cell, read
+from .._recording.cell import Cell, read, record
 from .._recording.modes import modes
 from ..compiler import primitives as p
 from ..compiler.dtypes import FLOAT32, FLOAT64, Array, DType, Shape, scalar_of
@@ -69,7 +69,7 @@ def _from_sequence(items: Sequence[Any], dtype: DType | None) -> Node:
     if any(kind is TracedFloat or issubclass(kind, Cell) for kind in kinds):
         from .manipulation import stack  # noqa: PLC0415 - it imports this module
 
-        return as_node(stack(items), dtype)
+        return as_node(stack(items if dtype is None else [record(as_node(item, dtype)) for item in items]))
 
     array = np.array(items)
     if dtype is None and array.dtype == FLOAT64 and not any(issubclass(k, np.ndarray | np.floating) for k in kinds):

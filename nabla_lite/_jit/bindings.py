@@ -1,45 +1,61 @@
-"""Notices when a name that a traced function uses has been bound to something else.
+"""Notices when Python state that a trace relied on has changed.
 
-Starting from the function, this follows the globals, closure variables and attributes that its code names, the user's
-functions and methods among those, and the items of containers that hold more than plain data.
+Starting from the function, this follows globals, closure variables, attributes, the items of containers, and the user's
+functions among those. It watches a place if the code names it, or if it leads to a tensor that the trace captured.
 """
 
 import dis
 import functools
+import itertools
 import sysconfig
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._recording.cell import Cell
 from .._recording.modes import PACKAGE
 
-_PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic)
+_DATA = (bool, int, float, complex, str, bytes, np.generic)
+_CONTAINERS = (list, dict, set, deque)
+_CALLED_BY_PYTHON = {"__call__", "__wrapped__", "__getitem__", "__getattr__", "__iter__", "__len__", "__contains__"}
 _LIBRARIES = (PACKAGE, *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
 _MOST_OBJECTS = 20_000
-_MISSING = object()
-
-Binding = tuple[Callable[..., Any], tuple[Any, ...], Any]  # a look-up, its arguments, and what it gave
 
 
-def _contents(cell: Any) -> Any:
+class Binding(NamedTuple):
+    look_up: Callable[..., tuple[Any, ...]]
+    place: tuple[Any, ...]  # its arguments
+    held: tuple[Any, ...]  # what it gave when the function was traced
+
+    def still_holds(self) -> bool:
+        now = self.look_up(*self.place)
+        return len(now) == len(self.held) and all(map(_same, now, self.held))
+
+    def holds_tensors(self) -> bool:
+        return any(isinstance(value, Cell) for value in self.held)
+
+
+def _same(new: Any, old: Any) -> bool:
+    return new is old or (type(new) is type(old) and isinstance(new, _DATA) and repr(new) == repr(old))
+
+
+def _entry(names: Any, name: str) -> tuple[Any, ...]:
+    return (names[name],) if name in names else ()
+
+
+def _items(container: Any) -> tuple[Any, ...]:
+    return tuple(itertools.chain(container, container.values()) if isinstance(container, dict) else container)
+
+
+def _filled(read: Callable[..., Any], *arguments: Any) -> tuple[Any, ...]:
+    """A slot or a closure's cell, which may be empty."""
     try:
-        return cell.cell_contents
-    except ValueError:
-        return _MISSING
-
-
-def _item(items: list[Any], position: int) -> Any:
-    return items[position] if position < len(items) else _MISSING
-
-
-def still_holds(binding: Binding) -> bool:
-    look_up, arguments, old = binding
-    new = look_up(*arguments)
-    return new is old or (type(new) is type(old) and isinstance(new, _PLAIN) and repr(new) == repr(old))
+        return (read(*arguments),)
+    except (AttributeError, ValueError):
+        return ()
 
 
 @functools.lru_cache(maxsize=1024)
@@ -53,83 +69,129 @@ def _names(code: CodeType) -> tuple[set[str], set[str]]:
     return read, {name for current in codes for name in current.co_names}
 
 
-def find_bindings(roots: Iterable[Any]) -> list[Binding]:
-    finder = _Finder()
-    finder.explore(roots)
-    return list(finder.bindings.values())
+def _is_library(thing: Any) -> bool:
+    return isinstance(thing, ModuleType) and (getattr(thing, "__file__", None) or PACKAGE).startswith(_LIBRARIES)
 
 
-class _Finder:
-    def __init__(self) -> None:
-        self.bindings: dict[tuple[int, Any], Binding] = {}
-        self._names = {"__call__", "__wrapped__"}
-        self._seen: dict[int, Any] = {}
-        self._objects: list[Any] = []
+class _Link(NamedTuple):
+    values: tuple[Any, ...]
+    binding: Binding | None = None  # None if the link cannot change
+    name: str | None = None  # of an attribute
+    matters: bool = True  # even if it leads to no tensor
+
+
+def _watched(look_up: Callable[..., tuple[Any, ...]], *place: Any, name: str | None = None) -> _Link:
+    binding = Binding(look_up, place, look_up(*place))
+    return _Link(binding.held, binding, name)
+
+
+class Surroundings:
+    """What a function can reach, as it is just before the function is traced."""
+
+    def __init__(self, roots: Iterable[Any]) -> None:
+        self._names = set(_CALLED_BY_PYTHON)
         self._home: Any = None  # the globals of the jitted function, which is the user's wherever it is installed
+        self._links: dict[int, list[_Link]] = {}
+        self._things: list[Any] = []
 
-    def explore(self, roots: Iterable[Any]) -> None:
-        pending = list(roots)
-        while pending and len(self._seen) < _MOST_OBJECTS:
-            for thing in pending:  # grows on the way
-                if id(thing) not in self._seen and len(self._seen) < _MOST_OBJECTS:
-                    self._seen[id(thing)] = thing
-                    pending += self._inside(thing)
-            # The functions just met may name attributes of objects met earlier.
-            found = [value for thing in self._objects for value in self._attributes(thing)]
-            pending = [value for value in found if id(value) not in self._seen]
+        # Named links come first, and the others only if the budget allows. A function met late may name attributes of
+        # an object met early, hence the rounds.
+        self._named = {id(root): root for root in roots}
+        pending = list(self._named.values())
+        while pending and len(self._things) < _MOST_OBJECTS:
+            self._visit(pending)
+            links = (link for key in self._named for link in self._links.get(key, ()) if self._is_named(link))
+            pending = [value for link in links for value in link.values if id(value) not in self._named]
+            self._named.update((id(value), value) for value in pending)
+        for thing in self._things:  # grows on the way
+            self._visit(value for link in self._links[id(thing)] for value in link.values)
 
-    def _watch(self, look_up: Callable[..., Any], holder: Any, *key: Any) -> Any:
-        value = look_up(holder, *key)
-        self.bindings[id(holder), key] = look_up, (holder, *key), value
-        return value
+    @property
+    def recognisable(self) -> frozenset[int]:
+        """The ids of the tensors that the function could tell from others, as in `state[p]` or `state[id(p)]`."""
+        things = self._named.values()
+        return frozenset(id(x) if isinstance(x, Cell) else x for x in things if isinstance(x, Cell) or type(x) is int)
 
-    def _inside(self, thing: Any) -> Iterator[Any]:
-        if isinstance(thing, (*_PLAIN, Cell, np.ndarray)):
-            return
+    def bindings(self, captured: Iterable[Any]) -> list[Binding]:
+        holders = defaultdict(list)
+        for key, links in self._links.items():
+            for value in (value for link in links for value in link.values):
+                holders[id(value)].append(key)
+        leading = list(map(id, captured))
+        leads = set(leading)
+        for key in leading:  # grows on the way
+            leading += (fresh := set(holders[key]) - leads)
+            leads |= fresh
+        return [
+            link.binding
+            for key, links in self._links.items()
+            for link in links
+            if link.binding
+            and (
+                (key in self._named and link.matters and self._is_named(link))
+                or not leads.isdisjoint(map(id, link.values))
+            )
+        ]
+
+    def _is_named(self, link: _Link) -> bool:
+        return link.name is None or link.name in self._names
+
+    def _visit(self, things: Iterable[Any]) -> None:
+        for thing in things:
+            is_opaque = thing is None or isinstance(thing, (*_DATA, Cell, np.ndarray)) or _is_library(thing)
+            if not is_opaque and id(thing) not in self._links and len(self._things) < _MOST_OBJECTS:
+                self._things.append(thing)
+                self._links[id(thing)] = list(self._links_of(thing))
+
+    def _links_of(self, thing: Any) -> Iterator[_Link]:
         if isinstance(thing, FunctionType):
             yield from self._named_by(thing)
         elif isinstance(thing, MethodType):
-            yield from (thing.__func__, thing.__self__)
+            yield _Link((thing.__func__, thing.__self__))
         elif isinstance(thing, functools.partial):
-            yield from (thing.func, *thing.args, *thing.keywords.values())
+            yield _Link((thing.func, *thing.args, *thing.keywords.values()))
         elif isinstance(thing, property):
-            yield thing.fget
-        elif isinstance(thing, tuple):
-            yield from thing
-        elif isinstance(thing, list | dict):
-            yield from self._items(thing)
-        elif not (
-            isinstance(thing, ModuleType) and (getattr(thing, "__file__", None) or PACKAGE).startswith(_LIBRARIES)
-        ):
-            self._objects.append(thing)
+            yield _Link((thing.fget,))
+        elif isinstance(thing, staticmethod | classmethod):
+            yield _Link((thing.__func__,))
+        elif type(thing).__module__.startswith(__package__ or ""):  # another jitted function
+            yield _Link((getattr(thing, "__wrapped__", None),))
+        else:
+            if isinstance(thing, tuple | frozenset) and len(thing) < _MOST_OBJECTS:
+                yield _Link(tuple(thing))
+            elif isinstance(thing, _CONTAINERS) and len(thing) < _MOST_OBJECTS:
+                # A list of numbers is data, such as a log, and is frozen like an array's contents.
+                values = thing.values() if isinstance(thing, dict) else thing
+                yield _watched(_items, thing)._replace(
+                    matters=not (thing and all(isinstance(x, _DATA) for x in values))
+                )
+            yield from self._attributes(thing)
 
-    def _named_by(self, function: FunctionType) -> Iterator[Any]:
+    def _named_by(self, function: FunctionType) -> Iterator[_Link]:
         file = function.__code__.co_filename
         if self._home is None and not file.startswith(PACKAGE):
             self._home = function.__globals__
         if file.startswith(_LIBRARIES) and function.__globals__ is not self._home:
-            yield getattr(function, "__wrapped__", None)
+            yield _Link((getattr(function, "__wrapped__", None),))
             return
         read, names = _names(function.__code__)
-        self._names |= names
-        yield from (self._watch(dict.get, function.__globals__, name) for name in read & function.__globals__.keys())
-        yield from (self._watch(_contents, cell) for cell in function.__closure__ or ())
-        yield from (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
+        if id(function) in self._named:
+            self._names |= names
+        yield from (_watched(_entry, function.__globals__, name) for name in read & function.__globals__.keys())
+        yield from (_watched(_filled, getattr, cell, "cell_contents") for cell in function.__closure__ or ())
+        yield _Link((*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()))
 
-    def _items(self, items: list[Any] | dict[Any, Any]) -> Iterator[Any]:
-        values = items.values() if isinstance(items, dict) else items
-        if len(items) > _MOST_OBJECTS or all(isinstance(value, _PLAIN) for value in values):
-            return
-        self._watch(len, items)
-        if isinstance(items, dict):
-            yield from (self._watch(dict.get, items, key) for key in items)
-        else:
-            yield from (self._watch(_item, items, position) for position in range(len(items)))
-
-    def _attributes(self, thing: Any) -> Iterator[Any]:
-        with suppress(AttributeError):
-            own = object.__getattribute__(thing, "__dict__")
-            if isinstance(own, dict):
-                yield from (self._watch(dict.get, own, name) for name in self._names & own.keys())
-        for kind in thing.__mro__ if isinstance(thing, type) else type(thing).__mro__:
-            yield from (vars(kind)[name] for name in self._names & vars(kind).keys())
+    @staticmethod
+    def _attributes(thing: Any) -> Iterator[_Link]:
+        """Its own and its classes'. One that only the class has is also watched for on the instance."""
+        is_class = isinstance(thing, type)
+        own = next(iter(() if is_class else _filled(object.__getattribute__, thing, "__dict__")), None)
+        names = set(own or ())
+        for kind in (thing if is_class else type(thing)).__mro__:
+            for name, value in vars(kind).items() if kind.__module__ not in ("builtins", "collections") else ():
+                if isinstance(value, MemberDescriptorType) and not is_class:
+                    yield _watched(_filled, value.__get__, thing, name=name)
+                elif not name.startswith("__") or name in _CALLED_BY_PYTHON:
+                    yield _watched(_entry, vars(kind), name, name=name)
+                    names.add(name)
+        yield from (_watched(_entry, own, name, name=name) for name in (names if own is not None else ()))

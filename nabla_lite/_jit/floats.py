@@ -11,6 +11,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..compiler import primitives as p
 from ..compiler.dtypes import DType
 from ..compiler.graph import Node, Type
@@ -24,7 +26,7 @@ class _Step(NamedTuple):
 
 class FloatLog:
     def __init__(self, arguments: Sequence[float]) -> None:
-        self.values = list(arguments)  # of the arguments and then of each step, while tracing
+        self.values: list[Any] = list(arguments)  # of the arguments and then of each step, while tracing
         self.arguments = [TracedFloat(self, position) for position in range(len(arguments))]
         self.inputs: dict[tuple[int, DType], Node] = {}  # the program's inputs, by position and dtype
         self.is_open = True
@@ -32,10 +34,12 @@ class FloatLog:
 
     def apply(self, function: Callable[..., Any], operands: tuple[Any, ...], *, is_seen: bool) -> Any:
         self.require_open()
-        value = function(*_resolved(operands, self.values))
+        value = _outcome(function, operands, self.values)
         is_seen = is_seen or type(value) is not float
         self._steps.append(_Step(function, operands, repr(value) if is_seen else None))
-        self.values.append(value)
+        self.values.append(None if isinstance(value, Exception) else value)
+        if isinstance(value, Exception):
+            raise value
         return value if is_seen else TracedFloat(self, len(self.values) - 1)
 
     def require_open(self) -> None:
@@ -48,14 +52,20 @@ class FloatLog:
         """Every value for these arguments, or None if Python code would have seen something else."""
         values = list(arguments)
         for function, operands, answer in self._steps:
-            values.append(function(*_resolved(operands, values)))
-            if answer is not None and repr(values[-1]) != answer:
+            values.append(_outcome(function, operands, values))
+            if type(values[-1]) is not float if answer is None else repr(values[-1]) != answer:
                 return None
         return values
 
 
-def _resolved(operands: tuple[Any, ...], values: list[Any]) -> list[Any]:
-    return [values[operand.position] if type(operand) is TracedFloat else operand for operand in operands]
+def _outcome(function: Callable[..., Any], operands: tuple[Any, ...], values: list[Any]) -> Any:
+    """An exception is an answer too, since the traced code may catch it."""
+    try:
+        return function(
+            *(values[operand.position] if type(operand) is TracedFloat else operand for operand in operands)
+        )
+    except (ArithmeticError, ValueError) as error:
+        return error
 
 
 def _binary(function: Callable[[Any, Any], Any], *, is_seen: bool = False, reflected: bool = False) -> Any:
@@ -97,6 +107,14 @@ class TracedFloat:
         getattr(0.0, name)  # a float's own methods, such as `is_integer`, need its value
         return getattr(float(self), name)
 
+    def __deepcopy__(self, memo: object = None) -> TracedFloat:
+        return self
+
+    __copy__ = __deepcopy__
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(float(self), dtype)
+
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         return getattr(ufunc, method)(*(float(x) if type(x) is TracedFloat else x for x in inputs), **options)
 
@@ -109,6 +127,7 @@ class TracedFloat:
     __truediv__, __rtruediv__ = _arithmetic(operator.truediv)
     __floordiv__, __rfloordiv__ = _arithmetic(operator.floordiv)
     __mod__, __rmod__ = _arithmetic(operator.mod)
+    __divmod__, __rdivmod__ = _arithmetic(divmod)
     __pow__, __rpow__ = _arithmetic(operator.pow)
     __neg__, __pos__, __abs__ = (_unary(function, is_seen=False) for function in (operator.neg, operator.pos, abs))
     __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = (

@@ -6,6 +6,7 @@ import copy
 import functools
 import gc
 import inspect
+import operator
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from types import MethodType
@@ -20,7 +21,7 @@ from .._recording.modes import modes
 from ..compiler.graph import Graph
 from ..runtime.executable import backend
 from ..runtime.stats import counts
-from .bindings import Binding, find_bindings, still_holds
+from .bindings import Binding, Surroundings
 from .floats import FloatLog
 from .replay import Replay
 from .trace import Trace, follow, signature, situation
@@ -38,7 +39,7 @@ def _static_key(value: Any) -> Hashable:
             f"jit: cannot tell when a static argument of type {type(value).__name__} changes. Static arguments must be "
             "hashable values; tensors and arrays may be passed as they are, or in tuples, lists, dicts and dataclasses."
         )
-    return type(value), repr(value) if isinstance(value, float | complex | np.generic) else value
+    return type(value), repr(value) if isinstance(value, float | complex | frozenset | np.generic) else value
 
 
 class _Call:
@@ -72,12 +73,19 @@ class _Call:
             key += [structure, *map(_static_key, values)]
         self.key = tuple(key)
 
-    def traced(self, trace: Trace, floats: FloatLog) -> list[Any]:
-        """The leaves, with stand-ins for tensors and floats."""
-        tensors, numbers = map(trace.stand_in_for, self.cells), iter(floats.arguments)
+    def traced(self, trace: Trace, floats: FloatLog, recognisable: frozenset[int]) -> list[Any]:
+        """The leaves, with stand-ins for floats and tensors. A tensor that the function may know keeps its identity."""
+        stand_ins = [trace.stand_in_for(cell) for cell in self.cells]
+        tensors = (
+            cell if id(cell) in recognisable else other for cell, other in zip(self.cells, stand_ins, strict=True)
+        )
+        numbers = iter(floats.arguments)
         return [
             next(tensors) if _is_data(leaf) else next(numbers) if type(leaf) is float else leaf for leaf in self.leaves
         ]
+
+    def identities(self, recognisable: frozenset[int]) -> list[int]:
+        return [id(cell) if id(cell) in recognisable else 0 for cell in self.cells]
 
 
 def _is_data(leaf: Any) -> bool:
@@ -87,6 +95,8 @@ def _is_data(leaf: Any) -> bool:
 class _Variant(NamedTuple):
     replay: Replay
     bindings: list[Binding]
+    recognisable: frozenset[int]
+    identities: list[int]
 
 
 class Jitted:
@@ -97,13 +107,21 @@ class Jitted:
         self._function, self._static, self._show_graph = function, static, show_graph
         self._variants: dict[Hashable, list[_Variant]] = {}
         self._variants_by_instance: dict[int, dict[Hashable, list[_Variant]]] = {}
+        self._instances: list[object] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy starts without traces, which belong to the original's tensors."""
+        return {**vars(self), "_variants": {}, "_variants_by_instance": {}, "_instances": []}
 
     def __get__(self, instance: object, owner: type | None = None) -> Jitted:
         """As a method, it keeps separate traces for each instance, for as long as that lives."""
         if instance is None:
             return self
         if id(instance) not in self._variants_by_instance:
-            weakref.finalize(instance, self._variants_by_instance.pop, id(instance), None)
+            if type(instance).__weakrefoffset__:
+                weakref.finalize(instance, self._variants_by_instance.pop, id(instance), None)
+            else:  # its death cannot be seen, so it is kept alive, and its id stays its own
+                self._instances.append(instance)
         bound = copy.copy(self)
         bound._function = bound.__wrapped__ = MethodType(self._function, instance)  # type: ignore[attr-defined]
         bound._static = frozenset(name - 1 if isinstance(name, int) else name for name in self._static)
@@ -124,9 +142,10 @@ class Jitted:
     def _prepare(self, call: _Call) -> tuple[Replay, list[Any], list[Any]]:
         """The replay that fits, with the outside tensors and the floats that it needs."""
         variants = self._variants.get(call.key, [])
-        for replay, bindings in variants:
+        for replay, bindings, recognisable, identities in variants:
             cells = follow(replay.routes, call.cells)
-            if situation(cells) == replay.situation and all(map(still_holds, bindings)):
+            fits = situation(cells) == replay.situation and call.identities(recognisable) == identities
+            if fits and all(map(Binding.still_holds, bindings)):
                 floats = replay.floats.replay(call.floats)
                 if floats is not None:
                     return replay, cells, floats
@@ -139,11 +158,13 @@ class Jitted:
 
     def _trace(self, call: _Call) -> _Variant:
         counts.traces += 1
-        bindings = find_bindings([self._function, *call.fixed.values(), *call.leaves])
+        statics = (leaf for leaf in call.leaves if not _is_data(leaf))
+        surroundings = Surroundings([self._function, *call.fixed.values(), *statics])
+        recognisable = surroundings.recognisable
         trace, floats = Trace(), FloatLog(call.floats)
         modes.trace = trace
         try:
-            replay = self._record(call, trace, floats)
+            replay = self._record(call, call.traced(trace, floats, recognisable), trace, floats)
         finally:
             modes.trace, floats.is_open = None, False
             trace.close()
@@ -153,29 +174,33 @@ class Jitted:
             raise RuntimeError(
                 "a jitted function cannot update a NumPy argument in place. Write `x = x + y`, or pass a tensor."
             )
+        bindings = surroundings.bindings(route for route in replay.routes if isinstance(route, Cell))
+        if any(binding.holds_tensors() and not binding.still_holds() for binding in bindings):
+            raise RuntimeError(f"a jitted function rebinds a variable or an item that held a tensor. {_KEEP_STATE}")
         if self._show_graph:
             print(replay.kernels_text)
-        # What the function itself rebinds, such as a counter, is a side effect and no reason to trace again.
-        return _Variant(replay, list(filter(still_holds, bindings)))
+        # Whatever else the function rebinds, such as a counter, is a side effect and no reason to trace again.
+        return _Variant(
+            replay, list(filter(Binding.still_holds, bindings)), recognisable, call.identities(recognisable)
+        )
 
-    def _record(self, call: _Call, trace: Trace, floats: FloatLog) -> Replay:
-        leaves = call.traced(trace, floats)
+    def _record(self, call: _Call, leaves: list[Any], trace: Trace, floats: FloatLog) -> Replay:
         args, kwargs = _tree.unflatten(call.structure, leaves)
         returned = self._function(
             *(call.fixed.get(position, arg) for position, arg in enumerate(args)),
             **{name: call.fixed.get(name, value) for name, value in kwargs.items()},
         )
-        before, after = (
-            [id(x) for x in found if isinstance(x, Cell)] for found in (leaves, _tree.flatten((args, kwargs))[0])
-        )
-        if before != after:
-            raise RuntimeError(f"a jitted function stored a tensor in one of its arguments. {_KEEP_STATE}")
+        after, structure = _tree.flatten((args, kwargs))
+        if structure != call.structure or any(map(operator.is_not, leaves, after)):
+            raise RuntimeError(
+                f"a jitted function changed a list, dict or dataclass among its arguments. {_KEEP_STATE}"
+            )
         return Replay(trace, floats, returned)
 
 
 def _may_fit_again(variant: _Variant) -> bool:
     """A flag may flip back, but a trace of a replaced tensor would only keep that tensor alive."""
-    return all(still_holds(binding) for binding in variant.bindings if isinstance(binding[2], Cell))
+    return all(binding.still_holds() for binding in variant.bindings if binding.holds_tensors())
 
 
 def _require_no_escape(made: Iterable[weakref.ref[Cell]]) -> None:

@@ -2,35 +2,22 @@
 
 import weakref
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
+
+import numpy as np
 
 from .. import _tree
 from .._array.operands import from_array
 from .._program_text import describe
 from .._recording import lazy
 from .._recording.backward import FREED
-from .._recording.cell import Assignment, Cell, commit, here, new_tensor, repointing, settled
+from .._recording.cell import Assignment, Cell, commit, here, lineage, new_tensor, repointing, severed_view
 from ..compiler.dtypes import scalar_of
-from ..compiler.graph import TUPLE, Graph, Node, ancestry
-from ..compiler.primitives import result
-from ..compiler.regions.bodies import frozen
-from ..compiler.regions.calls import call
+from ..compiler.graph import Graph, Node, ancestry
 from ..runtime.executable import Executable, make_executable
 from .floats import FloatLog, TracedFloat
+from .history import History
 from .trace import UNREAD, Trace, situation
-
-_INNER_LEAF = (
-    "backward() cannot reach a tensor that was made, updated or given retain_grad() inside the jitted function that "
-    "computed this result. Call backward() inside that function."
-)
-
-
-class _Output(NamedTuple):
-    """What becomes of one of the program's outputs."""
-
-    target: int  # a position among the outside tensors, or past them for a new tensor
-    node: Node
-    freed: str | None  # why its history cannot be differentiated
 
 
 class Replay:
@@ -63,20 +50,17 @@ class Replay:
                 self._gradients.append((position(cell), position(cell._grad)))
 
         changed = [stand_in.tensor for stand_in in stand_ins if stand_in.tensor._node is not stand_in.node]
-        nodes = {position(cell): cell._node for cell in (*changed, *fresh)}
-        self.updated = [position(cell) for cell in changed]
+        self._outputs = {position(cell): cell._node for cell in (*changed, *fresh)}
+        self.updated = {position(cell) for cell in changed if cell._version}  # the others only set `requires_grad`
+        self._views = {position(cell): viewed for cell in fresh if (viewed := _viewed(cell, positions)) is not None}
         self._read = [stand_in.position for stand_in in stand_ins]
-        variables = (*(stand_in.node for stand_in in stand_ins), *floats.inputs.values())
-        constants = tuple(node for node in ancestry((*nodes.values(), *trace.effects), trace.is_input)[1] if node.value)
-        self._constants = [lazy.computed(node.value, node.type) for node in constants]
-        inputs = (*variables, *constants)
 
-        obstacles, saved = _survey_history(list(nodes.values()), set(variables), positions.keys())
-        self._outputs = [_Output(target, node, obstacles.get(node)) for target, node in nodes.items()]
-        differentiable = [node for _, node, freed in self._outputs if node.tracked and not node.is_leaf and not freed]
-        self._kept = {node: index for index, node in enumerate(dict.fromkeys((*differentiable, *saved)))}
-        self._body = frozen(Graph(inputs, tuple(self._kept))) if differentiable else None
-        self.graph = Graph(inputs, (*nodes.values(), *(self._kept if differentiable else ())), tuple(trace.effects))
+        outputs = list(self._outputs.values())
+        constants = [node for node in ancestry((*outputs, *trace.effects), trace.is_input)[1] if node.value]
+        self._constants = [lazy.computed(node.value, node.type) for node in constants]
+        inputs = (*(stand_in.node for stand_in in stand_ins), *floats.inputs.values(), *constants)
+        self._history = History(inputs, outputs, positions)
+        self.graph = Graph(inputs, (*outputs, *self._history.kept), tuple(trace.effects))
 
     @cached_property
     def _executable(self) -> Executable:
@@ -95,64 +79,52 @@ class Replay:
         inputs += [from_array(scalar_of(floats[position], dtype)) for position, dtype in self.floats.inputs]
         inputs += self._constants
         buffers = self._executable([node.value for node in inputs])
-
-        called = None
-        if self._body:
-            called = Node(call, tuple(map(settled, inputs)), {"body": self._body}, TUPLE)
-            called.tracked = True
-            lazy.set_value(called, buffers[len(self._outputs) :])
+        with_history = self._history.results(inputs, buffers[len(self._outputs) :])
 
         outside = len(cells)
         assignments: list[Assignment] = []
-        for (target, traced, freed), buffer in zip(self._outputs, buffers, strict=False):
-            if traced.tracked and not traced.is_leaf and not freed:
-                assert called
-                node = result(called, index=self._kept[traced])
-                lazy.set_value(node, buffer)
-            else:
-                node = lazy.computed(buffer, traced.type)
-                node.tracked, node.is_leaf, node.freed = traced.tracked, traced.is_leaf, freed
-            if target < outside:
-                assignments += _updating(cells[target], node, cells[:outside])
+        for (target, traced), buffer in zip(self._outputs.items(), buffers, strict=False):
+            keeps_value = target < outside and target not in self.updated
+            node = with_history.get(traced)
+            if node is None:
+                node = lazy.computed(cells[target]._node.value if keeps_value else buffer, traced.type)
+                node.tracked, node.is_leaf = traced.tracked, traced.is_leaf
+                node.freed = self._history.obstacles.get(traced)
+            if keeps_value:
+                assignments.append((cells[target], "_node", node))
+            elif target < outside:
+                assignments += _updating(cells[target], node, cells[:outside], assignments)
             else:
                 cells.append(new_tensor(node))
             if node.is_leaf:
                 node.owner = weakref.ref(cells[target])
         for holder, gradient in self._gradients:
             assignments.append((cells[holder], "_grad", None if gradient is None else cells[gradient]))
+        for target, viewed in self._views.items():
+            cells[target]._view = severed_view(cells[viewed])
         if assignments:
             commit(assignments)
-        leaves = [
-            cells[target] if target is not None else floats[other.position] if type(other) is TracedFloat else other
-            for target, other in self._returned
-        ]
+        leaves = [_constant(other, floats) if target is None else cells[target] for target, other in self._returned]
         return _tree.unflatten(self._structure, leaves)
 
 
-def _updating(cell: Cell, node: Node, cells: list[Any]) -> list[Assignment]:
-    assignments = repointing(cell, node)
-    if cell._view is not None:
-        written_through = {id(target) for target, _, _ in assignments} - {id(cell)}
-        if not written_through.isdisjoint(map(id, cells)):
+def _constant(value: Any, floats: list[Any]) -> Any:
+    if type(value) is TracedFloat:
+        return floats[value.position]
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def _viewed(cell: Cell, positions: dict[int, int]) -> int | None:
+    """The position of the nearest tensor that `cell` is a view of, among those that outlive the call."""
+    return next((positions[id(parent)] for parent, _ in lineage(cell) if id(parent) in positions), None)
+
+
+def _updating(cell: Cell, node: Node, cells: list[Any], earlier: list[Assignment]) -> list[Assignment]:
+    """The trace saw `cell` on its own, so a write can go through to what it views only if that changes nothing else."""
+    for parent, view in lineage(cell):
+        if view.put_back or any(parent is other for other in (*cells, *(target for target, _, _ in earlier))):
             raise RuntimeError(
-                "a jitted function updates a slice, or the `.data`, of another tensor that it uses. "
-                "Take the slice inside the function."
+                "a jitted function updates a slice that was taken outside it, or the `.data` of another tensor that "
+                "it uses. Pass the whole tensor, and take the slice inside the function."
             )
-    return assignments
-
-
-def _survey_history(outputs: list[Node], inputs: set[Node], surviving: Any) -> tuple[dict[Node, str], list[Node]]:
-    """Why a later `backward()` cannot pass through each node, if it cannot, and the values to save for one that can."""
-    inner, boundary = ancestry(outputs, lambda node: not lazy.has_history(node))
-    obstacles: dict[Node, str] = {}
-    for node in (*boundary, *inner):
-        if node in inputs:
-            continue
-        inherited = (
-            next((obstacles[x] for x in node.inputs if x in obstacles), None) if lazy.has_history(node) else None
-        )
-        has_owner = node.owner is not None and id(node.owner()) in surviving
-        if reason := node.freed or inherited or (_INNER_LEAF if has_owner else None):
-            obstacles[node] = reason
-    live, _ = ancestry((node for node in outputs if node not in obstacles), lambda node: not lazy.has_history(node))
-    return {node: why for node, why in obstacles.items() if not node.is_leaf}, list(filter(lazy.is_worth_saving, live))
+    return repointing(cell, node)

@@ -22,8 +22,13 @@ OUTSIDE_HISTORY = (
 
 
 def signature(cell: Cell | None) -> Hashable:
-    """All that a trace can learn about an outside tensor."""
-    return None if cell is None else (cell._node.type, cell._node.tracked, cell._node.is_leaf)
+    """All that a trace can learn about an outside tensor, down to its name and the user's other attributes."""
+    if cell is None:
+        return None
+    notes = vars(cell) and [
+        (name, value if isinstance(value, str | int) else id(value)) for name, value in vars(cell).items()
+    ]
+    return cell._node.type, cell._node.tracked, cell._node.is_leaf, type(cell), *notes
 
 
 class StandIn:
@@ -32,10 +37,10 @@ class StandIn:
     def __init__(self, outside: Cell, position: int, trace: Trace) -> None:
         self.outside, self.position = outside, position
         self.node = p.parameter(type=outside._node.type)
-        self.tensor = object.__new__(Cell._public_class)
+        self.tensor = object.__new__(type(outside) if isinstance(outside, Cell._public_class) else Cell._public_class)
         adopt(self.tensor, self.node, trace)
         self.tensor._grad = self.gradient = UNREAD
-        self.tensor.name = getattr(outside, "name", None)
+        vars(self.tensor).update(vars(outside))
         self.node.tracked, self.node.is_leaf = outside._node.tracked, outside._node.is_leaf
         self.node.tracked |= trace.is_region and self.node.dtype.kind == "f"  # a later step may give it a history
         if self.node.is_leaf:

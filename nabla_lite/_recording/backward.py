@@ -34,7 +34,7 @@ def backward(
     owners: dict[Node, Cell] = {}
     for node in (*graph.inputs, *graph.nodes):
         owner = node.owner and node.owner()
-        if owner is not None and owner._node.type == node.type:
+        if owner is not None and owner._node.type == node.type and owner._node.tracked:
             owners[node] = owner
     earlier = {id(owner): gradient_of(owner) for owner in owners.values()}
     totals = {key: settled(here(gradient)._node) for key, gradient in earlier.items() if gradient is not None}
@@ -55,7 +55,12 @@ def backward(
             bound = p.broadcast_to(clip(total.dtype), total.shape)
             total = p.minimum(p.maximum(total, p.negative(bound)), bound)
         total = p.add(totals[key], total) if key in totals else total
-        total = p.identity(total) if create_graph else detached(total)
+        if create_graph:
+            total = p.identity(total)
+        elif modes.trace:
+            total = detached(total)
+        else:  # a loss that is kept but not read is computed with its gradient, and so lets go of the old weights
+            total = p.alongside(total, root)
         updated.append((owner, stamp(total, users_line()._replace(backward=True))))
 
     if retain_graph is None and not create_graph and modes.trace is not None:
@@ -68,6 +73,8 @@ def backward(
 
 def require_whole_gradient(node: Node) -> None:
     """A gradient that flows inside a jitted call does not pass through the tensors that the call returned."""
+    if node.op is p.parameter and node.freed and node.value is None:
+        raise RuntimeError("retain_grad() on an argument of a jitted function must be called outside the function")
     if node.op is p.result and node.inputs and node.inputs[0].op is call:
         body: Graph = node.inputs[0].params["body"]
         if any(body.outputs[node.params["index"]] in other.inputs for other in body.nodes):

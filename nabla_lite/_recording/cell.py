@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from ..compiler import primitives as p
@@ -31,17 +31,21 @@ class View(NamedTuple):
 
     parent: Callable[[], Cell | None]
     version: int  # the parent's, when this was taken
-    put_back: Callable[[Node, Node], Node] | None  # (whole, part) -> whole. None for `.data`.
+    take: Callable[[Node], Node] | None = None  # whole -> part. None for `.data`, as is the next.
+    put_back: Callable[[Node, Node], Node] | None = None  # (whole, part) -> whole
 
 
 class Cell:
+    """Its own state is in slots, which leaves `__dict__` to the user."""
+
+    __slots__ = ("__dict__", "__weakref__", "_grad", "_node", "_trace", "_version", "_view")
     _public_class: ClassVar[type[Tensor]]
 
     _node: Node
     _trace: Trace | None  # the one that it was made in
-    _grad: Any = None
-    _version = 0
-    _view: View | None = None
+    _grad: Any
+    _version: int
+    _view: View | None
 
 
 def new_tensor(node: Node) -> Tensor:
@@ -51,7 +55,7 @@ def new_tensor(node: Node) -> Tensor:
 
 
 def adopt(cell: Cell, node: Node, trace: Trace | None) -> None:
-    cell._node, cell._trace = node, trace
+    cell._node, cell._trace, cell._grad, cell._version, cell._view = node, trace, None, 0, None
     if trace is not None:
         trace.made.append(weakref.ref(cell))
 
@@ -122,10 +126,39 @@ def commit(assignments: Iterable[Assignment]) -> None:
     deque(itertools.starmap(setattr, list(assignments)), maxlen=0)
 
 
-def take_view(part: Cell, whole: Cell, put_back: Callable[[Node, Node], Node] | None) -> None:
-    """A view does not keep the original alive, but it does keep the views in between."""
+def take_view(
+    part: Cell,
+    whole: Cell,
+    take: Callable[[Node], Node] | None = None,
+    put_back: Callable[[Node, Node], Node] | None = None,
+) -> None:
+    """A view does not keep the original alive, but while that lives it does keep the views in between."""
     whole = here(whole)
-    part._view = View(weakref.ref(whole) if whole._view is None else lambda: whole, whole._version, put_back)
+    parent = (lambda: whole) if any(lineage(whole)) else weakref.ref(whole)
+    part._view = View(parent, whole._version, take, put_back)
+
+
+def severed_view(whole: Cell) -> View:
+    """For a part of `whole` that has lost its way back: an update of it raises, instead of being lost."""
+    return View(weakref.ref(whole), -1)
+
+
+def lineage(cell: Cell) -> Iterator[tuple[Cell, View]]:
+    """The living tensors that `cell` is a view of, nearest first, each with the link that leads to it."""
+    while (view := cell._view) and (parent := view.parent()) is not None:
+        yield parent, view
+        cell = parent
+
+
+def _is_stale(cell: Cell, parent: Cell, view: View) -> bool:
+    if parent._version != view.version:
+        return True
+    if modes.trace or parent._node.value is None or not parent._node.value.was_exposed:
+        return False
+    # A write through an array leaves no mark, so compare the values.
+    now, then = p.identity(view.take(parent._node) if view.take else parent._node), cell._node
+    lazy.realize([now, then])
+    return bool(now.value.peek(now.type).tobytes() != then.value.peek(then.type).tobytes())
 
 
 def revised(cell: Cell, node: Node, *, by_tracked: bool, unseen: bool = False) -> Node:
@@ -141,40 +174,56 @@ def revised(cell: Cell, node: Node, *, by_tracked: bool, unseen: bool = False) -
             )
     if old.is_leaf:
         new = leaf(node, cell)
+    elif old.tracked and old.type == node.type:
+        history = old.inputs[1] if old.op is p.overwrite and lazy.has_history(old) else old
+        new = lazy.alias(p.overwrite, detached(node), history)
     else:
-        new = lazy.alias(p.overwrite, node, old) if old.tracked and old.type == node.type else detached(node)
+        new = detached(node)
     stamp(new, users_line())
     lazy.limit_depth([new])
     return new
 
 
-def repointing(cell: Cell, node: Node) -> list[Assignment]:
+def _pointing(cell: Cell, node: Node) -> list[Assignment]:
+    old = cell._node
+    assignments: list[Assignment] = [(cell, "_node", node), (cell, "_version", cell._version + 1)]
+    if node.type != old.type:
+        assignments.append((cell, "_grad", None))
+    retained = unexported(old)
+    if not retained.is_leaf and retained.owner and retained.owner() is cell and node.tracked:
+        assignments += [(retained, "owner", None), (node, "owner", retained.owner)]
+    return assignments
+
+
+def repointing(cell: Cell, node: Node, unseen: bool = False) -> list[Assignment]:
     """The assignments that point `cell` at `node`, and write that through to whatever it is a view of."""
-    assignments: list[Assignment] = []
-    while True:
-        assignments += [(cell, "_node", node), (cell, "_version", cell._version + 1)]
-        if node.type != cell._node.type:
-            assignments.append((cell, "_grad", None))
-        view = cell._view
-        parent = view and view.parent()
-        if view is None or parent is None:
-            return assignments
-        if parent._version != view.version:
+    assignments = _pointing(cell, node)
+    for parent, view in lineage(cell):
+        if _is_stale(cell, parent, view):
             raise RuntimeError(
-                "this tensor is a slice, or the `.data`, of one that has changed since, so an update cannot be written "
-                "through to it. Take the slice again, or update a `.clone()`."
+                "an update of this slice, or `.data`, cannot be written through to its tensor, which has changed since "
+                "or was sliced inside a jitted function. Take the slice again, or update a `.clone()`."
             )
-        assignments.append((cell, "_view", view._replace(version=view.version + 1)))
-        if view.put_back is None:
-            node = revised(parent, node, by_tracked=False, unseen=True)
-        else:
-            node = revised(parent, view.put_back(read(parent), settled(node)), by_tracked=node.tracked)
+        unseen |= view.put_back is None
+        if parent._node.tracked and not cell._node.tracked and modes.grad_enabled and not unseen:
+            raise RuntimeError("this slice was taken under no_grad, so it can be updated only under no_grad")
+        whole = node if view.put_back is None else view.put_back(read(parent), settled(node))
+        node = revised(parent, whole, by_tracked=node.tracked, unseen=unseen)
+        assignments += [(cell, "_view", view._replace(version=view.version + 1)), *_pointing(parent, node)]
         cell = parent
+    return assignments
 
 
 def update(cell: Cell, node: Node, *, by_tracked: bool, unseen: bool = False) -> None:
     cell = here(cell)
-    commit(repointing(cell, revised(cell, node, by_tracked=by_tracked, unseen=unseen)))
+    commit(repointing(cell, revised(cell, node, by_tracked=by_tracked, unseen=unseen), unseen))
+
+
+def unexported(node: Node) -> Node:
+    """The node that every use of this value, before an export or after, has in its history."""
+    while node.op is p.exported and node.inputs:
+        node = node.inputs[0]
+    return node
 
 
 def require_values(doing: str) -> None:
@@ -203,7 +252,7 @@ def export(cell: Cell, doing: str) -> Array:
         cell._node.inputs or lazy.references([cell._node, cell._node.value]) != [1, 1]
     ):
         old = cell._node
-        private = leaf(old, cell) if old.is_leaf else p.identity(old)
+        private = leaf(old, cell) if old.is_leaf else p.exported(old)
         lazy.set_value(private, copy_of(old.value.peek(old.type)))
         cell._node = private
     array: Array = cell._node.value.export(cell._node.type)
