@@ -53,6 +53,7 @@ class Kind(enum.Enum):
     VIEW = enum.auto()  # moves elements: index arithmetic, with no work of its own
     SELECT = enum.auto()  # moves elements, with a choice or a look-up for each
     REDUCE = enum.auto()
+    ORDERED = enum.auto()  # goes along one axis in order
     MATMUL = enum.auto()
     SCATTER = enum.auto()
     REGION = enum.auto()  # runs a nested graph, or picks one of its results

@@ -42,15 +42,18 @@ from ._array.elementwise import (
 from ._array.indexing import take, take_along_axis
 from ._array.manipulation import broadcast_to, concat, permute_dims, reshape, stack
 from ._array.matmul import matmul
+from ._array.ordering import argsort, cumsum, cumulative_prod, cumulative_sum, searchsorted, sort, topk
 from ._array.reductions import argmax, argmin, max, mean, min, sum
+from ._array.sets import nonzero, unique_all, unique_counts, unique_inverse, unique_values
 from ._inspect import show_graph, stats, xpr
 from ._jit.jitted import jit
-from ._random import manual_seed, rand, randint, randn
+from ._random import manual_seed, rand, randint, randn, randperm
 from ._recording.modes import enable_grad, no_grad
 from ._tensor import Tensor, realize
 from ._transforms.control import cond, scan, while_loop
 from ._transforms.custom import checkpoint, custom_vjp
 from ._transforms.derivatives import grad, jvp, stop_gradient, value_and_grad, vjp
+from ._transforms.elementwise import elementwise
 from ._transforms.jacobians import hessian, jacfwd, jacrev
 from ._transforms.vmap import vmap
 from .runtime.threads import set_num_threads
@@ -64,6 +67,7 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "argsort",
     "astype",
     "bitwise_and",
     "bitwise_invert",
@@ -75,8 +79,12 @@ __all__ = [
     "concat",
     "cond",
     "cos",
+    "cumsum",
+    "cumulative_prod",
+    "cumulative_sum",
     "custom_vjp",
     "divide",
+    "elementwise",
     "enable_grad",
     "equal",
     "erf",
@@ -114,6 +122,7 @@ __all__ = [
     "multiply",
     "negative",
     "no_grad",
+    "nonzero",
     "not_equal",
     "ones",
     "ones_like",
@@ -122,13 +131,16 @@ __all__ = [
     "rand",
     "randint",
     "randn",
+    "randperm",
     "realize",
     "remainder",
     "reshape",
     "scan",
+    "searchsorted",
     "set_num_threads",
     "show_graph",
     "sin",
+    "sort",
     "sqrt",
     "stack",
     "stats",
@@ -139,10 +151,15 @@ __all__ = [
     "take_along_axis",
     "tanh",
     "tensor",
+    "topk",
     "uint8",
     "uint16",
     "uint32",
     "uint64",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
     "value_and_grad",
     "vjp",
     "vmap",

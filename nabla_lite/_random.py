@@ -115,3 +115,9 @@ def randint(
         raise ValueError(f"randint: cannot draw {wanted} values from {start} up to {stop}")
     first, span = (p.broadcast_to(number(bound % 2**64, UINT64), lengths) for bound in (start, stop - start))
     return record(p.convert(p.add(high_product(bits(lengths), span), first), wanted))
+
+
+def randperm(n: int, *, dtype: DTypeLike = None) -> Tensor:
+    """The integers from 0 up to `n`, in random order."""
+    order = p.argsort(bits(checked_shape("randperm", operator.index(n))), axis=0, descending=False)
+    return record(p.convert(order, INT64 if dtype is None else as_dtype(dtype)))

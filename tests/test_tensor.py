@@ -113,7 +113,7 @@ def test_arrays_of_any_layout(array):
         (lambda: bool(nb.ones(2)), ValueError, r"shape \(2,\)"),
         (lambda: nb.ones(2)[0.5], IndexError, "0.5"),
         (lambda: nb.ones(2)[nb.ones(1)], IndexError, "float32"),
-        (lambda: nb.ones(2)[nb.ones(2) > 0], IndexError, "nb.where"),
+        (lambda: nb.ones(2)[nb.ones(3) > 0], IndexError, r"\(3,\).*\(2,\)"),
         (lambda: nb.concat([]), ValueError, "at least one"),
         (lambda: nb.ones(2).__iadd__(nb.ones(3, 2)), ValueError, r"add: .*\(3, 2\).*\(2,\)"),
         (lambda: nb.arange(2).__imul__(0.5), TypeError, "multiply: .*float32.*int64"),

@@ -4,14 +4,18 @@ import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+NEXT_MODULE = "\n; linked with\n"
+
 
 class Module:
     def __init__(self) -> None:
         self.functions: dict[str, Function] = {}
         self.globals: dict[str, str] = {}  # declarations and constants, by name
+        self.linked: dict[str, str] = {}  # other modules' text, by the function that each defines
 
     def __str__(self) -> str:
-        return "\n".join([*self.globals.values(), *map(str, self.functions.values())]) + "\n"
+        own = "\n".join([*self.globals.values(), *map(str, self.functions.values())]) + "\n"
+        return NEXT_MODULE.join([own, *self.linked.values()])
 
 
 class Function:

@@ -11,12 +11,13 @@ from ..codegen.builder import Function, Module
 from ..codegen.memory import Pointer
 from ..codegen.values import Value, count
 from ..dtypes import INT64, UINT8
-from ..loops.ir import Apply, Buffer, Kernel, Load, Matmul, Stage
+from ..loops.ir import Apply, Buffer, Kernel, Load, Matmul, Sort, Stage
 from ..passes.memory import aligned
 from .matmul import MatmulEmitter, MatmulPlan
 from .nest import NestEmitter
 from .prefetch import plan_prefetches
 from .scope import Scope
+from .sort import SortEmitter, sort_scratch_bytes
 from .target import Target
 
 ENTRY = "kernel"
@@ -27,10 +28,11 @@ class CpuKernel:
     def __init__(self, kernel: Kernel, target: Target) -> None:
         self.kernel, self.target = kernel, target
         self._matmuls = {stage: MatmulPlan(stage, target) for stage in kernel.stages if isinstance(stage, Matmul)}
-        self._offsets: dict[Buffer | Matmul, int] = {}
+        self._offsets: dict[Buffer | Stage, int] = {}
         self.scratch_bytes = 0
-        sizes: dict[Buffer | Matmul, int] = {buffer: buffer.nbytes for buffer in kernel.buffers if buffer.is_scratch}
+        sizes: dict[Buffer | Stage, int] = {buffer: buffer.nbytes for buffer in kernel.buffers if buffer.is_scratch}
         sizes.update((stage, plan.scratch_bytes) for stage, plan in self._matmuls.items())
+        sizes.update((stage, sort_scratch_bytes(stage)) for stage in kernel.stages if isinstance(stage, Sort))
         for user, size in sizes.items():
             self._offsets[user] = self.scratch_bytes
             self.scratch_bytes += aligned(size)
@@ -66,6 +68,8 @@ class CpuKernel:
             for stage in self.kernel.stages:
                 if isinstance(stage, Matmul):
                     MatmulEmitter(self._matmuls[stage], scope, scratch + self._offsets[stage]).emit()
+                elif isinstance(stage, Sort):
+                    SortEmitter(stage, scratch + self._offsets[stage]).emit(scope, stage.rows)
                 else:
                     NestEmitter(stage, self.target, prefetches.get(stage, ())).emit(scope)
         code.do("ret void")
@@ -76,5 +80,7 @@ def _work(stage: Stage) -> int:
     steps = math.prod(loop.var.extent for loop in stage.loops)
     if isinstance(stage, Matmul):
         return steps // 4
+    if isinstance(stage, Sort):
+        return steps * 100 * stage.along.var.extent.bit_length()
     costs = (expr.op.cost if isinstance(expr, Apply) else isinstance(expr, Load) for expr in stage.expressions)
     return steps * (len(stage.stores) + sum(costs))

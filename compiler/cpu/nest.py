@@ -53,8 +53,9 @@ class NestEmitter:
         self.nest, self.prefetches = nest, prefetches
         self.vector, self.lanes = choose_vector(nest, target)
         loops = sorted(nest.loops, key=lambda loop: loop is self.vector)
-        self.outer = [loop for loop in loops if loop.order is not Order.REDUCING]
-        self.reducing = [loop for loop in loops if loop.order is Order.REDUCING]
+        self.reducing = [loop for loop in loops if loop.order in (Order.REDUCING, Order.RUNNING)]
+        self.outer = [loop for loop in loops if loop not in self.reducing]
+        self.is_running = any(loop.order is Order.RUNNING for loop in loops)
         self.reduces_lanes = self.vector in self.reducing
 
     def emit(self, scope: Scope) -> None:
@@ -71,7 +72,7 @@ class NestEmitter:
     def reduce(self, scope: Scope) -> None:
         totals = {store: Variable(self.initial(scope, store)) for store in self.nest.stores if store.reduction}
         self.loops(scope, self.reducing, lambda inner: self.step(inner, totals))
-        for store, variable in totals.items():
+        for store, variable in () if self.is_running else totals.items():
             assert store.reduction
             total = variable.get()
             while self.reduces_lanes and total.lanes > 1:
@@ -98,6 +99,8 @@ class NestEmitter:
                 before = totals[store].get()
                 after = store.reduction.combine.emit(before, cast(value, before.dtype))
                 totals[store].set(after if mask is None else select(mask, after, before))
+                if self.is_running:
+                    scope.store(store.buffer, store.index, cast(after, store.buffer.dtype))
             elif store.accumulate:
                 scope.store(store.buffer, store.index, scope.load(store.buffer, store.index) + value)
             else:

@@ -3,14 +3,22 @@
 This is the only file that uses Numba's internal API. `pyproject.toml` pins the versions that it is tested with.
 """
 
+import ctypes
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import llvmlite.binding as llvm
+import numba
+import numpy as np
 from numba.core.codegen import AOTCodeLibrary, AOTCPUCodegen
 from numba.core.compiler_lock import global_compiler_lock
 
+from ..codegen.builder import NEXT_MODULE
+from ..dtypes import SUPPORTED, DType
 from .target import Target
+
+SCALAR_SYMBOL = "nabla_lite_scalar"
 
 
 class _Library(AOTCodeLibrary):  # type: ignore[misc]
@@ -21,6 +29,7 @@ class _Library(AOTCodeLibrary):  # type: ignore[misc]
 
     def _optimize_final_module(self) -> None:
         passes = llvm.create_new_module_pass_manager()
+        passes.add_always_inliner_pass()  # users' scalar functions
         passes.add_sroa_pass()  # variables into registers
         passes.add_simplify_cfg_pass()
         passes.run(self._final_module, self.codegen._pass_builder())
@@ -43,8 +52,13 @@ _codegen = functools.cache(_Codegen)
 
 
 def _library(source: str, target: Target) -> Any:
-    module = llvm.parse_assembly(source)
+    module, *linked = map(llvm.parse_assembly, source.split(NEXT_MODULE))
     module.triple = target.triple
+    for other in linked:
+        defined = [function.name for function in other.functions if not function.is_declaration]
+        module.link_in(other)
+        for function in map(module.get_function, defined):
+            function.add_function_attribute("alwaysinline")
     module.verify()
     library = _codegen(target).create_library("kernel")
     library.add_llvm_module(module)
@@ -61,3 +75,31 @@ def assembly(source: str, target: Target) -> str:
         library = _library(source, target)
         library.finalize()
         return str(library.get_asm_str())
+
+
+def scalar_ir(function: Callable[..., Any], dtype: DType, arity: int) -> tuple[str, DType]:
+    """The IR of `i32 SCALAR_SYMBOL(result *, exception *, operands...)`, and the result's dtype."""
+    name = getattr(function, "__name__", "the function")
+    dispatcher = numba.njit(function, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    try:
+        dispatcher.compile((numba.from_dtype(dtype),) * arity)
+    except numba.TypingError as error:
+        raise TypeError(f"elementwise: Numba cannot compile {name} for {dtype}:\n{error}") from None
+    (compiled,) = dispatcher.overloads.values()
+    returned = numba.types.unliteral(compiled.signature.return_type)
+    if not isinstance(returned, numba.types.Number | numba.types.Boolean) or np.dtype(str(returned)) not in SUPPORTED:
+        raise TypeError(f"elementwise: {name} must return one real number on every path, not {returned}")
+
+    source = compiled.library.get_llvm_str()
+    with global_compiler_lock:
+        calls = [f.name for f in llvm.parse_assembly(source).functions if f.is_declaration]
+    unavailable = [call for call in calls if not call.startswith("llvm.") and not hasattr(ctypes.CDLL(None), call)]
+    if ".const.pickledata" in source or unavailable:
+        reason = f"needs Numba's runtime ({unavailable[0]})" if unavailable else "can raise an exception"
+        raise TypeError(f"elementwise: {name} {reason}, which code inside a kernel cannot")
+    stable = source.replace(compiled.fndesc.mangled_name, SCALAR_SYMBOL).splitlines()
+    return "\n".join(line for line in stable if "NumbaEnv" not in line), np.dtype(str(returned))
+
+
+def scalar_ufunc(function: Callable[..., Any]) -> Any:
+    return numba.vectorize(function)

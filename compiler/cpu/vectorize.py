@@ -15,7 +15,7 @@ def choose_vector(nest: Nest, target: Target) -> tuple[Loop | None, int]:
     """The loop and its lanes. More lanes than a register holds become independent chains, which hide latency."""
     loaded = [expr.dtype for expr in nest.expressions if isinstance(expr, Load | Apply) and expr.dtype.kind == "f"]
     native = max(map(target.lanes, loaded or [store.buffer.dtype for store in nest.stores]))
-    options = [(loop, native) for loop in reversed(nest.loops) if loop.order is not Order.SERIAL]
+    options = [(loop, native) for loop in reversed(nest.loops) if loop.order in (Order.FREE, Order.REDUCING)]
     loop, lanes = min([*options, (None, 1)], key=lambda option: _cost(nest, *option))
     if loop is None:
         return None, 1

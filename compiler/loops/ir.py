@@ -102,6 +102,7 @@ def as_index(number: Expr, low: int, high: int) -> Index:
 class Order(enum.Enum):
     FREE = "for"  # the steps are independent
     REDUCING = "reduce"  # the steps combine into one value
+    RUNNING = "running"  # the same, and each step stores the value so far
     SERIAL = "in order"  # later steps must see the writes of earlier ones
 
 
@@ -159,7 +160,27 @@ class Matmul:
         return ordered([self.left, self.right])
 
 
-Stage = Nest | Matmul
+@dataclass(frozen=True, eq=False)
+class Sort:
+    """A stage: for each step of `rows`, `result[index]` gets the steps of `along` in the order of their `key`."""
+
+    rows: tuple[Loop, ...]
+    along: Loop
+    key: Expr
+    result: Buffer
+    index: Index
+    descending: bool
+
+    @property
+    def loops(self) -> tuple[Loop, ...]:
+        return (*self.rows, self.along)
+
+    @cached_property
+    def expressions(self) -> list[Expr]:
+        return ordered([self.key, *self.index.terms])
+
+
+Stage = Nest | Matmul | Sort
 
 
 def reads(stage: Stage) -> Iterator[Buffer]:
@@ -167,7 +188,7 @@ def reads(stage: Stage) -> Iterator[Buffer]:
 
 
 def writes(stage: Stage) -> list[Buffer]:
-    return [stage.result] if isinstance(stage, Matmul) else [store.buffer for store in stage.stores]
+    return [store.buffer for store in stage.stores] if isinstance(stage, Nest) else [stage.result]
 
 
 @dataclass(frozen=True, eq=False)

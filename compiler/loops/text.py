@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ..dtypes import short_name
 from .index import Expr, Index, Quotient
-from .ir import Apply, Constant, Indirect, Kernel, Load, Loop, Matmul, Position, Stage, Store, Within
+from .ir import Apply, Constant, Indirect, Kernel, Load, Loop, Matmul, Position, Sort, Stage, Store, Within
 
 
 def format_kernel(kernel: Kernel) -> str:
@@ -51,6 +51,9 @@ class _Printer:
         if isinstance(stage, Matmul):
             product = f"{self.names[stage.left]} * {self.names[stage.right]}"
             yield f"{self.buffers[stage.result]}[{stage.row_stride}*i0 + i1] = sum({product})"
+        elif isinstance(stage, Sort):
+            order = f"argsort({self.names[stage.key]}{', descending' * stage.descending})"
+            yield f"{self.buffers[stage.result]}[{self.index(stage.index)}] = {order}"
         else:
             yield from map(self.store, stage.stores)
 

@@ -62,8 +62,10 @@ def verify_kernel(kernel: Kernel) -> None:
         _verify_expressions(stage, {*kernel.grid, *(loop.var for loop in stage.loops)})
         if isinstance(stage, Matmul):
             _verify_matmul(stage)
-        else:
+        elif isinstance(stage, Nest):
             _verify_stores(stage)
+        else:
+            require(stage.index.lies_within(stage.result.size), "a sort may store out of bounds")
 
 
 def _verify_expressions(stage: Stage, in_scope: set[Var]) -> None:

@@ -90,6 +90,24 @@ class Reduce(Definition):
         return [elements.read(self.node.inputs[0], at)], place
 
 
+class Along(Definition):
+    """A running sum or a sort. The domain is the operand with that axis moved last."""
+
+    fuses = False
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node, node.shape, sorted(range(node.ndim), key=lambda axis: axis == node.params["axis"]))
+        self.kept = (1, self.size // self.domain[-1])
+        self.rows = {cut for cut in self.rows if cut <= self.size // self.domain[-1]}
+
+    def body(self, elements: Elements, index: Indices) -> Body:
+        at = self.in_shape(index)
+        return [elements.read(self.node.inputs[0], at)], flatten(at, self.shape)
+
+    def order(self, cut: int) -> Order:
+        return Order.FREE if super().order(cut) is Order.FREE else Order.RUNNING
+
+
 class Product(Definition):
     """A matmul. The domain is (batch..., row, column, inner), and the values are the two factors."""
 
@@ -164,6 +182,8 @@ def _definitions(node: Node) -> list[Definition]:
         return [Opaque(node)]
     if node.op.kind is Kind.REDUCE:
         return [Reduce(node)]
+    if node.op.kind is Kind.ORDERED:
+        return [Along(node)]
     if node.op is p.matmul:
         return [Product(node)]
     if node.op is p.scatter:

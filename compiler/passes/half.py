@@ -5,7 +5,7 @@ from ..dtypes import FLOAT16, FLOAT32
 from ..graph import Graph, Kind, Node
 from ..rewrite import rewrite
 
-_COMPUTES = (Kind.MAP, Kind.REDUCE, Kind.MATMUL, Kind.SCATTER)
+_COMPUTES = (Kind.MAP, Kind.REDUCE, Kind.ORDERED, Kind.MATMUL, Kind.SCATTER)
 
 
 def widen_half(graph: Graph) -> Graph:

@@ -14,9 +14,9 @@ from ..cpu.target import Target
 from ..graph import Node
 from ..loops.elements import Elements
 from ..loops.index import Expr, Index, Var, flatten, unflatten
-from ..loops.ir import Buffer, Kernel, Load, Loop, Matmul, Nest, Order, Stage, Store
+from ..loops.ir import Buffer, Kernel, Load, Loop, Matmul, Nest, Order, Sort, Stage, Store
 from .accesses import Accesses, analyse
-from .definitions import Copy, Definition, Product, Reduce, Scatter
+from .definitions import Along, Copy, Definition, Product, Reduce, Scatter
 from .fuse import Group
 from .tile import Tiling, extents_between
 
@@ -50,7 +50,11 @@ class KernelLowering:
                 node for later in schedule[position + 1 :] for found in later.values() for node in found.reads
             }
             first = next(iter(members))
-            stages.append(self.matmul(first) if isinstance(first, Product) else self.nest(members, read_later))
+            if isinstance(first, Product):
+                stages.append(self.matmul(first))
+            else:
+                nest = self.nest(members, read_later)
+                stages.append(_as_sort(nest, first.node) if first.node.op is p.argsort else nest)
         nodes = {node for member, found in self.group.members.items() for node in (member.node, *found.inlined)}
         return Kernel(self.tiling.grid, tuple(stages), tuple(sorted(nodes, key=lambda node: node.serial)))
 
@@ -80,6 +84,8 @@ class KernelLowering:
         tiling = self.tiling
         leader = max(members, key=lambda member: member.kept is not None)
         breaks = [*(leader.kept or ()), *sorted(cut for found in members.values() for cut in found.breaks)]
+        if isinstance(leader, Along):  # one loop, even if that leaves a division
+            breaks = []
         extents = extents_between(tiling.rows, leader.size, breaks)
         inner = [Loop(Var(extent)) for extent in extents]
         point = flatten([tiling.row, *(Index.of(loop.var) for loop in inner)], [tiling.rows, *extents])
@@ -122,7 +128,7 @@ class KernelLowering:
 
     def store(self, member: Definition, place: Index, value: Expr) -> Store:
         node = member.node
-        reduction = node.op if isinstance(node.op, p.Reduction) else None
+        reduction = node.op if isinstance(node.op, p.Reduction) else p.reduce_sum if node.op is p.cumsum else None
         if isinstance(member, Reduce) and member.split:
             return Store(self.memory[node], self.tiling.tile_number * node.size + place, value, reduction)
         if node in self.memory:
@@ -149,6 +155,13 @@ class KernelLowering:
             return buffer, offset
         window = Buffer(buffer.dtype, buffer.size - start, base=buffer, start=start)
         return self.windows.setdefault((buffer, start), window), offset - start
+
+
+def _as_sort(nest: Nest, node: Node) -> Sort:
+    """From the nest that would copy the keys to where the result goes."""
+    (store,) = nest.stores
+    *rows, along = nest.loops if node.shape[node.params["axis"]] > 1 else (*nest.loops, Loop(Var(1)))
+    return Sort(tuple(rows), along, store.value, store.buffer, store.index, node.params["descending"])
 
 
 def _loop_alike(members: list[Definition]) -> bool:

@@ -1,7 +1,7 @@
 """Decide which nodes are stored. Every other node is inlined: computed afresh wherever it is read.
 
-Results, reductions, matmuls and scatters are always stored. So is a value that is dear and would otherwise be computed
-more than once. Stored need not mean in main memory: fusion may yet keep the value in a tile or a register.
+Results, reductions, sorts, matmuls and scatters are always stored. So is a value that is dear and would otherwise be
+computed more than once. Stored need not mean in main memory: fusion may yet keep the value in a tile or a register.
 """
 
 from collections import Counter, defaultdict
@@ -42,7 +42,9 @@ def behind_reshapes(node: Node) -> Node:
 def choose_stored(graph: Graph) -> set[Node]:
     stored = {*graph.inputs, *map(behind_reshapes, graph.outputs)}
     stored.update(behind_reshapes(effect.inputs[0]) for effect in graph.effects)
-    stored.update(node for node in graph.nodes if node.op.kind in (Kind.REDUCE, Kind.MATMUL) or is_assembled(node))
+    stored.update(
+        node for node in graph.nodes if node.op.kind in (Kind.REDUCE, Kind.ORDERED, Kind.MATMUL) or is_assembled(node)
+    )
     for node in graph.nodes:
         if node.op.kind is Kind.REGION:  # its operands and results are passed in memory
             stored.update((node, *map(behind_reshapes, node.inputs)))

@@ -1,4 +1,4 @@
-"""NumPy's indexing with integers, slices, None, ... and integer arrays, for reading and for assignment.
+"""NumPy's indexing with integers, slices, None, ..., integer arrays and masks, for reading and for assignment.
 
 An index is applied in three steps: a slice, a reshape that adds and drops axes, and a gather if it has arrays.
 """
@@ -17,6 +17,7 @@ from ..compiler import primitives as p
 from ..compiler.dtypes import BOOL, INT64, UINT64, Shape
 from ..compiler.graph import Node, stamp
 from .axes import checked_axis, checked_shape
+from .masks import true_coordinates
 from .operands import TensorLike, as_node, broadcast_together, from_array, number, stretched
 
 if TYPE_CHECKING:
@@ -27,10 +28,30 @@ def _is_integer(item: object) -> bool:
     return isinstance(item, int | np.integer) and not isinstance(item, bool)
 
 
+def _is_basic(item: object) -> bool:
+    return item is None or item is ... or isinstance(item, slice) or _is_integer(item)
+
+
+def _as_array(item: Any) -> Node:
+    if not isinstance(item, Cell | np.ndarray | np.bool | list | tuple | range | bool):
+        raise IndexError(f"an index must be integers, slices, None, ..., integer arrays or masks, not {item!r}")
+    return as_node(item)
+
+
+def _axes_used(item: Any) -> int:
+    if isinstance(item, Node) and item.dtype == BOOL:
+        return item.ndim
+    return int(item is not None and item is not ...)
+
+
+def _mask_indices(mask: Node, covered: Shape) -> list[Node]:
+    if mask.shape != covered:
+        raise IndexError(f"a mask of shape {mask.shape} does not match axes of shape {covered}")
+    return true_coordinates("indexing with a mask", mask)
+
+
 def _checked(indices: Node, axis: int, length: int) -> Node:
     """Indices from 0 to `length`. Computed ones are checked now, and others when the program runs."""
-    if indices.dtype == BOOL:
-        raise IndexError("a boolean mask as an index gives a shape that depends on data; use nb.where(mask, x, y)")
     if indices.dtype.kind == "f" and indices.size:
         raise IndexError(f"indices must be integers, not {indices.dtype} (shape {indices.shape})")
     if indices.size == 0:
@@ -55,9 +76,7 @@ class _Key:
 
     def __init__(self, key: Any, shape: Shape) -> None:
         items = self._one_for_each_axis(key, shape)
-        has_arrays = not all(
-            item is None or item is ... or isinstance(item, slice) or _is_integer(item) for item in items
-        )
+        has_arrays = not all(map(_is_basic, items))
         spans: list[range] = []
         view: list[int] = []  # the shape after the basic part
         arrays: dict[int, Node] = {}  # by axis of `view`
@@ -66,20 +85,23 @@ class _Key:
             if item is None or item is ...:
                 view += [1] * (item is None)
                 continue
-            axis, length = len(spans), shape[len(spans)]
+            axis = len(spans)
             if isinstance(item, slice):
-                spans.append(range(*item.indices(length)))
+                spans.append(range(*item.indices(shape[axis])))
                 view.append(len(spans[-1]))
                 continue
             array_positions += [position] * has_arrays
             if _is_integer(item):
-                if not -length <= item < length:
-                    raise p.index_error(item, axis, length)
-                spans.append(range(operator.index(item) % length, operator.index(item) % length + 1))
-            else:
-                arrays[len(view)] = _checked(self._as_indices(item), axis, length)
-                spans.append(range(length))
-                view.append(length)
+                if not -shape[axis] <= item < shape[axis]:
+                    raise p.index_error(item, axis, shape[axis])
+                start = operator.index(item) % shape[axis]
+                spans.append(range(start, start + 1))
+                continue
+            covered = shape[axis : axis + _axes_used(item)]
+            found = _mask_indices(item, covered) if item.dtype == BOOL else [_checked(item, axis, shape[axis])]
+            arrays.update(enumerate(found, start=len(view)))
+            spans += map(range, covered)
+            view += covered or [1]  # a lone True or False adds an axis
 
         self.whole, self.view = shape, checked_shape("index", view)
         self.part = tuple(map(len, spans))
@@ -102,21 +124,15 @@ class _Key:
     @staticmethod
     def _one_for_each_axis(key: Any, shape: Shape) -> list[Any]:
         """An ellipsis stays beside the slices that it stands for, because even an empty one separates arrays."""
-        items = list(key) if isinstance(key, tuple) else [key]
+        items = [item if _is_basic(item) else _as_array(item) for item in (key if isinstance(key, tuple) else [key])]
         ellipses = [position for position, item in enumerate(items) if item is ...]
-        used = sum(item is not None and item is not ... for item in items)
+        used = sum(map(_axes_used, items))
         if len(ellipses) > 1:
             raise IndexError("an index can have only one ellipsis")
         if used > len(shape):
             raise IndexError(f"{used} indices are too many for shape {shape}")
         at = ellipses[0] if ellipses else len(items)
         return [*items[:at], *[slice(None)] * (len(shape) - used), *items[at:]]
-
-    @staticmethod
-    def _as_indices(item: Any) -> Node:
-        if not isinstance(item, Cell | np.ndarray | list | tuple | range | bool):
-            raise IndexError(f"an index must be integers, slices, None, ... or integer arrays, not {item!r}")
-        return as_node(item)
 
     def _basic(self, x: Node) -> Node:
         return p.reshape_to(
@@ -128,14 +144,18 @@ class _Key:
             return self._basic(x)
         return _permuted(p.gather(_permuted(self._basic(x), self.arrays_first), *self.indices), self.placed)
 
-    def set(self, x: Node, value: Node) -> Node:
+    def set(self, x: Node, value: Node, accumulate: bool = False) -> Node:
         shape = self.get(x).shape
         while value.ndim > len(shape) and value.shape[0] == 1:
             value = p.reshape(value, shape=value.shape[1:])
         value = stretched("assignment", p.convert(value, x.dtype), shape)
         if self.indices:
             base, updates = _permuted(self._basic(x), self.arrays_first), _permuted(value, _inverse(self.placed))
-            value = _permuted(p.scatter(base, updates, *self.indices, accumulate=False), _inverse(self.arrays_first))
+            value = _permuted(
+                p.scatter(base, updates, *self.indices, accumulate=accumulate), _inverse(self.arrays_first)
+            )
+        elif accumulate:
+            value = p.add(self._basic(x), value)
         value = p.reshape_to(value, self.part)
         return value if self.is_whole else p.update_slice(x, value, *self.starts, steps=self.steps)
 
@@ -161,18 +181,31 @@ def getitem(x: Cell, key: Any) -> Tensor:
     return part
 
 
-def setitem(x: Cell, key: Any, value: TensorLike) -> None:
-    whole = read(x)
+def assigned(x: TensorLike, key: Any, value: TensorLike, accumulate: bool = False) -> Node:
+    """`x` with `value` written, or added, at `key`. One number under a mask needs no count, so it can be traced."""
+    whole = as_node(x)
     new = as_node(value, whole.dtype)
-    mask = as_node(key) if isinstance(key, Cell | np.ndarray) and key.dtype == BOOL else None  # type: ignore[union-attr]
-    if mask and new.size == 1:
-        if mask.shape != whole.shape[: mask.ndim]:
-            raise IndexError(f"a mask of shape {mask.shape} does not match shape {whole.shape}")
-        mask = p.broadcast_to(p.reshape_to(mask, mask.shape + (1,) * (whole.ndim - mask.ndim)), whole.shape)
-        changed = p.where(mask, p.broadcast_to(p.reshape_to(new, ()), whole.shape), whole)
-    else:
-        changed = _Key(key, whole.shape).set(whole, new)
-    update(x, changed, by_tracked=new.tracked)
+    if accumulate and whole.dtype == BOOL:
+        raise TypeError(f"add: cannot add at an index of a bool tensor (shape {whole.shape})")
+    items = key if isinstance(key, tuple) else (key,)
+    masks = [n for n, item in enumerate(items) if getattr(item, "dtype", None) == BOOL and item.ndim]
+    others = (item for n, item in enumerate(items) if n not in masks)
+    if new.size != 1 or len(masks) != 1 or not all(_is_basic(item) and not _is_integer(item) for item in others):
+        return _Key(key, whole.shape).set(whole, new, accumulate)
+
+    at, mask = masks[0], as_node(items[masks[0]])
+    around = _Key((*items[:at], *[slice(None)] * mask.ndim, *items[at + 1 :]), whole.shape)
+    part = around.get(whole)
+    before = part.ndim - mask.ndim - len(items[at + 1 :]) if any(item is ... for item in items[:at]) else at
+    if mask.shape != part.shape[before : before + mask.ndim]:
+        raise IndexError(f"a mask of shape {mask.shape} does not match shape {whole.shape}")
+    mask = p.broadcast_to(p.reshape_to(mask, mask.shape + (1,) * (part.ndim - before - mask.ndim)), part.shape)
+    new = p.broadcast_to(p.reshape_to(new, ()), part.shape)
+    return around.set(whole, p.where(mask, p.add(part, new) if accumulate else new, part))
+
+
+def setitem(x: Cell, key: Any, value: TensorLike) -> None:
+    update(x, assigned(x, key, value), by_tracked=isinstance(value, Cell | list | tuple) and as_node(value).tracked)
 
 
 def take(x: TensorLike, indices: TensorLike, /, axis: int | None = None) -> Tensor:
@@ -192,10 +225,15 @@ def take_along_axis(x: TensorLike, indices: TensorLike, /, axis: int = -1) -> Te
     )
     if picks.ndim != node.ndim or clash:
         raise ValueError(f"take_along_axis: indices of shape {picks.shape} do not match shape {node.shape}")
+    if picks.dtype == BOOL:
+        raise IndexError(f"take_along_axis: indices must be integers, not bool (shape {picks.shape})")
+    return record(picked_along(node, _checked(picks, axis, node.shape[axis]), axis))
+
+
+def picked_along(x: Node, picks: Node, axis: int) -> Node:
+    """The picks must be in range."""
     coordinates = [
-        _checked(picks, axis, length)
-        if at == axis
-        else p.reshape(p.iota(shape=(length,)), shape=(length,) + (1,) * (node.ndim - at - 1))
-        for at, length in enumerate(node.shape)
+        picks if at == axis else p.reshape(p.iota(shape=(length,)), shape=(length,) + (1,) * (x.ndim - at - 1))
+        for at, length in enumerate(x.shape)
     ]
-    return record(p.gather(node, *broadcast_together("take_along_axis", coordinates)))
+    return p.gather(x, *broadcast_together("take_along_axis", coordinates))

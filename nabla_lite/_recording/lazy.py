@@ -55,7 +55,7 @@ def free(nodes: Sequence[Node], reason: str) -> None:
 
 def is_worth_saving(node: Node) -> bool:
     """For a backward pass, which computes everything else again."""
-    return node.op.kind in (Kind.REDUCE, Kind.MATMUL)
+    return node.op.kind in (Kind.REDUCE, Kind.ORDERED, Kind.MATMUL)
 
 
 def references(objects: list[Any]) -> list[int]:

@@ -1,0 +1,56 @@
+"""Primitives that go along one axis in order."""
+
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import FLOAT64, INT64, Array
+from ..graph import Kind, Node, Primitive, Type, require
+from .shapes import linear_jvp
+from .slices import offset, slice_
+
+
+def flipped(x: Node, axis: int) -> Node:
+    starts = [offset(max(0, length - 1) if other == axis else 0) for other, length in enumerate(x.shape)]
+    return slice_(x, *starts, shape=x.shape, steps=tuple(-1 if other == axis else 1 for other in range(x.ndim)))
+
+
+def _cumsum_type(x: Node, axis: int) -> Type:
+    require(0 <= axis < x.ndim and x.dtype.kind in "iuf", "needs an axis of numbers")
+    return x.type
+
+
+def _cumsum_transpose(node: Node, g: Node, position: int) -> Node:
+    axis = node.params["axis"]
+    return flipped(cumsum(flipped(g, axis), axis=axis), axis)
+
+
+def _along_next_axis(node: Node, x: Node) -> Node:
+    return node.op(x, **{**node.params, "axis": node.params["axis"] + 1})
+
+
+cumsum: Primitive = Primitive(
+    "cumsum",
+    Kind.ORDERED,
+    infer=_cumsum_type,
+    numpy=lambda x, axis: np.cumsum(x, axis, FLOAT64 if x.dtype.kind == "f" else x.dtype).astype(x.dtype),
+    jvp=linear_jvp,
+    transpose=_cumsum_transpose,
+    batch=_along_next_axis,
+)
+
+
+def _numpy_argsort(x: Array, axis: int, descending: bool) -> Any:
+    if not descending:
+        return np.argsort(x, axis, kind="stable")
+    return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
+
+
+# Equal elements keep their order, and NaN counts as the greatest.
+argsort = Primitive(
+    "argsort",
+    Kind.ORDERED,
+    infer=lambda x, axis, descending: Type(x.shape, INT64),
+    numpy=_numpy_argsort,
+    batch=_along_next_axis,
+)

@@ -1,0 +1,36 @@
+"""A user's scalar Python function as an elementwise primitive. Numba compiles it, and each kernel inlines it."""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+from ..codegen.memory import Pointer
+from ..codegen.values import Value, Variable, constant, count
+from ..dtypes import BOOL, UINT8, DType
+from .elementwise import Elementwise, Partial, define
+
+
+def scalar_function(function: Callable[..., Any], dtype: DType, partials: list[Partial]) -> Elementwise:
+    """It takes one operand of `dtype` for each partial derivative. Its result has whatever dtype Numba infers."""
+    from ..cpu import numba_library  # noqa: PLC0415 - Numba is slow to import
+
+    source, result = numba_library.scalar_ir(function, dtype, len(partials))
+    # Kernels are cached by their text, so the name must stand for the code.
+    symbol = f"function_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
+    ufunc = functools.cache(lambda: numba_library.scalar_ufunc(function))
+
+    def emit(*operands: Value) -> Value:
+        code, (first, *rest) = operands[0].code, operands[0].align(*operands[1:])
+        code.module.linked[symbol] = source.replace(numba_library.SCALAR_SYMBOL, symbol)
+        returned = Pointer(code, code.stack_slot("i64"), result)
+        lanes = Variable(constant(code, 0, result, first.lanes))
+        with count(code, first.lanes) as lane:
+            scalars = (x.lane(lane).convert("zext", UINT8) if dtype == BOOL else x.lane(lane) for x in (first, *rest))
+            code.call("i32", symbol, str(returned), f"ptr {code.stack_slot('ptr')}", *map(str, scalars))
+            lanes.set(lanes.get().with_lane(lane, returned.load()))
+        return lanes.get()
+
+    return define(
+        symbol, "biuf", lambda *arrays: ufunc()(*arrays).astype(result), emit, *partials, result=result, cost=100
+    )

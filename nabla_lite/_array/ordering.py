@@ -1,0 +1,123 @@
+"""Functions that go along an axis in order: running totals, sorting and searching. NaN sorts as the greatest value."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .._recording.cell import record
+from ..compiler import primitives as p
+from ..compiler.dtypes import BOOL, INT64, UINT64
+from ..compiler.graph import Node
+from .axes import checked_axis, no_more, one_spelling
+from .dtypes import DTypeLike, as_dtype
+from .indexing import picked_along
+from .operands import TensorLike, as_node, promoted
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+def _part(x: Node, axis: int, start: int, stop: int) -> Node:
+    starts = [p.offset(start if other == axis else 0) for other in range(x.ndim)]
+    return p.slice_(x, *starts, shape=(*x.shape[:axis], stop - start, *x.shape[axis + 1 :]), steps=(1,) * x.ndim)
+
+
+def _after(fill: int, count: int, x: Node, axis: int) -> Node:
+    """`x` behind `count` copies of `fill`."""
+    return p.concat(
+        p.full((*x.shape[:axis], count, *x.shape[axis + 1 :]), fill, x.dtype), x, axis=axis, starts=(0, count)
+    )
+
+
+def _running(name: str, x: TensorLike, axis: int | None, dtype: DTypeLike) -> tuple[Node, int]:
+    node = as_node(x)
+    if axis is None and node.ndim > 1:
+        raise ValueError(f"{name}: needs an axis for shape {node.shape}")
+    node = p.reshape_to(node, node.shape or (1,))
+    wanted = {"f": node.dtype, "u": UINT64}.get(node.dtype.kind, INT64) if dtype is None else as_dtype(dtype)
+    if wanted == BOOL:
+        raise TypeError(f"{name}: cannot accumulate in bool")
+    return p.convert(node, wanted), checked_axis(name, axis or 0, node.shape)
+
+
+def cumulative_sum(
+    x: TensorLike, /, *, axis: int | None = None, dtype: DTypeLike = None, include_initial: bool = False
+) -> Tensor:
+    node, axis = _running("cumulative_sum", x, axis, dtype)
+    totals = p.cumsum(node, axis=axis)
+    return record(_after(0, 1, totals, axis) if include_initial else totals)
+
+
+def cumsum(x: TensorLike, /, axis: int | None = None, dtype: DTypeLike = None, **spellings: Any) -> Tensor:
+    """As `cumulative_sum`, but with no axis it flattens, as NumPy's does."""
+    axis = one_spelling("cumsum", axis, None, spellings, "dim")
+    no_more("cumsum", spellings)
+    node = as_node(x)
+    return cumulative_sum(record(p.reshape_to(node, (node.size,)) if axis is None else node), axis=axis, dtype=dtype)
+
+
+def cumulative_prod(
+    x: TensorLike, /, *, axis: int | None = None, dtype: DTypeLike = None, include_initial: bool = False
+) -> Tensor:
+    """By doubling: round k multiplies in the product that ends 2**k places back. Nothing divides, so zeros are safe."""
+    node, axis = _running("cumulative_prod", x, axis, dtype)
+    length = node.shape[axis]
+    for distance in (2**k for k in range(max(0, length - 1).bit_length())):
+        node = p.multiply(node, _after(1, distance, _part(node, axis, 0, length - distance), axis))
+    return record(_after(1, 1, node, axis) if include_initial else node)
+
+
+def _order(name: str, x: TensorLike, axis: int, descending: bool, spellings: dict[str, Any]) -> tuple[Node, Node, int]:
+    axis = one_spelling(name, axis, -1, spellings, "dim")
+    no_more(name, spellings)
+    node = as_node(x)
+    axis = checked_axis(name, axis, node.shape)
+    return node, p.argsort(node, axis=axis, descending=bool(descending)), axis
+
+
+def argsort(
+    x: TensorLike, /, axis: int = -1, *, descending: bool = False, stable: bool = True, **spellings: Any
+) -> Tensor:
+    """Equal elements always keep their order."""
+    return record(_order("argsort", x, axis, descending, spellings)[1])
+
+
+def sort(
+    x: TensorLike, /, axis: int = -1, *, descending: bool = False, stable: bool = True, **spellings: Any
+) -> Tensor:
+    return record(picked_along(*_order("sort", x, axis, descending, spellings)))
+
+
+class TopK(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+def topk(x: TensorLike, /, k: int, axis: int = -1, largest: bool = True, sorted: bool = True, **spellings: Any) -> TopK:
+    """The `k` greatest elements along `axis`, or the least, always in order, and their positions."""
+    node, order, axis = _order("topk", x, axis, largest, spellings)
+    if not 0 <= operator.index(k) <= node.shape[axis]:
+        raise ValueError(f"topk: k={k} is out of range for axis {axis} of shape {node.shape}")
+    first = _part(order, axis, 0, operator.index(k))
+    return TopK(record(picked_along(node, first, axis)), record(first))
+
+
+def searchsorted(x1: TensorLike, x2: TensorLike, /, *, side: str = "left", sorter: TensorLike = None) -> Tensor:
+    """Where each of `x2` would go in the sorted vector `x1`: before its equals, or with `side="right"` after them."""
+    table, wanted = promoted([x1 if sorter is None else record(as_node(x1))[sorter], x2])
+    if table.ndim != 1 or side not in ("left", "right"):
+        raise ValueError(
+            f"searchsorted: needs a vector and side 'left' or 'right', not shape {table.shape} and {side!r}"
+        )
+
+    def less(a: Node, b: Node) -> Node:
+        return p.bitwise_or(p.less(a, b), p.bitwise_and(p.equal(a, a), p.not_equal(b, b)))
+
+    passed = p.full(wanted.shape, 0, INT64)  # how many entries are known to come first
+    for stride in reversed([2**k for k in range(table.size.bit_length())]):
+        further = p.add(passed, stride)
+        entry = p.gather(table, p.subtract(p.minimum(further, table.size), 1))
+        comes_first = less(entry, wanted) if side == "left" else p.bitwise_not(less(wanted, entry))
+        passed = p.where(p.bitwise_and(comes_first, p.less_equal(further, table.size)), further, passed)
+    return record(passed)
