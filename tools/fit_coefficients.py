@@ -65,6 +65,30 @@ def main() -> None:
         {4: 4, 8: 7},
     )
     show(
+        "TAN",
+        "tan(r) = r + r**3 P(r**2)",
+        lambda z: (mp.tan(mp.sqrt(z)) / mp.sqrt(z) - 1) / z,
+        lambda z: z,
+        lambda size: (0, eighth_turn_squared),
+        {4: 7, 8: 14},
+    )
+    show(
+        "ATAN",
+        "atan(q) = q + q**3 P(q**2), up to 1",
+        lambda z: (mp.atan(mp.sqrt(z)) / mp.sqrt(z) - 1) / z,
+        lambda z: z,
+        lambda size: (0, 1),
+        {4: 8, 8: 20},
+    )
+    show(
+        "SINH",
+        "sinh(x) = x + x**3 P(x**2), up to 1",
+        lambda z: (mp.sinh(mp.sqrt(z)) / mp.sqrt(z) - 1) / z,
+        lambda z: z,
+        lambda size: (0, 1),
+        {4: 3, 8: 7},
+    )
+    show(
         "ERF_NEAR_ZERO",
         "erf(x) = x + x P(x**2), up to 1",
         lambda z: mp.erf(mp.sqrt(z)) / mp.sqrt(z) - 1,

@@ -1,4 +1,4 @@
-"""exp, log, tanh, erf and pow without a branch or a call, so that they work on whole vectors.
+"""Exponentials, logarithms, tanh, erf and pow without a branch or a call, so that they work on whole vectors.
 
 Each moves its argument into a short range, where a polynomial is accurate, and puts the result back by its exponent.
 """
@@ -11,6 +11,7 @@ from . import coefficients
 from .casts import cast
 from .floats import (
     LN2,
+    LN10,
     Pair,
     exact_product,
     exact_sum,
@@ -32,15 +33,33 @@ def _reduce_by_ln2(x: Value) -> tuple[Value, Value]:
     return exponent, n.fma(-low, n.fma(-high, x))
 
 
-def exp(x: Value, correction: Value | None = None) -> Value:
-    """e to the x, or to the `x + correction` for a correction too small to add to x."""
+def exp(x: Value, correction: Value | None = None, halved: bool = False) -> Value:
+    """e to the x, or to the `x + correction` for a correction too small to add to x.
+
+    If `halved`, half of that, which may be in range when the whole is not.
+    """
     limit = (exponent_bias(x) + mantissa_bits(x) + 2) * math.log(2)  # past this the result is 0 or inf
     exponent, r = _reduce_by_ln2(x.at_most(limit).at_least(-limit))
     if correction is not None:
         r += select(abs(x) < limit, correction, 0)
+    if halved:
+        exponent -= 1
     near_one = polynomial(r, coefficients.EXP).fma(r, 1).fma(r, 1)
     half = exponent >> 1  # in two steps, since 2**n alone can be out of range when the result is not
     return near_one * power_of_two(half, x) * power_of_two(exponent - half, x)
+
+
+def expm1(x: Value) -> Value:
+    """2**n (exp(r) - 1) + (2**n - 1), worked out at half the size because 2**n alone can overflow."""
+    exponent, r = _reduce_by_ln2(x.at_most((exponent_bias(x) + 1.25) * math.log(2)).at_least(-40))
+    near_zero = polynomial(r, coefficients.EXP).fma(r * r, r)
+    scale = power_of_two(exponent - 1, x)
+    return select(exponent.equals(0), near_zero, near_zero.fma(scale, scale - 0.5) * 2).with_sign_of(x)
+
+
+def sigmoid(x: Value) -> Value:
+    small = exp(-abs(x))
+    return select(x < 0, small, 1) / (small + 1)
 
 
 def tanh(x: Value) -> Value:
@@ -85,6 +104,20 @@ def log(x: Value) -> Value:
     return _log_at_the_edges(x, n.fma(high, s.fma(series - f, n.fma(low, f))))
 
 
+def log1p(x: Value) -> Value:
+    """The logarithm of 1 + x as rounded, plus the slope there times what the rounding lost."""
+    rounded = x + 1
+    correction = select((rounded > 0) & (rounded < math.inf), (x - (rounded - 1)) / rounded, 0)
+    return (log(rounded) + correction).with_sign_of(x)
+
+
+def logaddexp(x: Value, y: Value) -> Value:
+    """Where the larger is near 0, the exponential would magnify the rounding of the gap, so that is kept."""
+    larger, smaller = select(x > y, x, y), select(x > y, y, x)
+    gap, error = (select(x.equals(y), 0, part) for part in exact_sum(smaller, -larger))  # inf - inf is no gap
+    return larger + log1p(exp(gap, error))
+
+
 def _precise_log(x: Value) -> Pair:
     """n ln 2 + 2s + 2/3 s**3 + ..., with the rounding errors of the first three terms kept."""
     n, f = _decompose(x)
@@ -106,6 +139,21 @@ def _precise_log(x: Value) -> Pair:
     through_s_error = (s_error + s_error).fma(square.fma(square, square), s_error + s_error)  # d/ds is 2 / (1 - s*s)
     small = first_lost + second_lost + second_error + n.fma(low, whole_error) + through_s_error
     return exact_sum(total, polynomial(square, coefficients.ATANH).fma(cube * square, small))
+
+
+def _log_over(x: Value, log_of_base: Fraction) -> Value:
+    """Rounded only once, so that a power of the base gives a whole number."""
+    logarithm, error = _precise_log(x)
+    high, low = split_constant(1 / log_of_base, x, 2)
+    return _log_at_the_edges(x, logarithm.fma(high, logarithm.fma(low, error * high)))
+
+
+def log2(x: Value) -> Value:
+    return _log_over(x, LN2)
+
+
+def log10(x: Value) -> Value:
+    return _log_over(x, LN10)
 
 
 def power(x: Value, y: Value) -> Value:

@@ -11,6 +11,7 @@ from .values import Operand, Value
 Pair = tuple[Value, Value]  # a rounded number and what the rounding lost: together, twice the precision
 
 LN2 = Fraction("0.69314718055994530941723212145817656807550013436025525412068")
+LN10 = Fraction("2.30258509299404568401799145468436420760110148862877297603333")
 HALF_PI = Fraction("1.57079632679489661923132169163975144209858469968755291048747")
 
 
@@ -63,3 +64,7 @@ def exact_product(a: Value, b: Operand) -> Pair:
 def exact_sum(larger: Value, smaller: Value) -> Pair:
     total = larger + smaller
     return total, smaller - (total - larger)
+
+
+def sign_bit(x: Value) -> Value:
+    return x.bits_as(integer_dtype(x)) < 0

@@ -1,4 +1,4 @@
-"""sin and cos, accurate over the whole range of float32 and float64.
+"""sin, cos and tan, accurate over the whole range of float32 and float64.
 
 The argument is split into quarter turns and a remainder. Three floats hold enough of pi for ordinary arguments. A huge
 one takes a slow path, lane by lane, which multiplies by as many bits of 2/pi as its exponent calls for (Payne-Hanek).
@@ -12,7 +12,17 @@ from ..dtypes import INT64, UINT64
 from . import coefficients
 from .builder import Function, Module
 from .casts import cast
-from .floats import HALF_PI, exponent_bias, integer_dtype, mantissa_bits, nearest_integer, polynomial, split_constant
+from .floats import (
+    HALF_PI,
+    exact_product,
+    exact_sum,
+    exponent_bias,
+    integer_dtype,
+    mantissa_bits,
+    nearest_integer,
+    polynomial,
+    split_constant,
+)
 from .values import Value, Variable, count, select
 
 _HUGE = {4: 2.0**15, 8: 2.0**30}
@@ -26,8 +36,16 @@ def cos(x: Value) -> Value:
     return _sine(x, quarter_turns=1)
 
 
+def tan(x: Value) -> Value:
+    """The slope is up to 2 and the reciprocal doubles an error again, so the remainder's own error is put back."""
+    quadrant, r, error = _reduce(x)
+    square = r * r
+    tangent = r + polynomial(square, coefficients.TAN).fma(square * r, error.fma(square, error))
+    return select(x.equals(0), x, select((quadrant & 1).equals(0), tangent, x.like(-1) / tangent))
+
+
 def _sine(x: Value, quarter_turns: int) -> Value:
-    quadrant, r = _reduce(x)
+    quadrant, r, _ = _reduce(x)
     quadrant += quarter_turns
     square = r * r
     sine = polynomial(square, coefficients.SIN).fma(square * r, r)
@@ -36,27 +54,28 @@ def _sine(x: Value, quarter_turns: int) -> Value:
     return select((quadrant & 2).equals(0), magnitude, -magnitude)
 
 
-def _reduce(x: Value) -> tuple[Value, Value]:
-    """The integer n (right modulo 4) and the r within pi/4 of 0 with x = n pi/2 + r."""
+def _reduce(x: Value) -> tuple[Value, ...]:
+    """The integer n (right modulo 4) and the r within pi/4 of 0 with x = n pi/2 + r, and what rounding r lost."""
     n, integer = nearest_integer(x, 2 / math.pi)
-    r = x
-    for piece in split_constant(HALF_PI, x, 3):
-        r = n.fma(-piece, r)
-    quadrants, remainders = Variable(integer), Variable(r)
+    high, middle, low = split_constant(HALF_PI, x, 3)
+    coarse = n.fma(-high, x)
+    r = n.fma(-low, n.fma(-middle, coarse))
+    step, step_error = exact_product(n, -middle)
+    fine, fine_error = exact_sum(coarse, step)
+    results = [Variable(value) for value in (integer, r, (fine - r) + n.fma(-low, fine_error + step_error))]
     with x.code.when(_is_huge(x).any()), count(x.code, x.lanes) as lane:
         one = x.lane(lane)
         with x.code.when(_is_huge(one)):
-            quadrant, remainder = _reduce_huge(one)
-            quadrants.set(quadrants.get().with_lane(lane, quadrant))
-            remainders.set(remainders.get().with_lane(lane, remainder))
-    return quadrants.get(), remainders.get()
+            for result, value in zip(results, _reduce_huge(one), strict=True):
+                result.set(result.get().with_lane(lane, value))
+    return tuple(result.get() for result in results)
 
 
 def _is_huge(x: Value) -> Value:
     return (abs(x) > _HUGE[x.dtype.itemsize]) & (abs(x) < math.inf)
 
 
-def _reduce_huge(x: Value) -> tuple[Value, Value]:
+def _reduce_huge(x: Value) -> tuple[Value, ...]:
     code, width = x.code, mantissa_bits(x)
     bits = cast(abs(x).bits_as(integer_dtype(x)), INT64)
     mantissa = (bits & (2**width - 1)) | 2**width
@@ -69,10 +88,12 @@ def _reduce_huge(x: Value) -> tuple[Value, Value]:
     backwards = ((high >> 61) & 1).equals(1)
     quadrant = cast((high >> 62) + cast(backwards, UINT64), integer_dtype(x))
     high, low = select(backwards, ~high, high) & (2**61 - 1), select(backwards, ~low, low)
-    fraction = cast(low, x.dtype).fma(2.0**-64, cast(high, x.dtype)) * 2.0**-62
-    leading, trailing = split_constant(HALF_PI, x, 2)
-    r = fraction.fma(leading, fraction * trailing)
-    return select(x < 0, -quadrant, quadrant), select(backwards.differs(x < 0), -r, r)
+    head = cast(high, x.dtype)
+    tail = cast(low, x.dtype).fma(2.0**-64, cast(high.bits_as(INT64) - cast(head, INT64), x.dtype))
+    leading, trailing = split_constant(HALF_PI / 2**62, x, 2)
+    product, product_error = exact_product(head, leading)
+    remainder = exact_sum(product, tail.fma(leading, head.fma(trailing, product_error)))
+    return select(x < 0, -quadrant, quadrant), *(select(backwards.differs(x < 0), -part, part) for part in remainder)
 
 
 def _define_turns(module: Module) -> None:

@@ -1,0 +1,181 @@
+"""Primitives beyond the core that the passes know by name: further math, rounding, bits and the product."""
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from ..codegen import angles, bits, exponential, floats, hyperbolic, trigonometric
+from ..codegen.values import Value
+from ..dtypes import BOOL, FLOAT16, Array
+from ..graph import Kind, Node
+from .elementwise import Elementwise, add, define, divide, equal, multiply, negative, sqrt, subtract, where
+from .shapes import Reduction, permute, reduce_sum, reshape_to
+from .slices import offset, slice_
+from .sources import full
+
+
+def _smooth(
+    name: str, numpy: Callable[..., Any], emit: Callable[..., Value], cost: int, slope: Callable[[Node, Node], Node]
+) -> Elementwise:
+    """A function of one float, whose derivative is `slope(x, result)`."""
+    return define(name, "f", numpy, emit, lambda dx, out, x: multiply(dx, slope(x, out)), cost=cost)
+
+
+def _flat(tangent: Node, *_: Node) -> Node:
+    """A gradient of zeros, where having no rule would give no gradient."""
+    return where(full(tangent.shape, False, BOOL), tangent, 0)
+
+
+def _one_minus_square(x: Node) -> Node:
+    return multiply(subtract(1, x), add(1, x))
+
+
+def _numpy_sigmoid(x: Array) -> Any:
+    small = np.exp(-np.abs(x))
+    return np.where(x < 0, small, 1) / (1 + small)
+
+
+expm1 = _smooth("expm1", np.expm1, exponential.expm1, 25, lambda x, out: add(out, 1))
+log1p = _smooth("log1p", np.log1p, exponential.log1p, 40, lambda x, out: divide(1, add(x, 1)))
+log2 = _smooth("log2", np.log2, exponential.log2, 60, lambda x, out: divide(1 / math.log(2), x))
+log10 = _smooth("log10", np.log10, exponential.log10, 60, lambda x, out: divide(1 / math.log(10), x))
+sigmoid = _smooth("sigmoid", _numpy_sigmoid, exponential.sigmoid, 30, lambda x, out: multiply(out, subtract(1, out)))
+
+logaddexp = define(
+    "logaddexp",
+    "f",
+    np.logaddexp,
+    exponential.logaddexp,
+    lambda dx, out, x, y: multiply(dx, sigmoid(subtract(x, y))),
+    lambda dy, out, x, y: multiply(dy, sigmoid(subtract(y, x))),
+    cost=65,
+)
+
+tan = _smooth("tan", np.tan, trigonometric.tan, 40, lambda x, out: add(multiply(out, out), 1))
+asin = _smooth("asin", np.arcsin, angles.asin, 45, lambda x, out: divide(1, sqrt(_one_minus_square(x))))
+acos = _smooth("acos", np.arccos, angles.acos, 45, lambda x, out: divide(-1, sqrt(_one_minus_square(x))))
+atan = _smooth("atan", np.arctan, angles.atan, 35, lambda x, out: divide(1, add(multiply(x, x), 1)))
+
+
+def _over_length(x: Node, length: Node) -> Node:
+    """At the origin, where `x` is 0 too, this is 0."""
+    return divide(x, where(equal(length, 0), 1, length))
+
+
+hypot = define(
+    "hypot",
+    "f",
+    np.hypot,
+    angles.hypot,
+    lambda dx, out, x, y: multiply(dx, _over_length(x, out)),
+    lambda dy, out, x, y: multiply(dy, _over_length(y, out)),
+    cost=25,
+)
+
+
+def _over_squared_length(x: Node, y: Node) -> Node:
+    length = hypot(x, y)
+    return _over_length(_over_length(x, length), length)
+
+
+atan2 = define(
+    "atan2",
+    "f",
+    np.arctan2,
+    angles.atan2,
+    lambda dy, out, y, x: multiply(dy, _over_squared_length(x, y)),
+    lambda dx, out, y, x: multiply(dx, negative(_over_squared_length(y, x))),
+    cost=35,
+)
+
+sinh: Elementwise = _smooth("sinh", np.sinh, hyperbolic.sinh, 35, lambda x, out: cosh(x))
+cosh: Elementwise = _smooth("cosh", np.cosh, hyperbolic.cosh, 30, lambda x, out: sinh(x))
+asinh = _smooth("asinh", np.arcsinh, hyperbolic.asinh, 60, lambda x, out: divide(1, hypot(x, 1)))
+atanh = _smooth("atanh", np.arctanh, hyperbolic.atanh, 55, lambda x, out: divide(1, _one_minus_square(x)))
+
+acosh = _smooth(
+    "acosh", np.arccosh, hyperbolic.acosh, 55, lambda x, out: divide(1, multiply(sqrt(subtract(x, 1)), sqrt(add(x, 1))))
+)
+
+floor = define("floor", "f", np.floor, Value.floor, _flat)
+ceil = define("ceil", "f", np.ceil, lambda x: x.intrinsic("ceil"), _flat)
+trunc = define("trunc", "f", np.trunc, lambda x: x.intrinsic("trunc"), _flat)
+round_ = define("round", "f", np.rint, lambda x: x.intrinsic("rint"), _flat)
+sign = define("sign", "iuf", np.sign, bits.sign, _flat, cost=4)
+signbit = define("signbit", "f", np.signbit, floats.sign_bit, result=BOOL)
+
+copysign = define(
+    "copysign",
+    "f",
+    np.copysign,
+    Value.with_sign_of,
+    lambda dx, out, x, y: multiply(dx, multiply(sign(x), sign(out))),
+    _flat,
+    cost=2,
+)
+
+
+def _unless_arrived(dx: Node, out: Node, x: Node, towards: Node) -> Node:
+    return where(equal(x, towards), 0, dx)
+
+
+nextafter = define("nextafter", "f", np.nextafter, bits.next_after, _unless_arrived, _flat, cost=10)
+
+# float16 is computed in float32, where a step is so short that rounding would undo it.
+nextafter_half = define(
+    "nextafter_half",
+    "f",
+    lambda x, towards: np.nextafter(x.astype(FLOAT16), towards.astype(FLOAT16)).astype(x.dtype),
+    partial(bits.next_after, among=FLOAT16),
+    _unless_arrived,
+    _flat,
+    cost=40,
+)
+
+shift_left = define("shift_left", "iu", np.left_shift, bits.shift_left, cost=3)
+shift_right = define("shift_right", "iu", np.right_shift, bits.shift_right, cost=3)
+
+Dual = tuple[Node, Node]  # a value and its tangent
+
+
+def _dual_product(first: Dual, second: Dual) -> Dual:
+    (a, da), (b, db) = first, second
+    return multiply(a, b), add(multiply(da, b), multiply(db, a))
+
+
+def _rows(dual: Dual, start: int, count: int) -> Dual:
+    value, tangent = (slice_(x, offset(start), offset(0), shape=(count, x.shape[1]), steps=(1, 1)) for x in dual)
+    return value, tangent
+
+
+def _product_jvp(node: Node, dx: Node) -> Node:
+    """The product rule, applied to one half times the other until one row is left.
+
+    Dividing the result by each element would be shorter, but wrong at a zero and wherever the result underflows.
+    """
+    (x,), axes = node.inputs, node.params["axes"]
+    if x.size == 0:
+        return reduce_sum(dx, axes=axes)
+    order, count = (*axes, *(axis for axis in range(x.ndim) if axis not in axes)), x.size // node.size
+    values, tangents = (reshape_to(permute(operand, axes=order), (count, node.size)) for operand in (x, dx))
+    dual, odd_rows = (values, tangents), []
+    while count > 1:
+        if count % 2:
+            odd_rows.append(_rows(dual, count - 1, 1))
+        count //= 2
+        dual = _dual_product(_rows(dual, 0, count), _rows(dual, count, count))
+    return reshape_to(reduce(_dual_product, odd_rows, dual)[1], node.shape)
+
+
+reduce_prod = Reduction(
+    "prod",
+    Kind.REDUCE,
+    infer=reduce_sum.infer,
+    numpy=lambda x, axes: np.prod(x, axes, x.dtype, keepdims=True),
+    jvp=_product_jvp,
+    combine=multiply,
+    initial=lambda dtype: 1,
+)
