@@ -66,3 +66,17 @@ def one_spelling(name: str, value: Any, default: Any, others: dict[str, Any], *s
 def no_more(name: str, others: dict[str, Any]) -> None:
     if others:
         raise TypeError(f"{name}() got an unexpected keyword argument {next(iter(others))!r}")
+
+
+def checked_integer(name: str, what: str, given: Any, least: float = -math.inf) -> int:
+    try:
+        value = operator.index(given)
+    except TypeError:
+        raise TypeError(f"{name}: {what} must be an integer, not {given!r}") from None
+    if value < least:
+        raise ValueError(f"{name}: {what} must be at least {least}, not {value}")
+    return value
+
+
+def with_length(shape: Shape, axis: int, length: int) -> Shape:
+    return (*shape[:axis], length, *shape[axis + 1 :])

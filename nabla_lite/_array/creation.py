@@ -15,6 +15,7 @@ from ..compiler.dtypes import FLOAT32, FLOAT64, INT64, Array
 from ..compiler.graph import Node, Type
 from ..runtime.buffers import borrow
 from .axes import ShapeLike, checked_shape
+from .devices import DeviceLike, check_device
 from .dtypes import DTypeLike, as_dtype
 from .operands import TensorLike, as_node, number, stretched
 
@@ -30,16 +31,17 @@ def copied(data: TensorLike, dtype: DTypeLike, requires_grad: bool) -> Node:
     return p.convert(node, FLOAT32) if isinstance(data, Cell) else detached(as_node(data, FLOAT32))
 
 
-def _made(node: Node, requires_grad: bool) -> Tensor:
+def created(name: str, node: Node, device: DeviceLike, requires_grad: bool) -> Tensor:
+    check_device(name, device)
     made = record(node)
     if requires_grad:
         made._node = leaf(made._node, made)
     return made
 
 
-def tensor(data: TensorLike, requires_grad: bool = False, dtype: DTypeLike = None) -> Tensor:
+def tensor(data: TensorLike, requires_grad: bool = False, dtype: DTypeLike = None, device: DeviceLike = None) -> Tensor:
     """A copy of `data`, with no history. NumPy data keeps its dtype; Python floats become float32, and ints int64."""
-    return _made(copied(data, dtype, requires_grad), requires_grad)
+    return created("tensor", copied(data, dtype, requires_grad), device, requires_grad)
 
 
 def from_numpy(array: Array, /) -> Tensor:
@@ -50,44 +52,88 @@ def from_numpy(array: Array, /) -> Tensor:
     return new_tensor(lazy.computed(borrow(np.asarray(array)), Type(array.shape, dtype)))
 
 
-def full(shape: ShapeLike, fill_value: TensorLike, *, dtype: DTypeLike = None, requires_grad: bool = False) -> Tensor:
+def full(
+    shape: ShapeLike,
+    fill_value: TensorLike,
+    *,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> Tensor:
     filled = stretched("full", copied(fill_value, dtype, requires_grad), checked_shape("full", shape))
-    return _made(filled, requires_grad)
+    return created("full", filled, device, requires_grad)
 
 
-def _constant(name: str, shape: object, fill: int, dtype: DTypeLike, requires_grad: bool) -> Tensor:
-    return _made(p.full(checked_shape(name, shape), fill, FLOAT32 if dtype is None else as_dtype(dtype)), requires_grad)
+def _constant(name: str, shape: object, fill: int, dtype: DTypeLike, device: DeviceLike, requires_grad: bool) -> Tensor:
+    filled = p.full(checked_shape(name, shape), fill, FLOAT32 if dtype is None else as_dtype(dtype))
+    return created(name, filled, device, requires_grad)
 
 
-def zeros(shape: ShapeLike, *lengths: int, dtype: DTypeLike = None, requires_grad: bool = False) -> Tensor:
+def zeros(
+    shape: ShapeLike, *lengths: int, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
     """`zeros((2, 3))` or `zeros(2, 3)`, in float32 by default."""
-    return _constant("zeros", (shape, *lengths), 0, dtype, requires_grad)
+    return _constant("zeros", (shape, *lengths), 0, dtype, device, requires_grad)
 
 
-def ones(shape: ShapeLike, *lengths: int, dtype: DTypeLike = None, requires_grad: bool = False) -> Tensor:
+def ones(
+    shape: ShapeLike, *lengths: int, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
     """`ones((2, 3))` or `ones(2, 3)`, in float32 by default."""
-    return _constant("ones", (shape, *lengths), 1, dtype, requires_grad)
+    return _constant("ones", (shape, *lengths), 1, dtype, device, requires_grad)
 
 
-def zeros_like(x: TensorLike, /, *, dtype: DTypeLike = None, requires_grad: bool = False) -> Tensor:
+def empty(
+    shape: ShapeLike, *lengths: int, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """The same as `zeros`, which takes no memory until it is computed."""
+    return _constant("empty", (shape, *lengths), 0, dtype, device, requires_grad)
+
+
+def zeros_like(
+    x: TensorLike, /, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
     model = as_node(x)
-    return zeros(model.shape, dtype=model.dtype if dtype is None else dtype, requires_grad=requires_grad)
+    return _constant("zeros_like", model.shape, 0, model.dtype if dtype is None else dtype, device, requires_grad)
 
 
-def ones_like(x: TensorLike, /, *, dtype: DTypeLike = None, requires_grad: bool = False) -> Tensor:
+def ones_like(
+    x: TensorLike, /, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
     model = as_node(x)
-    return ones(model.shape, dtype=model.dtype if dtype is None else dtype, requires_grad=requires_grad)
+    return _constant("ones_like", model.shape, 1, model.dtype if dtype is None else dtype, device, requires_grad)
+
+
+def empty_like(
+    x: TensorLike, /, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    model = as_node(x)
+    return _constant("empty_like", model.shape, 0, model.dtype if dtype is None else dtype, device, requires_grad)
 
 
 def full_like(
-    x: TensorLike, /, fill_value: TensorLike, *, dtype: DTypeLike = None, requires_grad: bool = False
+    x: TensorLike,
+    /,
+    fill_value: TensorLike,
+    *,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
 ) -> Tensor:
     model = as_node(x)
-    return full(model.shape, fill_value, dtype=model.dtype if dtype is None else dtype, requires_grad=requires_grad)
+    fill = copied(fill_value, model.dtype if dtype is None else dtype, requires_grad)
+    return created("full_like", stretched("full_like", fill, model.shape), device, requires_grad)
 
 
 def arange(
-    start: float, /, stop: float | None = None, step: float = 1, *, dtype: DTypeLike = None, requires_grad: bool = False
+    start: float,
+    /,
+    stop: float | None = None,
+    step: float = 1,
+    *,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
 ) -> Tensor:
     """From `start` up to but not including `stop`; with one argument, from 0. int64, or float32 if any is a float."""
     from_zero = stop is None and type(step) is int and step == 1
@@ -102,4 +148,4 @@ def arange(
         first, stride = (p.broadcast_to(number(bound, exact), values.shape) for bound in (start, step))
         values = p.add(first, p.multiply(p.convert(values, exact), stride))
     default = INT64 if whole and not requires_grad else FLOAT32
-    return _made(p.convert(values, default if dtype is None else as_dtype(dtype)), requires_grad)
+    return created("arange", p.convert(values, default if dtype is None else as_dtype(dtype)), device, requires_grad)

@@ -6,10 +6,11 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from .._recording.cell import record
+from .._recording.cell import Cell, record
 from ..compiler import primitives as p
 from ..compiler.dtypes import BOOL, INT64, UINT64, DType, extremes
 from ..compiler.graph import Node, Primitive
+from .devices import DeviceLike, check_device
 from .dtypes import DTypeLike, as_dtype, floating
 from .operands import TensorLike, as_node, broadcast_together, promoted, python_type
 
@@ -17,9 +18,10 @@ if TYPE_CHECKING:
     from .._tensor import Tensor
 
 
-def _operands(
+def aligned(
     name: str, *operands: TensorLike, kinds: str = "biuf", adjust: Callable[[DType], DType] | None = None
 ) -> list[Node]:
+    """The operands in one shape and one dtype, which must be of one of NumPy's `kinds`."""
     nodes = promoted(operands, adjust)
     if nodes[0].dtype.kind not in kinds:
         shapes = " and ".join(str(node.shape) for node in nodes)
@@ -27,44 +29,66 @@ def _operands(
     return broadcast_together(name, nodes)
 
 
-def _on_floats(op: Primitive, *operands: TensorLike) -> Tensor:
-    return record(op(*_operands(op.name, *operands, adjust=floating)))
+def on_floats(op: Primitive, *operands: TensorLike) -> Tensor:
+    return record(op(*aligned(op.name, *operands, adjust=floating)))
 
 
-def _on_numbers(op: Primitive, *operands: TensorLike) -> Tensor:
-    return record(op(*_operands(op.name, *operands, kinds="iuf")))
+def on_numbers(op: Primitive, *operands: TensorLike) -> Tensor:
+    return record(op(*aligned(op.name, *operands, kinds="iuf")))
 
 
 def add(x1: TensorLike, x2: TensorLike, /) -> Tensor:
-    a, b = _operands("add", x1, x2)
+    a, b = aligned("add", x1, x2)
     return record(p.bitwise_or(a, b) if a.dtype == BOOL else p.add(a, b))
 
 
 def multiply(x1: TensorLike, x2: TensorLike, /) -> Tensor:
-    a, b = _operands("multiply", x1, x2)
+    a, b = aligned("multiply", x1, x2)
     return record(p.bitwise_and(a, b) if a.dtype == BOOL else p.multiply(a, b))
 
 
 def subtract(x1: TensorLike, x2: TensorLike, /) -> Tensor:
-    return _on_numbers(p.subtract, x1, x2)
+    return on_numbers(p.subtract, x1, x2)
 
 
 def divide(x1: TensorLike, x2: TensorLike, /) -> Tensor:
-    return _on_floats(p.divide, x1, x2)
+    return on_floats(p.divide, x1, x2)
 
 
 def floor_divide(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """Rounds down. An integer divided by 0 is 0."""
-    return _on_numbers(p.floor_divide, x1, x2)
+    return on_numbers(p.floor_divide, x1, x2)
 
 
 def remainder(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """Has the sign of `x2`. An integer modulo 0 is 0."""
-    return _on_numbers(p.remainder, x1, x2)
+    return on_numbers(p.remainder, x1, x2)
 
 
 def negative(x: TensorLike, /) -> Tensor:
-    return _on_numbers(p.negative, x)
+    return on_numbers(p.negative, x)
+
+
+def positive(x: TensorLike, /) -> Tensor:
+    return record(*aligned("positive", x, kinds="iuf"))
+
+
+def real(x: TensorLike, /) -> Tensor:
+    """There are no complex dtypes, so this and `conj` give the value unchanged."""
+    return record(as_node(x))
+
+
+def conj(x: TensorLike, /) -> Tensor:
+    return record(as_node(x))
+
+
+def square(x: TensorLike, /) -> Tensor:
+    (node,) = aligned("square", x, kinds="iuf")
+    return record(p.multiply(node, node))
+
+
+def reciprocal(x: TensorLike, /) -> Tensor:
+    return record(p.divide(1, *aligned("reciprocal", x, adjust=floating)))
 
 
 def abs(x: TensorLike, /) -> Tensor:
@@ -73,7 +97,7 @@ def abs(x: TensorLike, /) -> Tensor:
 
 
 def pow(x1: TensorLike, x2: TensorLike, /) -> Tensor:
-    base, exponent = _operands("pow", x1, x2, kinds="iuf")
+    base, exponent = aligned("pow", x1, x2, kinds="iuf")
     if python_type(x2) is int:
         if x2 < 0 and base.dtype.kind != "f":
             raise ValueError(f"pow: an {base.dtype} tensor of shape {base.shape} cannot be raised to the power {x2}")
@@ -84,56 +108,75 @@ def pow(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 
 def maximum(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """NaN if either is NaN. At a tie each gets half of the gradient."""
-    return record(p.maximum(*_operands("maximum", x1, x2)))
+    return record(p.maximum(*aligned("maximum", x1, x2)))
 
 
 def minimum(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """NaN if either is NaN. At a tie each gets half of the gradient."""
-    return record(p.minimum(*_operands("minimum", x1, x2)))
+    return record(p.minimum(*aligned("minimum", x1, x2)))
+
+
+def clip(x: TensorLike, /, min: TensorLike = None, max: TensorLike = None) -> Tensor:
+    """NaN if any of the three is, and `max` where the bounds cross. On a bound, `x` gets all of the gradient."""
+    x = x if python_type(x) else record(as_node(x))
+    if isinstance(x, Cell._public_class) and x.dtype.kind in "iu":  # a Python int past the range bounds nothing
+        low, high = extremes(x.dtype)
+        min = None if python_type(min) is int and min < low else min
+        max = None if python_type(max) is int and max > high else max
+    node, *bounds = aligned("clip", x, *(bound for bound in (min, max) if bound is not None))
+
+    def replaced(value: Node, bound: Node, is_past: Node) -> Node:
+        return p.where(p.bitwise_or(is_past, p.not_equal(bound, bound)), bound, value)
+
+    if min is not None:
+        node = replaced(node, bounds[0], p.less(node, bounds[0]))
+    if max is not None:
+        node = replaced(node, bounds[-1], p.less(bounds[-1], node))
+    return record(node)
 
 
 def sqrt(x: TensorLike, /) -> Tensor:
-    return _on_floats(p.sqrt, x)
+    return on_floats(p.sqrt, x)
 
 
 def exp(x: TensorLike, /) -> Tensor:
-    return _on_floats(p.exp, x)
+    return on_floats(p.exp, x)
 
 
 def log(x: TensorLike, /) -> Tensor:
-    return _on_floats(p.log, x)
+    return on_floats(p.log, x)
 
 
 def tanh(x: TensorLike, /) -> Tensor:
-    return _on_floats(p.tanh, x)
+    return on_floats(p.tanh, x)
 
 
 def erf(x: TensorLike, /) -> Tensor:
-    return _on_floats(p.erf, x)
+    return on_floats(p.erf, x)
 
 
 def sin(x: TensorLike, /) -> Tensor:
-    return _on_floats(p.sin, x)
+    return on_floats(p.sin, x)
 
 
 def cos(x: TensorLike, /) -> Tensor:
-    return _on_floats(p.cos, x)
+    return on_floats(p.cos, x)
 
 
 def bitwise_and(x1: TensorLike, x2: TensorLike, /) -> Tensor:
-    return record(p.bitwise_and(*_operands("bitwise_and", x1, x2, kinds="biu")))
+    return record(p.bitwise_and(*aligned("bitwise_and", x1, x2, kinds="biu")))
 
 
 def bitwise_or(x1: TensorLike, x2: TensorLike, /) -> Tensor:
-    return record(p.bitwise_or(*_operands("bitwise_or", x1, x2, kinds="biu")))
+    return record(p.bitwise_or(*aligned("bitwise_or", x1, x2, kinds="biu")))
 
 
 def bitwise_xor(x1: TensorLike, x2: TensorLike, /) -> Tensor:
-    return record(p.bitwise_xor(*_operands("bitwise_xor", x1, x2, kinds="biu")))
+    return record(p.bitwise_xor(*aligned("bitwise_xor", x1, x2, kinds="biu")))
 
 
 def bitwise_invert(x: TensorLike, /) -> Tensor:
-    return record(p.bitwise_not(*_operands("bitwise_invert", x, kinds="biu")))
+    return record(p.bitwise_not(*aligned("bitwise_invert", x, kinds="biu")))
 
 
 def _compare(name: str, op: Primitive, test: Callable[[int, int], bool], x1: TensorLike, x2: TensorLike) -> Tensor:
@@ -152,7 +195,7 @@ def _compare(name: str, op: Primitive, test: Callable[[int, int], bool], x1: Ten
             signed, if_negative = (a, test(-1, 0)) if a.dtype.kind == "i" else (b, test(0, -1))
             unsigned = op(p.convert(a, UINT64), p.convert(b, UINT64))
             return record(p.where(p.less(p.convert(signed, INT64), 0), if_negative, unsigned))
-    return record(op(*_operands(name, x1, x2)))
+    return record(op(*aligned(name, x1, x2)))
 
 
 def equal(x1: TensorLike, x2: TensorLike, /) -> Tensor:
@@ -189,5 +232,9 @@ def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /) -> Tensor:
     return record(p.where(*broadcast_together("where", [as_node(condition, BOOL), *promoted([x1, x2])])))
 
 
-def astype(x: TensorLike, dtype: DTypeLike, /) -> Tensor:
+def astype(x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True, device: DeviceLike = None) -> Tensor:
+    """With `copy=False`, a tensor that already has the dtype is returned itself."""
+    check_device("astype", device)
+    if not copy and isinstance(x, Cell._public_class) and x.dtype == as_dtype(dtype):
+        return x
     return record(as_node(x, as_dtype(dtype)))

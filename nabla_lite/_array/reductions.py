@@ -10,17 +10,18 @@ from typing import TYPE_CHECKING, Any
 
 from .._recording.cell import record
 from ..compiler import primitives as p
-from ..compiler.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT64
+from ..compiler.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64
 from ..compiler.graph import Node
+from ..compiler.primitives.special import reduce_prod
 from .axes import Axes, checked_axes, no_more, one_spelling
-from .dtypes import floating
+from .dtypes import DTypeLike, as_dtype, floating
 from .operands import TensorLike, as_node
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
 
 
-class _Request:
+class Request:
     """A reduction's arguments, checked."""
 
     def __init__(self, name: str, x: TensorLike, axis: Axes, keepdims: bool, spellings: dict[str, Any]) -> None:
@@ -47,44 +48,83 @@ class _Request:
         positions = p.broadcast_to(p.reshape_to(positions, shape), x.shape)
         return p.convert(p.reduce_min(p.where(found, positions, self.count), axes=self.axes), INT64)
 
+    def accumulated(self, reduction: p.Reduction, dtype: DTypeLike) -> Node:
+        """A sum or product in `dtype`, which for booleans and integers has 64 bits by default."""
+        dtype = {"f": self.x.dtype, "u": UINT64}.get(self.x.dtype.kind, INT64) if dtype is None else as_dtype(dtype)
+        if dtype == BOOL:
+            raise TypeError(f"{self.name}: cannot work in dtype bool (shape {self.x.shape}); use any or all")
+        return reduction(p.convert(self.x, dtype), axes=self.axes)
+
+    def widened(self) -> Node:
+        """The operand as floats in which a long sum does not overflow."""
+        return p.convert(self.x, FLOAT64 if self.x.dtype == FLOAT64 else FLOAT32)
+
+    def float_result(self, reduced: Node) -> Tensor:
+        return self.result(p.convert(reduced, floating(self.x.dtype)))
+
     def result(self, reduced: Node) -> Tensor:
         shape = tuple(length for axis, length in enumerate(reduced.shape) if self.keepdims or axis not in self.axes)
         return record(p.reshape_to(reduced, shape))
 
 
-def sum(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, **spellings: Any) -> Tensor:
-    """Booleans and integers are summed in 64 bits."""
-    request = _Request("sum", x, axis, keepdims, spellings)
-    dtype = {"f": request.x.dtype, "u": UINT64}.get(request.x.dtype.kind, INT64)
-    return request.result(p.reduce_sum(p.convert(request.x, dtype), axes=request.axes))
+def sum(
+    x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, dtype: DTypeLike = None, **spellings: Any
+) -> Tensor:
+    """The elements are converted to `dtype` first. By default, booleans and integers are summed in 64 bits."""
+    request = Request("sum", x, axis, keepdims, spellings)
+    return request.result(request.accumulated(p.reduce_sum, dtype))
+
+
+def prod(
+    x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, dtype: DTypeLike = None, **spellings: Any
+) -> Tensor:
+    """The elements are converted to `dtype` first. By default, booleans and integers are multiplied in 64 bits."""
+    request = Request("prod", x, axis, keepdims, spellings)
+    return request.result(request.accumulated(reduce_prod, dtype))
 
 
 def mean(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, **spellings: Any) -> Tensor:
     """Booleans and integers give float32."""
-    request = _Request("mean", x, axis, keepdims, spellings)
-    total = p.reduce_sum(p.convert(request.x, FLOAT64 if request.x.dtype == FLOAT64 else FLOAT32), axes=request.axes)
-    return request.result(p.convert(p.divide(total, request.count), floating(request.x.dtype)))
+    request = Request("mean", x, axis, keepdims, spellings)
+    return request.float_result(p.divide(p.reduce_sum(request.widened(), axes=request.axes), request.count))
 
 
 def max(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, **spellings: Any) -> Tensor:
     """NaN if any element is. Elements that tie share the gradient."""
-    request = _Request("max", x, axis, keepdims, spellings)
+    request = Request("max", x, axis, keepdims, spellings)
     return request.result(request.extreme(p.reduce_max))
 
 
 def min(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, **spellings: Any) -> Tensor:
     """NaN if any element is. Elements that tie share the gradient."""
-    request = _Request("min", x, axis, keepdims, spellings)
+    request = Request("min", x, axis, keepdims, spellings)
     return request.result(request.extreme(p.reduce_min))
 
 
 def argmax(x: TensorLike, /, axis: int | None = None, keepdims: bool = False, **spellings: Any) -> Tensor:
     """The position of the first NaN, or else of the first greatest element."""
-    request = _Request("argmax", x, axis, keepdims, spellings)
+    request = Request("argmax", x, axis, keepdims, spellings)
     return request.result(request.position_of(p.reduce_max))
 
 
 def argmin(x: TensorLike, /, axis: int | None = None, keepdims: bool = False, **spellings: Any) -> Tensor:
     """The position of the first NaN, or else of the first least element."""
-    request = _Request("argmin", x, axis, keepdims, spellings)
+    request = Request("argmin", x, axis, keepdims, spellings)
     return request.result(request.position_of(p.reduce_min))
+
+
+def all(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, **spellings: Any) -> Tensor:
+    """Whether no element is zero."""
+    request = Request("all", x, axis, keepdims, spellings)
+    return request.result(p.reduce_min(p.convert(request.x, BOOL), axes=request.axes))
+
+
+def any(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, **spellings: Any) -> Tensor:
+    """Whether some element is not zero."""
+    request = Request("any", x, axis, keepdims, spellings)
+    return request.result(p.reduce_max(p.convert(request.x, BOOL), axes=request.axes))
+
+
+def count_nonzero(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, **spellings: Any) -> Tensor:
+    request = Request("count_nonzero", x, axis, keepdims, spellings)
+    return request.result(p.reduce_sum(p.convert(p.convert(request.x, BOOL), INT64), axes=request.axes))

@@ -1,0 +1,59 @@
+"""Tensors from other libraries' arrays, sharing their memory where that is possible."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._recording.cell import Cell, record
+from .creation import from_numpy
+from .devices import DeviceLike, check_device
+from .dtypes import DTypeLike, as_dtype
+from .elementwise import astype
+from .operands import TensorLike, as_node, python_type
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+def _converted(name: str, refusal: type[Exception], source: Any, dtype: DTypeLike, copy: bool | None) -> Tensor:
+    """From a tensor or a NumPy array."""
+    wanted = as_dtype(source.dtype if dtype is None else dtype)
+    obstacle = None
+    if source.dtype != wanted:
+        obstacle = f"its dtype is {source.dtype}, not {wanted}"
+    elif isinstance(source, np.ndarray) and not (source.flags.c_contiguous and source.flags.aligned):
+        obstacle = "it is not row-major and aligned"
+    if obstacle and copy is not None and not copy:
+        raise refusal(f"{name}: copy=False, but the array of shape {source.shape} must be copied, because {obstacle}")
+    if obstacle or copy or isinstance(source, Cell):
+        return astype(source, wanted, copy=bool(copy))
+    return from_numpy(source)
+
+
+def asarray(
+    obj: TensorLike, /, dtype: DTypeLike = None, *, device: DeviceLike = None, copy: bool | None = None
+) -> Tensor:
+    """`obj` itself if it is a tensor of that dtype, and else a tensor that shares its memory if the layout allows.
+
+    `copy=True` never shares, and `copy=False` raises rather than copy. A tensor keeps its history.
+    """
+    check_device("asarray", device)
+    if isinstance(obj, Cell):
+        return _converted("asarray", ValueError, obj, dtype, copy)
+    if not (python_type(obj) or isinstance(obj, list | tuple | range | np.generic)):
+        return _converted(
+            "asarray", ValueError, np.asarray(memoryview(obj) if isinstance(obj, bytes) else obj), dtype, copy
+        )
+    if copy is not None and not copy:
+        raise ValueError(f"asarray: copy=False, but a {type(obj).__name__} has no memory to share")
+    return record(as_node(obj, None if dtype is None else as_dtype(dtype)))
+
+
+def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = None) -> Tensor:
+    """Like `asarray`, for any object with a `__dlpack__` method. The result has no history."""
+    check_device("from_dlpack", device)
+    if not hasattr(x, "__dlpack__"):
+        raise TypeError(f"from_dlpack: a {type(x).__name__} has no __dlpack__ method; use nb.asarray")
+    return _converted("from_dlpack", BufferError, np.from_dlpack(x), None, copy)

@@ -1,0 +1,74 @@
+"""Exact functions of how a number is held: its whole part, its sign, its neighbours and whether it is finite."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from .._recording.cell import record
+from ..compiler import primitives as p
+from ..compiler.dtypes import FLOAT16
+from ..compiler.graph import Node, Primitive
+from ..compiler.primitives import special
+from .dtypes import floating
+from .elementwise import aligned, on_floats, on_numbers
+from .operands import TensorLike, as_node
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+def _whole(rounding: Primitive, x: TensorLike) -> Tensor:
+    node = as_node(x)
+    return record(rounding(node) if node.dtype.kind == "f" else node)
+
+
+def floor(x: TensorLike, /) -> Tensor:
+    return _whole(special.floor, x)
+
+
+def ceil(x: TensorLike, /) -> Tensor:
+    return _whole(special.ceil, x)
+
+
+def trunc(x: TensorLike, /) -> Tensor:
+    return _whole(special.trunc, x)
+
+
+def round(x: TensorLike, /) -> Tensor:
+    """Halves go to the even neighbour."""
+    return _whole(special.round_, x)
+
+
+def sign(x: TensorLike, /) -> Tensor:
+    """-1, 0, 1 or NaN."""
+    return on_numbers(special.sign, x)
+
+
+def signbit(x: TensorLike, /) -> Tensor:
+    """True for -0.0 too."""
+    return on_floats(special.signbit, x)
+
+
+def copysign(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """The magnitude of `x1` with the sign of `x2`."""
+    return on_floats(special.copysign, x1, x2)
+
+
+def nextafter(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """The float next to `x1` in the direction of `x2`."""
+    start, towards = aligned("nextafter", x1, x2, adjust=floating)
+    return record((special.nextafter_half if start.dtype == FLOAT16 else special.nextafter)(start, towards))
+
+
+def _magnitude(x: TensorLike) -> Node:
+    node = as_node(x)
+    return p.absolute(p.convert(node, floating(node.dtype)))
+
+
+def isinf(x: TensorLike, /) -> Tensor:
+    return record(p.equal(_magnitude(x), math.inf))
+
+
+def isfinite(x: TensorLike, /) -> Tensor:
+    return record(p.less(_magnitude(x), math.inf))

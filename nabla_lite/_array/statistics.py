@@ -1,0 +1,92 @@
+"""Reductions that take several steps. Booleans and integers give float32, and float16 is rounded only at the end."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from ..compiler import primitives as p
+from ..compiler.dtypes import BOOL, INT64
+from ..compiler.graph import Node
+from .axes import Axes
+from .operands import TensorLike
+from .reductions import Request
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+def _except_at_zero(function: Callable[[Node], Node], x: Node, at_zero: float = 0) -> Node:
+    """`function(x)`, with a gradient of 0 at 0, where its slope is infinite. It is never given a 0."""
+    is_zero = p.equal(x, 0)
+    return p.where(is_zero, at_zero, function(p.where(is_zero, 1, x)))
+
+
+def _real_number(request: Request, what: str, given: Any) -> float:
+    if not isinstance(given, numbers.Real):
+        raise TypeError(f"{request.name}: {what} must be a number, not {given!r} (shape {request.x.shape})")
+    return float(given)
+
+
+def _variance(request: Request, correction: float) -> Node:
+    """In two passes: the mean of the squares less the square of the mean would cancel."""
+    x, freedom = request.widened(), max(request.count - _real_number(request, "correction", correction), 0)
+    mean = p.divide(p.reduce_sum(x, axes=request.axes), request.count)
+    centred = p.subtract(x, p.broadcast_to(mean, x.shape))
+    return p.divide(p.reduce_sum(p.multiply(centred, centred), axes=request.axes), freedom)
+
+
+def var(
+    x: TensorLike, /, axis: Axes = None, *, correction: float = 0, keepdims: bool = False, **spellings: Any
+) -> Tensor:
+    """The sum of the squared deviations from the mean, over their number less `correction`."""
+    request = Request("var", x, axis, keepdims, spellings)
+    return request.float_result(_variance(request, correction))
+
+
+def std(
+    x: TensorLike, /, axis: Axes = None, *, correction: float = 0, keepdims: bool = False, **spellings: Any
+) -> Tensor:
+    """The root of `var`. Where that is 0, so is the gradient."""
+    request = Request("std", x, axis, keepdims, spellings)
+    return request.float_result(_except_at_zero(p.sqrt, _variance(request, correction)))
+
+
+def logsumexp(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, **spellings: Any) -> Tensor:
+    """`log(sum(exp(x)))`, without overflow. -inf if every element is, or there is none."""
+    request = Request("logsumexp", x, axis, keepdims, spellings)
+    values = request.widened()
+    peak = p.reduce_max(p.stop_gradient(values), axes=request.axes)  # the result does not depend on the shift
+    shift = p.where(p.less(p.absolute(peak), math.inf), peak, 0)
+    total = p.reduce_sum(p.exp(p.subtract(values, p.broadcast_to(shift, values.shape))), axes=request.axes)
+    return request.float_result(p.add(p.log(total), shift))
+
+
+def _power(x: Node, exponent: float) -> Node:
+    if exponent >= 1:
+        return p.power(x, exponent)
+    return _except_at_zero(lambda x: p.power(x, exponent), x, 0 if exponent > 0 else math.inf)
+
+
+def vector_norm(
+    x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2, **spellings: Any
+) -> Tensor:
+    """`sum(abs(x)**ord)**(1 / ord)`, or its limit for an infinite `ord`. With `ord=0`, the number of nonzero elements.
+
+    Where the norm is 0, so is the gradient.
+    """
+    request = Request("vector_norm", x, axis, keepdims, spellings)
+    values, axes, order = request.widened(), request.axes, _real_number(request, "ord", ord)
+    if order == 0:
+        norm = p.reduce_sum(p.convert(p.convert(values, BOOL), INT64), axes=axes)
+    elif order == 2:  # without `abs`, whose kink would spoil second derivatives at 0
+        norm = _except_at_zero(p.sqrt, p.reduce_sum(p.multiply(values, values), axes=axes))
+    elif order == math.inf:
+        norm = (p.reduce_max if request.count else p.reduce_sum)(p.absolute(values), axes=axes)  # 0 for no elements
+    elif order == -math.inf:
+        norm = p.reduce_min(p.absolute(values), axes=axes)
+    else:
+        norm = _power(p.reduce_sum(_power(p.absolute(values), order), axes=axes), 1 / order)
+    return request.float_result(norm)

@@ -1,0 +1,81 @@
+"""Further exponentials, logarithms and angles, element by element. Booleans and integers give float32."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ..compiler.primitives import special
+from .elementwise import on_floats
+from .operands import TensorLike
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+def expm1(x: TensorLike, /) -> Tensor:
+    """`exp(x) - 1`, accurate near 0."""
+    return on_floats(special.expm1, x)
+
+
+def log1p(x: TensorLike, /) -> Tensor:
+    """`log(1 + x)`, accurate near 0."""
+    return on_floats(special.log1p, x)
+
+
+def log2(x: TensorLike, /) -> Tensor:
+    return on_floats(special.log2, x)
+
+
+def log10(x: TensorLike, /) -> Tensor:
+    return on_floats(special.log10, x)
+
+
+def logaddexp(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """`log(exp(x1) + exp(x2))`, without overflow."""
+    return on_floats(special.logaddexp, x1, x2)
+
+
+def tan(x: TensorLike, /) -> Tensor:
+    return on_floats(special.tan, x)
+
+
+def asin(x: TensorLike, /) -> Tensor:
+    return on_floats(special.asin, x)
+
+
+def acos(x: TensorLike, /) -> Tensor:
+    return on_floats(special.acos, x)
+
+
+def atan(x: TensorLike, /) -> Tensor:
+    return on_floats(special.atan, x)
+
+
+def atan2(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """The angle of the point with y = `x1` and x = `x2`, from -pi to pi."""
+    return on_floats(special.atan2, x1, x2)
+
+
+def hypot(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """`sqrt(x1**2 + x2**2)`, without overflow or underflow."""
+    return on_floats(special.hypot, x1, x2)
+
+
+def sinh(x: TensorLike, /) -> Tensor:
+    return on_floats(special.sinh, x)
+
+
+def cosh(x: TensorLike, /) -> Tensor:
+    return on_floats(special.cosh, x)
+
+
+def asinh(x: TensorLike, /) -> Tensor:
+    return on_floats(special.asinh, x)
+
+
+def acosh(x: TensorLike, /) -> Tensor:
+    return on_floats(special.acosh, x)
+
+
+def atanh(x: TensorLike, /) -> Tensor:
+    return on_floats(special.atanh, x)
