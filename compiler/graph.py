@@ -96,7 +96,7 @@ class Node:
 
     __slots__ = (
         *("op", "inputs", "params", "type", "shape", "dtype", "serial", "origin", "tracked", "depth"),
-        *("value", "is_leaf", "freed", "owner"),
+        *("value", "is_leaf", "freed", "owner", "tensor", "batch_length"),
     )
 
     def __init__(self, op: Primitive, inputs: tuple[Node, ...], params: dict[str, Any], type: Type) -> None:
@@ -106,9 +106,10 @@ class Node:
         self.serial = next(_serials)  # operands are made first, so this sorts a graph into the order it was written
         self.origin: Origin | None = None
 
-        tracked, depth = False, 0
+        tracked, depth, batch_length = False, 0, None
         for operand in inputs:
             tracked |= operand.tracked
+            batch_length = batch_length or operand.batch_length
             if operand.depth >= depth:
                 depth = operand.depth + 1
         self.tracked: bool = tracked and op.jvp is not None and type.dtype.kind in "fO"  # a gradient can flow here
@@ -119,6 +120,8 @@ class Node:
         self.is_leaf = False
         self.freed: str | None = None
         self.owner: Any = None
+        self.tensor: Any = None
+        self.batch_length: int | None = batch_length
 
     @property
     def size(self) -> int:
@@ -198,6 +201,6 @@ class Graph:
 
 def _parameters(node: Node) -> Hashable:
     if node.op.kind is not Kind.REGION:
-        return tuple(node.params.values())
+        return () if node.op.kind is Kind.ALIAS else tuple(node.params.values())
     values = (value for name, value in node.params.items() if name != "pullback")  # which no value depends on
     return tuple(value.structure if isinstance(value, Graph) else value for value in values)

@@ -27,7 +27,7 @@ def show_graph(target: Any, /, *args: Any, stage: str = "kernels", **kwargs: Any
 
 
 def _graph(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Graph:
-    if callable(target):
+    if callable(target) and not isinstance(target, Cell):
         return (target if isinstance(target, Jitted) else jit(target)).graph(*args, **kwargs)
     tensors, _ = _tree.flatten(target)
     if args or kwargs or not all(isinstance(tensor, Cell) for tensor in tensors):

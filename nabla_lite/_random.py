@@ -14,9 +14,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ._array.axes import ShapeLike, checked_shape
+from ._array.creation import created
+from ._array.devices import DeviceLike
 from ._array.dtypes import DTypeLike, as_dtype
 from ._array.operands import as_node, from_array, number
-from ._recording.cell import Cell, adopt, leaf, read, record, update
+from ._recording.cell import Cell, adopt, read, update
 from ._recording.modes import modes
 from .compiler import primitives as p
 from .compiler.dtypes import FLOAT32, FLOAT64, INT64, UINT64, DType, Shape, extremes
@@ -76,31 +78,29 @@ def _request(name: str, shape: tuple[ShapeLike, ...], dtype: DTypeLike) -> tuple
     return checked_shape(name, shape), wanted
 
 
-def _drawn(node: Node, requires_grad: bool) -> Tensor:
-    tensor = record(node)
-    if requires_grad:
-        tensor._node = leaf(tensor._node, tensor)
-    return tensor
-
-
-def rand(*shape: ShapeLike, dtype: DTypeLike = None, requires_grad: bool = False) -> Tensor:
+def rand(*shape: ShapeLike, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
     """Uniform from 0 up to but not including 1."""
     lengths, wanted = _request("rand", shape, dtype)
-    return _drawn(_fraction(bits(lengths), wanted), requires_grad)
+    return created("rand", _fraction(bits(lengths), wanted), device, requires_grad)
 
 
-def randn(*shape: ShapeLike, dtype: DTypeLike = None, requires_grad: bool = False) -> Tensor:
+def randn(*shape: ShapeLike, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
     """Standard normal, by the Box-Muller transform."""
     lengths, wanted = _request("randn", shape, dtype)
     working, first = FLOAT64 if wanted == FLOAT64 else FLOAT32, bits(lengths)
     second = bits(lengths) if wanted == FLOAT64 else high_product(first, 2**32)
     radius = p.sqrt(p.multiply(p.log(p.subtract(1, _fraction(first, working))), -2))
     angle = p.multiply(_fraction(second, working), 2 * math.pi)
-    return _drawn(p.convert(p.multiply(radius, p.cos(angle)), wanted), requires_grad)
+    return created("randn", p.convert(p.multiply(radius, p.cos(angle)), wanted), device, requires_grad)
 
 
 def randint(
-    low: int, high: int | ShapeLike | None = None, size: ShapeLike | None = None, *, dtype: DTypeLike = None
+    low: int,
+    high: int | ShapeLike | None = None,
+    size: ShapeLike | None = None,
+    *,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
 ) -> Tensor:
     """Uniform integers from `low` up to but not including `high`. `randint(high, size)` starts from 0."""
     if size is None and isinstance(high, tuple | list):
@@ -114,10 +114,10 @@ def randint(
     if wanted.kind == "f" or not least <= start < stop <= greatest + 1 or stop - start >= 2**64:
         raise ValueError(f"randint: cannot draw {wanted} values from {start} up to {stop}")
     first, span = (p.broadcast_to(number(bound % 2**64, UINT64), lengths) for bound in (start, stop - start))
-    return record(p.convert(p.add(high_product(bits(lengths), span), first), wanted))
+    return created("randint", p.convert(p.add(high_product(bits(lengths), span), first), wanted), device, False)
 
 
-def randperm(n: int, *, dtype: DTypeLike = None) -> Tensor:
+def randperm(n: int, *, dtype: DTypeLike = None, device: DeviceLike = None) -> Tensor:
     """The integers from 0 up to `n`, in random order."""
     order = p.argsort(bits(checked_shape("randperm", operator.index(n))), axis=0, descending=False)
-    return record(p.convert(order, INT64 if dtype is None else as_dtype(dtype)))
+    return created("randperm", p.convert(order, INT64 if dtype is None else as_dtype(dtype)), device, False)

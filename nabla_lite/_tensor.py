@@ -1,339 +1,87 @@
-"""The Tensor class: the methods and operators of a cell."""
+"""The Tensor class: the core in `_core.py`, other libraries' spellings, and the ways to construct one."""
 
 from __future__ import annotations
 
-import operator
-import weakref
-from collections.abc import Callable, Iterator
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from typing import Any
 
-import numpy as np
-
-from ._array import creation, elementwise, indexing, manipulation, reductions
-from ._array.axes import integers, no_more, one_spelling
+from ._array import creation
+from ._array.axes import ShapeLike, checked_shape
+from ._array.devices import DeviceLike, check_device
 from ._array.dtypes import DTypeLike, as_dtype
-from ._array.matmul import matmul
-from ._array.operands import TensorLike, as_node, is_tensor_like
-from ._program_text import describe
-from ._recording import backward, cell, lazy
-from ._recording.cell import Cell, here
+from ._array.operands import TensorLike
+from ._recording import cell, lazy
 from ._recording.modes import modes
+from ._spellings.habits import PyTorchHabits
+from ._spellings.methods import LibraryMethods
+from ._spellings.op import from_back_fns
 from .compiler import primitives as p
-from .compiler.dtypes import Array, DType, Shape
-
-Function = Callable[[TensorLike, TensorLike], "Tensor"]
-Operator = Callable[["Tensor", TensorLike], "Tensor"]
+from .compiler.dtypes import FLOAT32
+from .compiler.graph import Type
 
 
-def _forward(function: Function) -> Operator:
-    return lambda self, other: function(self, other) if is_tensor_like(other) else NotImplemented
-
-
-def _operators(function: Function) -> tuple[Operator, Operator, Operator]:
-    """`x + y`, `y + x` and `x += y`."""
-
-    def in_place(self: Tensor, other: TensorLike) -> Tensor:
-        old, new = here(self)._node, function(self, other)._node
-        if new.shape != old.shape:
-            raise ValueError(f"{function.__name__}: a result of shape {new.shape} cannot update shape {old.shape}")
-        if not np.can_cast(new.dtype, old.dtype, "same_kind"):
-            raise TypeError(f"{function.__name__}: a {new.dtype} result cannot update an {old.dtype} tensor")
-        cell.update(self, p.convert(new, old.dtype), by_tracked=isinstance(other, Tensor) and other.requires_grad)
-        return self
-
-    return _forward(function), _forward(lambda self, other: function(other, self)), in_place
-
-
-class Tensor(Cell):
+class Tensor(LibraryMethods, PyTorchHabits):
     """An array whose operations are recorded, and run as one compiled program when a value is needed.
 
     `Tensor(array)` copies its data and requires a gradient by default, unless an integer or bool `dtype` is asked for.
-    `nb.tensor` is the same with no gradient by default.
+    `nb.tensor` is the same with no gradient by default. With `args` and `back_fns`, the gradient flows on to each of
+    `args` through the matching function.
+
+    `Tensor(shape=...)` has no data until `impl_` or `set_maxpr`, or zeros with `materialize`, and requires no gradient.
     """
 
-    __array_priority__ = 1000  # so that `array + tensor` comes here
-    name: str | None = None
+    __module__ = "nabla_lite"  # the name that pickles keep
 
     def __init__(
-        self, array: TensorLike, requires_grad: bool | None = None, *, dtype: DTypeLike = None, name: str | None = None
+        self,
+        array: TensorLike = None,
+        requires_grad: bool | None = None,
+        is_batched: bool = False,
+        args: Sequence[Tensor] | None = None,
+        back_fns: Sequence[Callable[[Tensor], Tensor]] | None = None,
+        dtype: DTypeLike = None,
+        name: str | None = None,
+        _id: int | None = None,
+        *,
+        device: DeviceLike = None,
+        shape: ShapeLike | None = None,
+        materialize: bool = False,
+        batch_dims: Sequence[int] = (),
     ) -> None:
+        check_device("Tensor", device)
+        if (array is None) == (shape is None):
+            raise TypeError("Tensor takes either data or shape=")
         if requires_grad is None:
-            requires_grad = dtype is None or as_dtype(dtype).kind == "f"
-        node = creation.copied(array, dtype, requires_grad)
-        cell.adopt(self, cell.leaf(node, self) if requires_grad else node, modes.trace)
-        if name is not None:
-            self.name = name
+            requires_grad = shape is None and (dtype is None or as_dtype(dtype).kind == "f")
+        if shape is None:
+            node = creation.copied(array, dtype, requires_grad)
+        else:
+            type = Type(checked_shape("Tensor", shape), FLOAT32 if dtype is None else as_dtype(dtype))
+            node = p.full(type.shape, 0, type.dtype) if materialize else p.unset(type=type, reason="")
+        if requires_grad:
+            node = from_back_fns(node, args, back_fns) if args or back_fns else cell.leaf(node, self)
+        cell.adopt(self, node if requires_grad else lazy.alias(p.identity, node), modes.trace)
 
-    # What it is
-
-    @property
-    def shape(self) -> Shape:
-        return here(self)._node.shape
-
-    @property
-    def dtype(self) -> DType:
-        return here(self)._node.dtype
-
-    @property
-    def ndim(self) -> int:
-        return here(self)._node.ndim
+        if is_batched:
+            self._node.batch_length = len(self)
+        if batch_dims and tuple(batch_dims) != self.batch_dims:
+            raise ValueError(f"Tensor: batch_dims={batch_dims} must be those of the enclosing vmaps, {self.batch_dims}")
+        vars(self).update((key, value) for key, value in (("name", name), ("_id", _id)) if value is not None)
 
     @property
-    def size(self) -> int:
-        """The number of elements."""
-        return here(self)._node.size
+    def T(self) -> Any:  # noqa: N802
+        """The axes in reverse. Called, as `x.T()`, it swaps only the last two."""
+        reversed_axes = self.transpose()
+        reversed_axes.__class__ = _Transposed
+        return reversed_axes
 
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("a tensor of shape () has no length")
-        return self.shape[0]
 
-    def __iter__(self) -> Iterator[Tensor]:
-        return map(self.__getitem__, range(len(self)))
-
-    # Its value
-
-    def realize(self) -> Self:
-        """Compute the value now. Inside a jitted function this does nothing."""
-        if modes.trace is None and self._node.value is None:
-            lazy.realize([here(self)._node])
-        return self
-
-    @property
-    def cached_data(self) -> Array | None:
-        """`numpy()` if the value is computed, and else None."""
-        return None if here(self)._node.value is None or modes.trace else self.numpy()
-
-    def numpy(self, force: bool = False) -> Array:
-        """The value, in memory that this tensor shares: later operations see writes to it. `force` gives a copy."""
-        return cell.peek(self, "numpy()").copy() if force else cell.export(self, "numpy()")
-
-    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> Array:
-        source = (cell.peek if copy else cell.export)(self, "converting to a NumPy array")
-        return np.array(source, dtype, copy=copy)
-
-    def tolist(self) -> Any:
-        return cell.peek(self, "tolist()").tolist()
-
-    def item(self) -> Any:
-        """The one element, as a Python number."""
-        return self._one_element("item()")
-
-    def _one_element(self, doing: str) -> Any:
-        if self.size != 1:
-            raise ValueError(f"{doing} needs a tensor with one element, not one of shape {self.shape}")
-        return cell.peek(self, doing).item()
-
-    def __bool__(self) -> bool:
-        return bool(self._one_element("a truth test"))
-
-    def __float__(self) -> float:
-        return float(self._one_element("float()"))
-
-    def __int__(self) -> int:
-        return int(self._one_element("int()"))
-
-    def __index__(self) -> int:
-        if self.dtype.kind not in "iu":
-            raise TypeError(f"a {self.dtype} tensor cannot be used as an integer")
-        return operator.index(self._one_element("using a tensor as an integer"))
-
-    def __format__(self, spec: str) -> str:
-        return format(self._one_element("formatting"), spec) if spec else str(self)
-
-    def __repr__(self) -> str:
-        if modes.trace or self._trace:
-            return f"Tensor(traced {(here(self) if self._trace is None else self)._node.type})"
-        text = np.array2string(cell.peek(self, "printing"), separator=", ", prefix="Tensor(")
-        return f"Tensor({text}, dtype={self.dtype}{', requires_grad=True' * self.requires_grad})"
+class _Transposed(Tensor):
+    def __call__(self) -> Tensor:
+        return self.transpose().mT
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Copies and pickles have the value, `requires_grad` and attributes such as the name, and no history."""
-        return type(self), (self.numpy(force=True), self.requires_grad), vars(self)
-
-    # Gradients
-
-    @property
-    def requires_grad(self) -> bool:
-        return here(self)._node.tracked
-
-    @requires_grad.setter
-    def requires_grad(self, wanted: bool) -> None:
-        own = here(self)
-        if wanted != own._node.tracked:
-            own._node = cell.leaf(own._node, own) if wanted else cell.detached(own._node)
-
-    def requires_grad_(self, val: bool = True) -> Self:
-        self.requires_grad = val
-        return self
-
-    @property
-    def grad(self) -> Tensor | None:
-        """The sum of the gradients that `backward()` has found for this tensor since it was last cleared."""
-        return cell.gradient_of(self)
-
-    @grad.setter
-    def grad(self, gradient: TensorLike | None) -> None:
-        if gradient is not None:
-            if not isinstance(gradient, Tensor) or gradient.dtype != self.dtype:
-                gradient = elementwise.astype(gradient, self.dtype)
-            if gradient.shape != self.shape:
-                raise ValueError(f"grad: a gradient of shape {gradient.shape} does not fit shape {self.shape}")
-            gradient = here(gradient)
-        here(self)._grad = gradient
-
-    def clear_grad(self) -> None:
-        self.grad = None
-
-    def retain_grad(self) -> None:
-        """Have `backward()` fill in `grad` for this tensor, though it is not a leaf."""
-        own = here(self)
-        if not own._node.tracked:
-            raise RuntimeError("retain_grad() needs a tensor that requires a gradient")
-        node = cell.unexported(own._node)
-        backward.require_whole_gradient(node)
-        node.owner = weakref.ref(own)
-
-    def detach(self) -> Tensor:
-        """The same value, with no history."""
-        return cell.record(cell.detached(cell.read(self)))
-
-    def clone(self) -> Tensor:
-        """The same value and history, in a tensor that can be updated separately."""
-        return cell.record(cell.read(self))
-
-    @property
-    def data(self) -> Tensor:
-        """Like `detach()`, but updates and assignments reach this tensor, unseen by autodiff."""
-        value = self.detach()
-        cell.take_view(value, self)
-        return value
-
-    @data.setter
-    def data(self, value: TensorLike) -> None:
-        cell.update(self, as_node(value), by_tracked=False, unseen=True)
-
-    def backward(
-        self,
-        grad: TensorLike = None,
-        retain_graph: bool | None = None,
-        show_graph: bool = False,
-        *,
-        clip: float | None = None,
-        create_graph: bool = False,
-        **spellings: Any,
-    ) -> None:
-        """Add this tensor's gradient to the `grad` of each leaf that it depends on.
-
-        `grad` weights the elements, and is ones by default. `clip` clamps the gradients of this call to [-clip, clip].
-        `create_graph` makes them differentiable. The graph is freed unless `retain_graph` or `create_graph` is set;
-        inside a jitted function, when the function returns.
-        """
-        grad = one_spelling("backward", grad, None, spellings, "out_grad", "vector")
-        no_more("backward", spellings)
-        root = here(self)._node
-        if not root.tracked:
-            raise RuntimeError(
-                "backward(): this tensor depends on none with requires_grad=True, or was made under no_grad"
-            )
-        if isinstance(grad, int | float):
-            raise TypeError("backward(): grad must be a tensor or an array. To clamp the gradients, pass clip=")
-        seed = p.full_like(root, 1) if grad is None else as_node(grad, root.dtype)
-        if seed.shape != root.shape:
-            raise ValueError(f"backward(): grad has shape {seed.shape}, and the tensor has shape {root.shape}")
-        if clip is not None and not clip >= 0:
-            raise ValueError(f"backward(): clip must not be negative, and is {clip}")
-
-        limit = None if clip is None else lambda dtype: as_node(clip, dtype)
-        gradients = backward.backward(root, seed, retain_graph=retain_graph, clip=limit, create_graph=create_graph)
-        if show_graph and modes.trace:
-            modes.trace.shows_graph = True
-        elif show_graph:
-            print(describe(lazy.pending_graph(gradients), "kernels"))
-        lazy.limit_depth(gradients)
-
-    # Shapes
-
-    def reshape(self, shape: Any = (), *lengths: int) -> Tensor:
-        """`reshape(2, 3)` or `reshape((2, 3))`. One length may be -1."""
-        return manipulation.reshape(self, (shape, *lengths))
-
-    def permute(self, axes: Any = (), *more: int) -> Tensor:
-        return manipulation.permute_dims(self, (axes, *more))
-
-    def transpose(self, axes: Any = None, *more: int) -> Tensor:
-        """With no argument, reverse the axes. Two axes are swapped, and a tuple of all of them is a permutation."""
-        if axes is None:
-            return self.permute(range(self.ndim)[::-1])
-        named = integers("transpose", "axes", (axes, *more))
-        if len(named) == 2 and (more or self.ndim != 2):
-            return manipulation.swap_axes("transpose", self, named)
-        return self.permute(named)
-
-    @property
-    def T(self) -> Tensor:  # noqa: N802
-        """The axes in reverse."""
-        return self.transpose()
-
-    @property
-    def mT(self) -> Tensor:  # noqa: N802
-        """The last two axes swapped."""
-        return manipulation.swap_axes("mT", self, (-2, -1))
-
-    __getitem__ = indexing.getitem
-    __setitem__ = indexing.setitem
-
-    # Arithmetic
-
-    astype = elementwise.astype
-    abs = __abs__ = elementwise.abs
-    cos = elementwise.cos
-    erf = elementwise.erf
-    exp = elementwise.exp
-    log = elementwise.log
-    pow = elementwise.pow
-    sin = elementwise.sin
-    sqrt = elementwise.sqrt
-    tanh = elementwise.tanh
-
-    argmax = reductions.argmax
-    argmin = reductions.argmin
-    max = reductions.max
-    mean = reductions.mean
-    min = reductions.min
-    sum = reductions.sum
-
-    __neg__ = elementwise.negative
-    __pos__ = clone
-    __invert__ = elementwise.bitwise_invert
-    __add__, __radd__, __iadd__ = _operators(elementwise.add)
-    __sub__, __rsub__, __isub__ = _operators(elementwise.subtract)
-    __mul__, __rmul__, __imul__ = _operators(elementwise.multiply)
-    __truediv__, __rtruediv__, __itruediv__ = _operators(elementwise.divide)
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(elementwise.floor_divide)
-    __mod__, __rmod__, __imod__ = _operators(elementwise.remainder)
-    __pow__, __rpow__, __ipow__ = _operators(elementwise.pow)
-    __matmul__, __rmatmul__, __imatmul__ = _operators(matmul)
-    __and__, __rand__, __iand__ = _operators(elementwise.bitwise_and)
-    __or__, __ror__, __ior__ = _operators(elementwise.bitwise_or)
-    __xor__, __rxor__, __ixor__ = _operators(elementwise.bitwise_xor)
-
-    __eq__ = _forward(elementwise.equal)  # type: ignore[assignment]
-    __ne__ = _forward(elementwise.not_equal)  # type: ignore[assignment]
-    __lt__ = _forward(elementwise.less)
-    __le__ = _forward(elementwise.less_equal)
-    __gt__ = _forward(elementwise.greater)
-    __ge__ = _forward(elementwise.greater_equal)
-    __hash__ = object.__hash__
+        return Tensor, *super().__reduce__()[1:]
 
 
-Cell._public_class = Tensor
-
-
-def realize(*tensors: Tensor) -> None:
-    """Compute several tensors in one program, which shares their common work."""
-    for tensor in tensors:
-        if not isinstance(tensor, Tensor):
-            raise TypeError(f"realize: expected tensors, not {type(tensor).__name__}")
-    if modes.trace is None:
-        lazy.realize([here(tensor)._node for tensor in tensors])
+cell.Cell._public_class = Tensor

@@ -119,3 +119,18 @@ def wide_sum(x, **options):
 def wide_mean(x, axis, keepdims):
     count = np.sum(np.ones(x.shape), axis, keepdims=keepdims)
     return as_float(lambda x: np.sum(x, axis, keepdims=keepdims) / count)(x)
+
+
+def index(key, shapes=CUBES[:1] + CUBES[3:], errors=(), dtypes=("float32",)):
+    def assigned(x):
+        x, value = x * 1, x[key] * 2 + 1
+        x[key] = value
+        return x
+
+    name = " ".join(str(key).split())
+    yield Op(f"x[{name}]", lambda x: x[key], shapes=shapes, dtypes=dtypes, errors=errors)
+    yield Op(f"x[{name}] = y", assigned, shapes=shapes, dtypes=[dtype for dtype in dtypes if dtype != "bool"])
+
+
+def wide(*arrays):
+    return [array.astype(np.float64) if array.dtype.kind == "f" else array for array in arrays]

@@ -20,35 +20,23 @@ from op_rows import (
     binary,
     f32,
     few_values,
+    index,
     math_function,
     positive,
     reductions,
+    wide,
     wide_mean,
     wide_sum,
 )
 from op_table_math import ELEMENTWISE, REDUCTIONS
+from op_table_order import ORDERED_OPS
 from op_table_shapes import CONTRACTIONS, MANIPULATIONS
 
 import nabla_lite as nb
 
 
-def index(key, shapes=CUBES[:1] + CUBES[3:], errors=(), dtypes=("float32",)):
-    def assigned(x):
-        x, value = x * 1, x[key] * 2 + 1
-        x[key] = value
-        return x
-
-    name = " ".join(str(key).split())
-    yield Op(f"x[{name}]", lambda x: x[key], shapes=shapes, dtypes=dtypes, errors=errors)
-    yield Op(f"x[{name}] = y", assigned, shapes=shapes, dtypes=[dtype for dtype in dtypes if dtype != "bool"])
-
-
 def product(name, function, shapes, dtypes=("float32", "float64"), errors=()):
     return Op(name, function, lambda a, b: function(*wide(a, b)).astype(a.dtype), shapes, dtypes, errors=errors)
-
-
-def wide(*arrays):
-    return [array.astype(np.float64) if array.dtype.kind == "f" else array for array in arrays]
 
 
 SIDES = [(7, 9, 2 * LANES + 1), (6, 16, 16), (5, 3, LANES - 1), (13, 257, 37), (131, 67, 139), (301, 521, 263)]
@@ -116,6 +104,8 @@ OPS = [
         TWO[:1],
         NUMBERS,
         few_values,
+        index,
+        wide,
         differentiable=False,
         errors=[(ValueError, ["where:", "(2,)", "(3,)"], f32(2), f32(3))],
     ),
@@ -245,4 +235,5 @@ OPS = [
     *REDUCTIONS,
     *MANIPULATIONS,
     *CONTRACTIONS,
+    *ORDERED_OPS,
 ]

@@ -21,5 +21,5 @@ def test_code_blocks(page, capsys):
 
 
 def test_every_public_name_is_documented():
-    text = (ROOT / "docs" / "api.md").read_text()
-    assert [name for name in nb.__all__ if not re.search(rf"`(nb\.)?{name}[`(]", text)] == []
+    text = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    assert [name for name in nb.__all__ if not re.search(rf"`(nb\.)?{name}[`(.]", text)] == []

@@ -5,14 +5,11 @@ import traceback
 import numpy as np
 import pytest
 from helpers import assert_same, check_gradient, numpy_backend
-from op_table import OPS as ARRAY_OPS
-from ordered_table import ORDERED_OPS
+from op_table import OPS
 
 import nabla_lite as nb
 from nabla_lite.compiler import primitives
 from nabla_lite.compiler.graph import Primitive
-
-OPS = [*ARRAY_OPS, *ORDERED_OPS]
 
 
 def rows(ops):

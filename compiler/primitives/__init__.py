@@ -3,7 +3,7 @@
 Primitives neither broadcast nor convert. The front end spells that out, with `broadcast` and `cast` nodes.
 """
 
-from .aliases import alongside, barrier, exported, identity, outer, overwrite, stop_gradient
+from .aliases import alongside, barrier, exported, identity, outer, overwrite, spelled, stop_gradient
 from .elementwise import (
     Elementwise,
     absolute,
@@ -55,5 +55,5 @@ from .shapes import (
     reshape_to,
 )
 from .slices import concat, offset, slice_, update_slice
-from .sources import constant, full, full_like, iota, literal, or_zeros, parameter
+from .sources import constant, full, full_like, iota, literal, or_zeros, parameter, unset
 from .tuples import Region, result, result_types, results

@@ -24,6 +24,11 @@ exported = Primitive("exported", Kind.ALIAS, infer=lambda x: x.type, numpy=lambd
 # The first operand, with the second counted among what it is computed from.
 alongside = Primitive("alongside", Kind.ALIAS, infer=lambda x, other: x.type, numpy=lambda x, other: x)
 
+# The first operand, which the user wrote as an operation on the others.
+spelled = Primitive(
+    "spelled", Kind.ALIAS, infer=lambda x, *_, **__: x.type, numpy=lambda x, *_, **__: x, jvp=lambda node, dx, *_: dx
+)
+
 # Marks where a user's derivative rule reads a value from outside the graph that is being differentiated.
 outer = Primitive("outer", Kind.ALIAS, infer=lambda x: x.type, numpy=lambda x: x, jvp=lambda node, dx: dx)
 

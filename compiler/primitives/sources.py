@@ -15,6 +15,19 @@ def _unbound(type: Type) -> NoReturn:
 
 parameter = Primitive("parameter", Kind.SOURCE, infer=lambda type: type, numpy=_unbound)
 
+
+def _no_data(type: Type, reason: str) -> NoReturn:
+    raise RuntimeError(f"a tensor of type {type} has no data: none was given with impl_{reason}")
+
+
+unset = Primitive(
+    "unset",
+    Kind.SOURCE,
+    infer=lambda type, reason: type,
+    numpy=_no_data,
+    element=lambda node, _: _no_data(**node.params),
+)
+
 # One number at every index. It is held as bytes so that 0.0 and -0.0 differ, and a NaN equals itself.
 literal = Primitive(
     "literal",

@@ -75,7 +75,7 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
 
 class NamespaceInfo:
     def capabilities(self) -> dict[str, bool | int]:
-        return {"boolean indexing": False, "data-dependent shapes": False, "max dimensions": MOST_AXES}
+        return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": MOST_AXES}
 
     def default_device(self) -> Device:
         return cpu()

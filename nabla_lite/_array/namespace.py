@@ -65,9 +65,11 @@ from .manipulation import (
     stack,
 )
 from .matmul import matmul
+from .ordering import argsort, cumsum, cumulative_prod, cumulative_sum, searchsorted, sort, topk
 from .reductions import all, any, argmax, argmin, count_nonzero, max, mean, min, prod, sum
 from .repetition import pad, repeat, tile
 from .rounding import ceil, copysign, floor, isfinite, isinf, nextafter, round, sign, signbit, trunc
+from .sets import nonzero, unique_all, unique_counts, unique_inverse, unique_values
 from .shifting import diff, flip, roll, unstack
 from .statistics import logsumexp, std, var
 from .transcendental import (
@@ -91,6 +93,8 @@ from .transcendental import (
 
 __array_api_version__ = "2024.12"
 newaxis = None
+cat = concat
+clamp = clip
 
 __all__ = [
     "Device",
@@ -105,6 +109,7 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "argsort",
     "asarray",
     "asin",
     "asinh",
@@ -122,7 +127,9 @@ __all__ = [
     "broadcast_arrays",
     "broadcast_to",
     "can_cast",
+    "cat",
     "ceil",
+    "clamp",
     "clip",
     "concat",
     "conj",
@@ -131,6 +138,9 @@ __all__ = [
     "cosh",
     "count_nonzero",
     "cpu",
+    "cumsum",
+    "cumulative_prod",
+    "cumulative_sum",
     "diff",
     "divide",
     "e",
@@ -194,6 +204,7 @@ __all__ = [
     "negative",
     "newaxis",
     "nextafter",
+    "nonzero",
     "not_equal",
     "ones",
     "ones_like",
@@ -211,10 +222,12 @@ __all__ = [
     "result_type",
     "roll",
     "round",
+    "searchsorted",
     "sign",
     "signbit",
     "sin",
     "sinh",
+    "sort",
     "sqrt",
     "square",
     "squeeze",
@@ -229,6 +242,7 @@ __all__ = [
     "tensor",
     "tensordot",
     "tile",
+    "topk",
     "tril",
     "triu",
     "trunc",
@@ -236,6 +250,10 @@ __all__ = [
     "uint16",
     "uint32",
     "uint64",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
     "unstack",
     "var",
     "vecdot",

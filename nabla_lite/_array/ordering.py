@@ -12,22 +12,17 @@ from ..compiler.graph import Node
 from .axes import checked_axis, no_more, one_spelling
 from .dtypes import DTypeLike, as_dtype
 from .indexing import picked_along
+from .manipulation import joined
 from .operands import TensorLike, as_node, promoted
+from .shifting import sliced
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
 
 
-def _part(x: Node, axis: int, start: int, stop: int) -> Node:
-    starts = [p.offset(start if other == axis else 0) for other in range(x.ndim)]
-    return p.slice_(x, *starts, shape=(*x.shape[:axis], stop - start, *x.shape[axis + 1 :]), steps=(1,) * x.ndim)
-
-
 def _after(fill: int, count: int, x: Node, axis: int) -> Node:
     """`x` behind `count` copies of `fill`."""
-    return p.concat(
-        p.full((*x.shape[:axis], count, *x.shape[axis + 1 :]), fill, x.dtype), x, axis=axis, starts=(0, count)
-    )
+    return joined([p.full((*x.shape[:axis], count, *x.shape[axis + 1 :]), fill, x.dtype), x], axis)
 
 
 def _running(name: str, x: TensorLike, axis: int | None, dtype: DTypeLike) -> tuple[Node, int]:
@@ -64,7 +59,7 @@ def cumulative_prod(
     node, axis = _running("cumulative_prod", x, axis, dtype)
     length = node.shape[axis]
     for distance in (2**k for k in range(max(0, length - 1).bit_length())):
-        node = p.multiply(node, _after(1, distance, _part(node, axis, 0, length - distance), axis))
+        node = p.multiply(node, _after(1, distance, sliced(node, axis, slice(length - distance)), axis))
     return record(_after(1, 1, node, axis) if include_initial else node)
 
 
@@ -99,7 +94,7 @@ def topk(x: TensorLike, /, k: int, axis: int = -1, largest: bool = True, sorted:
     node, order, axis = _order("topk", x, axis, largest, spellings)
     if not 0 <= operator.index(k) <= node.shape[axis]:
         raise ValueError(f"topk: k={k} is out of range for axis {axis} of shape {node.shape}")
-    first = _part(order, axis, 0, operator.index(k))
+    first = sliced(order, axis, slice(k))
     return TopK(record(picked_along(node, first, axis)), record(first))
 
 

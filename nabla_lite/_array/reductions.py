@@ -27,7 +27,10 @@ class Request:
     def __init__(self, name: str, x: TensorLike, axis: Axes, keepdims: bool, spellings: dict[str, Any]) -> None:
         axis = one_spelling(name, axis, None, spellings, "axes", "dim")
         self.keepdims = one_spelling(name, keepdims, False, spellings, "keep_dims", "keepdim")
-        no_more(name, spellings)
+        # `np.mean(x)` calls the method with out=None and dtype=None.
+        no_more(
+            name, {key: value for key, value in spellings.items() if key not in ("out", "dtype") or value is not None}
+        )
         self.name, self.x = name, as_node(x)
         self.axes = tuple(range(self.x.ndim) if axis is None else sorted(checked_axes(name, axis, self.x.shape)))
         self.count = math.prod(self.x.shape[axis] for axis in self.axes)

@@ -90,6 +90,7 @@ class Replay:
                 node = lazy.computed(cells[target]._node.value if keeps_value else buffer, traced.type)
                 node.tracked, node.is_leaf = traced.tracked, traced.is_leaf
                 node.freed = self._history.obstacles.get(traced)
+            node.batch_length = traced.batch_length
             if keeps_value:
                 assignments.append((cells[target], "_node", node))
             elif target < outside:

@@ -21,14 +21,14 @@ OUTSIDE_HISTORY = (
 )
 
 
-def signature(cell: Cell | None) -> Hashable:
+def signature(cell: Cell | None) -> Any:
     """All that a trace can learn about an outside tensor, down to its name and the user's other attributes."""
     if cell is None:
         return None
     notes = vars(cell) and [
         (name, value if isinstance(value, str | int) else id(value)) for name, value in vars(cell).items()
     ]
-    return cell._node.type, cell._node.tracked, cell._node.is_leaf, type(cell), *notes
+    return cell._node.type, cell._node.tracked, cell._node.is_leaf, cell._node.batch_length, type(cell), *notes
 
 
 class StandIn:
@@ -42,6 +42,7 @@ class StandIn:
         self.tensor._grad = self.gradient = UNREAD
         vars(self.tensor).update(vars(outside))
         self.node.tracked, self.node.is_leaf = outside._node.tracked, outside._node.is_leaf
+        self.node.batch_length = outside._node.batch_length
         self.node.tracked |= trace.is_region and self.node.dtype.kind == "f"  # a later step may give it a history
         if self.node.is_leaf:
             self.node.owner = weakref.ref(self.tensor)
@@ -60,6 +61,7 @@ class Trace:
         self.parent, self.is_region = parent, is_region
         self.is_jitted: bool = not is_region or (parent is not None and parent.is_jitted)
         self.lane: Cell | None = None  # under `vmap`, the number of the example
+        self.lanes = 0
         self.cells: list[Cell | None] = []
         self.routes: list[Cell | int] = []
         self.stand_ins: dict[int, StandIn] = {}  # by the id of the outside tensor

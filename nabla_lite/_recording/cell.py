@@ -56,8 +56,9 @@ def new_tensor(node: Node) -> Tensor:
 
 def adopt(cell: Cell, node: Node, trace: Trace | None) -> None:
     cell._node, cell._trace, cell._grad, cell._version, cell._view = node, trace, None, 0, None
+    node.tensor = weakref.ref(cell)
     if trace is not None:
-        trace.made.append(weakref.ref(cell))
+        trace.made.append(node.tensor)
 
 
 def record(node: Node) -> Tensor:

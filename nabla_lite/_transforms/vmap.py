@@ -57,7 +57,7 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
         tracer = RegionTracer("vmap")
 
         def one_example(lane: Any, *examples: Any) -> Any:
-            tracer.trace.lane = lane
+            tracer.trace.lane, tracer.trace.lanes = lane, size
             replaced = dict(zip(places, examples, strict=True))
             args, kwargs = _tree.unflatten(structure, [replaced.get(n, leaf) for n, leaf in enumerate(leaves)])
             return fun(*args, **kwargs)

@@ -1,7 +1,7 @@
 """The op table's rows for running totals, sorting and masks."""
 
 import numpy as np
-from op_table import ALL, CUBES, LARGE, MATRICES, NUMBERS, Op, f32, few_values, index, wide
+from op_rows import ALL, CUBES, LARGE, MATRICES, NUMBERS, Op, f32, few_values, index, wide
 
 import nabla_lite as nb
 

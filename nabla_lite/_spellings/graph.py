@@ -1,0 +1,71 @@
+"""The recorded graph, as tensors. A tensor's inputs are in sight until it is computed, or while it has a history."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from .. import _tree
+from .._array.operands import TensorLike, as_node
+from .._recording.backward import history
+from .._recording.cell import Cell, here, new_tensor, record, unexported
+from ..compiler import primitives as p
+from ..compiler.autodiff import gradients
+from ..compiler.graph import Node
+from .op import Op, Recorded
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+def _tensor_at(node: Node) -> Tensor:
+    """The one that points at `node`, if there is one still."""
+    for reference in (node.tensor, node.owner):
+        tensor: Tensor | None = reference and reference()
+        if tensor is not None and tensor._node is node:
+            return tensor
+    return new_tensor(node)
+
+
+def _visible(cell: Cell) -> Node | None:
+    """The node that stands for the operation behind `cell`, if that is in sight."""
+    node = unexported(here(cell)._node)
+    return node if Recorded.source(node).inputs and not node.is_leaf and node.op is not p.stop_gradient else None
+
+
+def op_of(cell: Cell) -> Op | None:
+    node = _visible(cell)
+    return None if node is None else node.params["op"] if node.op is p.spelled else Recorded(node)
+
+
+def inputs_of(cell: Cell) -> tuple[Any, ...]:
+    node = _visible(cell)
+    if node is not None and node.op is p.spelled:
+        return tuple(node.params["arrange"](list(map(_tensor_at, node.inputs[1:]))))
+    return tuple(map(_tensor_at, Recorded.source(node).inputs if node else ()))
+
+
+def find_topo_sort(node_list: Iterable[Tensor]) -> list[Tensor]:
+    """These tensors and all that they were computed from, each after its inputs."""
+    found = {id(tensor): tensor for tensor in node_list}
+    pending = list(found.values())
+    while pending:
+        for tensor in _tree.flatten(inputs_of(pending.pop()))[0]:
+            if id(tensor) not in found:
+                found[id(tensor)] = tensor
+                pending.append(tensor)
+    return sorted(found.values(), key=lambda tensor: here(tensor)._node.serial)
+
+
+def compute_gradients(out_tensor: Tensor, out_grad: TensorLike) -> None:
+    """Overwrite `grad` on every tensor in the history of `out_tensor`. The gradients are differentiable."""
+    root = here(out_tensor)._node
+    seed = as_node(out_grad, root.dtype)
+    if seed.shape != root.shape:
+        raise ValueError(f"compute_gradients: out_grad has shape {seed.shape}, and the tensor has shape {root.shape}")
+    tensors = {here(tensor)._node: tensor for tensor in find_topo_sort([out_tensor]) if tensor.requires_grad}
+    reached, derivative = gradients(history([root]), list(tensors), [seed])
+    for node, gradient in zip(reached, derivative.outputs, strict=True):
+        tensors[node].grad = record(p.identity(gradient))
+    if out_tensor.grad is not None:  # so that `inputs` finds the gradients of tensors that have no other owner
+        vars(out_tensor.grad)["_flows_to"] = [tensor for tensor in tensors.values() if tensor is not out_tensor]

@@ -1,0 +1,189 @@
+"""Operations as objects: the base classes that users extend, and the tuple that such an operation may give."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from .. import _tree
+from .._array.axes import checked_shape
+from .._array.dtypes import as_dtype
+from .._array.elementwise import add
+from .._array.operands import as_node
+from .._recording.cell import Cell, new_tensor, record
+from .._transforms.custom import with_rule
+from .._transforms.derivatives import vjp
+from .._transforms.region import Nest
+from ..compiler import primitives as p
+from ..compiler.dtypes import Array
+from ..compiler.graph import Node, Type
+from ..compiler.regions.callback import callback
+
+
+class TensorTuple(tuple[Any, ...]):
+    """The several results of one operation. `+` adds element by element."""
+
+    op: Op | None = None
+    inputs: tuple[Any, ...] = ()
+    _fields = ()  # with `_make`, this lets transforms take it apart as they do a named tuple
+
+    @classmethod
+    def _make(cls, items: Iterable[Any]) -> Self:
+        return cls(items)
+
+    def tuple(self) -> Sequence[Any]:
+        return (*self,)
+
+    def detach(self) -> TensorTuple:
+        return TensorTuple(item.detach() for item in self)
+
+    def __add__(self, other: Any) -> TensorTuple:
+        return TensorTuple(add(*pair) for pair in zip(self, other, strict=True))
+
+
+def _labelled(result: Any, op: Op, args: Sequence[Any]) -> Any:
+    """The result, knowing its `op` and `inputs`."""
+    if isinstance(result, Cell):
+        layout = Nest.of(tuple(args))
+        return record(p.spelled(as_node(result), *layout.nodes, op=op, arrange=layout.like([]).holding))
+    packed = TensorTuple(_labelled(item, op, args) for item in result)
+    packed.op, packed.inputs = op, tuple(args)
+    return packed
+
+
+def _as_operands(args: Sequence[Any]) -> list[Any]:
+    return [arg if isinstance(arg, Cell | TensorTuple) else record(as_node(arg)) for arg in args]
+
+
+class Op:
+    """Subclass this with `compute` and `gradient`, and call an instance on tensors.
+
+    It then works lazily, under `jit` and in every transform: the program calls back into Python for `compute`. Both
+    methods run on copies of the instance, made at the call, so they can pass nothing to each other through `self`.
+    """
+
+    def compute(self, *args: Any) -> Any:
+        """The result, or a tuple of them, from NumPy arrays."""
+        raise NotImplementedError(f"{type(self).__name__} has no compute()")
+
+    def gradient(self, out_grad: Any, out_node: Any) -> Any:
+        """The gradient of the one input, or a tuple of one for each, as tensors. The inputs are `out_node.inputs`."""
+        raise NotImplementedError(f"{type(self).__name__} has no gradient()")
+
+    def result_type(self, *args: Any) -> Any:
+        """(shape, dtype), or a list of those, for inputs like these tensors. By default, from a trial on random data."""
+        nest, rng = Nest.of(args), np.random.default_rng(0)
+        try:
+            with np.errstate(all="ignore"):
+                trial = copy.copy(self).compute(
+                    *nest.holding([rng.random(x.shape).astype(x.dtype) for x in nest.nodes])
+                )
+        except Exception as error:
+            error.add_note("This was a trial on random data, to find the result's shape. result_type() avoids it.")
+            raise
+        types = [(np.shape(x), np.asarray(x).dtype) for x in (trial if isinstance(trial, tuple) else [trial])]
+        return types if isinstance(trial, tuple) else types[0]
+
+    def __call__(self, *args: Any) -> Any:
+        name, op, operands = type(self).__name__, copy.copy(self), _as_operands(args)
+        declared = op.result_type(*operands)
+        several, arguments = isinstance(declared, list), Nest.of(tuple(operands)).like([])
+        types = tuple(Type(checked_shape(name, s), as_dtype(d)) for s, d in (declared if several else [declared]))
+
+        def compute(*arrays: Array) -> list[Array]:
+            found = copy.copy(op).compute(*arguments.holding(arrays))
+            results = list(map(np.asarray, found if several else [found]))
+            if [x.shape for x in results] != [type.shape for type in types]:
+                expected = [type.shape for type in types]
+                raise ValueError(f"{name}: compute() gave shapes {[x.shape for x in results]} instead of {expected}")
+            return [x.astype(type.dtype, casting="same_kind") for x, type in zip(results, types, strict=True)]
+
+        def call(*tensors: Any) -> Any:
+            results = map(new_tensor, p.results(callback(*Nest.of(tensors).nodes, function=compute, types=types)))
+            return TensorTuple(results) if several else next(results)
+
+        def rule(inputs: Any, result: Any, cotangent: Any) -> Any:
+            found = op.gradient(cotangent, _labelled(result, op, inputs))
+            return (found,) if isinstance(found, Cell | TensorTuple) and len(inputs) == 1 else tuple(found)
+
+        return _labelled(with_rule(name, call, operands, rule), self, operands)
+
+
+class TensorOp(Op):
+    """An `Op` with one result."""
+
+
+class TensorTupleOp(Op):
+    """An `Op` whose `compute` returns a tuple, and whose result is a `TensorTuple`."""
+
+
+class Composed(Op):
+    """An `Op` that is written in array functions, so it compiles and fuses. Its other methods follow from those."""
+
+    def _apply(self, *args: Any) -> Any:
+        raise NotImplementedError
+
+    def __call__(self, *args: Any) -> Any:
+        if (type(self).compute, type(self).gradient) != (Composed.compute, Composed.gradient):
+            return super().__call__(*args)  # a subclass has its own ideas
+        operands = _as_operands(args)
+        return _labelled(self._apply(*operands), self, operands)
+
+    def compute(self, *args: Any) -> Any:
+        nest = Nest.of(self._apply(*_as_operands([TensorTuple(arg) if type(arg) is tuple else arg for arg in args])))
+        arrays = nest.holding([record(node).numpy(force=True) for node in nest.nodes])
+        return arrays if isinstance(arrays, np.ndarray) else tuple(arrays)
+
+    def gradient(self, out_grad: Any, out_node: Any = None, node: Any = None) -> Any:
+        leaves, structure = _tree.flatten(tuple((node if out_node is None else out_node).inputs))
+        floats = [position for position, leaf in enumerate(leaves) if leaf.dtype.kind == "f"]
+
+        def replaced(values: Sequence[Any], others: Sequence[Any]) -> Any:
+            chosen = dict(zip(floats, values, strict=True))
+            return _tree.unflatten(structure, [chosen.get(position, other) for position, other in enumerate(others)])
+
+        value, pullback = vjp(lambda *values: self._apply(*replaced(values, leaves)), *(leaves[n] for n in floats))
+        seed = Nest.of(value).results(Nest.of(out_grad).nodes)
+        found = replaced(pullback(seed), [None] * len(leaves))
+        return found[0] if len(found) == 1 else found
+
+
+class Recorded(Composed):
+    """The `op` of a tensor that an array function made: one primitive of the graph."""
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self.name = self.source(node).op.name
+
+    @staticmethod
+    def source(node: Node) -> Node:
+        return node.inputs[0] if node.op is p.result and node.inputs else node
+
+    def _apply(self, *args: Any) -> Any:
+        source = self.source(self._node)
+        again = source.op(*map(as_node, args), **source.params)
+        return record(again if source is self._node else self._node.with_inputs([again]))
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+
+class _Given(Op):
+    def __init__(self, back_fns: Sequence[Callable[[Any], Any]]) -> None:
+        self._back_fns = back_fns
+
+    def gradient(self, out_grad: Any, out_node: Any) -> Any:
+        found = tuple(function(out_grad) for function in self._back_fns)
+        return found[0] if len(found) == 1 else found
+
+
+def from_back_fns(value: Node, args: Sequence[Any] | None, back_fns: Sequence[Callable[[Any], Any]] | None) -> Node:
+    """`value`, with a history in which each of `back_fns` gives the gradient of one of `args`."""
+    if not args or not back_fns or len(args) != len(back_fns):
+        raise ValueError("Tensor: needs one function in back_fns for each tensor in args")
+    functions, given = tuple(back_fns), new_tensor(value)
+    result = with_rule("back_fns", lambda *_: given, args, lambda _, __, g: [function(g) for function in functions])
+    return as_node(_labelled(result, _Given(functions), args))

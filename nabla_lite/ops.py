@@ -1,0 +1,329 @@
+"""tiny-pytorch's operations, as classes and as functions. They compile and fuse like the array functions."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ._array import namespace as xp
+from ._array.activations import relu as _relu
+from ._array.axes import Axes, ShapeLike, checked_axes, checked_integer
+from ._spellings.op import Composed, TensorOp, TensorTuple, TensorTupleOp
+
+__all__ = [
+    "BroadcastTo", "Conv", "Dilate", "EWiseAdd", "EWiseDivide", "EWiseMul", "EWisePower", "Exp", "Flip", "Log",
+    "LogSumExp", "MakeTensorTuple", "MatMul", "Negate", "ReLU", "Reshape", "ScalarAdd", "ScalarDivide", "ScalarMul",
+    "ScalarPower", "Split", "Stack", "Summation", "Tanh", "TensorOp", "TensorTupleOp", "Transpose", "TupleGetItem",
+    "UnDilate", "add", "add_scalar", "broadcast_to", "conv", "dilate", "divide", "divide_scalar", "exp", "flip", "log",
+    "logsumexp", "make_tuple", "matmul", "mul_scalar", "multiply", "negate", "power", "power_scalar", "relu", "reshape",
+    "split", "stack", "summation", "tanh", "transpose", "tuple_get_item", "undilate",
+]  # fmt: skip
+
+
+class _One(Composed, TensorOp):
+    pass
+
+
+class _Several(Composed, TensorTupleOp):
+    pass
+
+
+class EWiseAdd(_One):
+    _apply = staticmethod(xp.add)
+
+
+class EWiseMul(_One):
+    _apply = staticmethod(xp.multiply)
+
+
+class EWiseDivide(_One):
+    _apply = staticmethod(xp.divide)
+
+
+class EWisePower(_One):
+    _apply = staticmethod(xp.pow)
+
+
+class MatMul(_One):
+    _apply = staticmethod(xp.matmul)
+
+
+class Negate(_One):
+    _apply = staticmethod(xp.negative)
+
+
+class Exp(_One):
+    _apply = staticmethod(xp.exp)
+
+
+class Log(_One):
+    _apply = staticmethod(xp.log)
+
+
+class Tanh(_One):
+    _apply = staticmethod(xp.tanh)
+
+
+class ReLU(_One):
+    _apply = staticmethod(_relu)
+
+
+@dataclass(eq=False)
+class _WithScalar(_One):
+    scalar: float
+
+
+class ScalarAdd(_WithScalar):
+    def _apply(self, a: Any) -> Any:
+        return a + self.scalar
+
+
+class ScalarMul(_WithScalar):
+    def _apply(self, a: Any) -> Any:
+        return a * self.scalar
+
+
+class ScalarDivide(_WithScalar):
+    def _apply(self, a: Any) -> Any:
+        return a / self.scalar
+
+
+class ScalarPower(_WithScalar):
+    def _apply(self, a: Any) -> Any:
+        return a**self.scalar
+
+
+@dataclass(eq=False)
+class Reshape(_One):
+    shape: ShapeLike
+
+    def _apply(self, a: Any) -> Any:
+        return a.reshape(self.shape)
+
+
+@dataclass(eq=False)
+class BroadcastTo(_One):
+    shape: ShapeLike
+
+    def _apply(self, a: Any) -> Any:
+        return xp.broadcast_to(a, self.shape)
+
+
+@dataclass(eq=False)
+class _OverAxes(_One):
+    axes: Axes = None
+
+
+class Summation(_OverAxes):
+    def _apply(self, a: Any) -> Any:
+        return xp.sum(a, self.axes)
+
+
+class LogSumExp(_OverAxes):
+    def _apply(self, a: Any) -> Any:
+        return xp.logsumexp(a, self.axes)
+
+
+class Flip(_OverAxes):
+    def _apply(self, a: Any) -> Any:
+        return xp.flip(a, axis=self.axes)
+
+
+class Transpose(_OverAxes):
+    """With no axes it swaps the last two. Otherwise it is `Tensor.transpose`."""
+
+    def _apply(self, a: Any) -> Any:
+        return a.mT if self.axes is None else a.transpose(self.axes)
+
+
+@dataclass(eq=False)
+class _Spaced(_One):
+    axes: Axes
+    dilation: int
+
+    def _steps(self, a: Any) -> list[int]:
+        name = type(self).__name__
+        axes, step = (
+            checked_axes(name, self.axes, a.shape),
+            checked_integer(name, "dilation", self.dilation, least=0) + 1,
+        )
+        return [step if axis in axes else 1 for axis in range(a.ndim)]
+
+
+class Dilate(_Spaced):
+    """Puts `dilation` zeros between the elements along `axes`."""
+
+    def _apply(self, a: Any) -> Any:
+        steps = self._steps(a)
+        zeros = xp.zeros([max(0, (n - 1) * step + 1) for n, step in zip(a.shape, steps, strict=True)], dtype=a.dtype)
+        return zeros.set(tuple(slice(None, None, step) for step in steps), a)
+
+
+class UnDilate(_Spaced):
+    def _apply(self, a: Any) -> Any:
+        return a.at[tuple(slice(None, None, step) for step in self._steps(a))].get()
+
+
+@dataclass(eq=False)
+class Conv(_One):
+    """A 2-d cross-correlation of an NHWC input with a KKIO kernel."""
+
+    stride: int = 1
+    padding: int = 0
+
+    def _apply(self, a: Any, b: Any) -> Any:
+        stride = checked_integer("conv", "stride", self.stride, least=1)
+        padding = checked_integer("conv", "padding", self.padding, least=0)
+        if a.ndim != 4 or b.ndim != 4 or a.shape[3] != b.shape[2]:
+            raise ValueError(
+                f"conv: needs an NHWC input and a KKIO kernel with equal channels, not {a.shape} and {b.shape}"
+            )
+        # How far the window's corner travels on each axis.
+        height, width = (a.shape[1 + axis] + 2 * padding - b.shape[axis] + 1 for axis in range(2))
+        if min(height, width) < 1:
+            raise ValueError(f"conv: a kernel of shape {b.shape} does not fit shape {a.shape} with padding {padding}")
+        padded = xp.pad(a, [(0, 0), (padding, padding), (padding, padding), (0, 0)])
+        taps = itertools.product(*map(range, b.shape[:2]))
+        windows = xp.concat([padded[:, y : y + height : stride, x : x + width : stride] for y, x in taps], axis=3)
+        return windows @ xp.reshape(b, (windows.shape[3], b.shape[3]))
+
+
+@dataclass(eq=False)
+class Stack(_One):
+    axis: int
+
+    def _apply(self, arrays: Any) -> Any:
+        return xp.stack(arrays, self.axis)
+
+
+@dataclass(eq=False)
+class Split(_Several):
+    """The inverse of `Stack`: the axis is removed."""
+
+    axis: int
+
+    def _apply(self, a: Any) -> Any:
+        return TensorTuple(xp.unstack(a, axis=self.axis))
+
+
+class MakeTensorTuple(_Several):
+    def _apply(self, *args: Any) -> Any:
+        return TensorTuple(args)
+
+
+@dataclass(eq=False)
+class TupleGetItem(_One):
+    index: int
+
+    def _apply(self, value: Any) -> Any:
+        return value[self.index]
+
+
+def add(a: Any, b: Any) -> Any:
+    return EWiseAdd()(a, b)
+
+
+def multiply(a: Any, b: Any) -> Any:
+    return EWiseMul()(a, b)
+
+
+def divide(a: Any, b: Any) -> Any:
+    return EWiseDivide()(a, b)
+
+
+def power(a: Any, b: Any) -> Any:
+    return EWisePower()(a, b)
+
+
+def matmul(a: Any, b: Any) -> Any:
+    return MatMul()(a, b)
+
+
+def negate(a: Any) -> Any:
+    return Negate()(a)
+
+
+def exp(a: Any) -> Any:
+    return Exp()(a)
+
+
+def log(a: Any) -> Any:
+    return Log()(a)
+
+
+def tanh(a: Any) -> Any:
+    return Tanh()(a)
+
+
+def relu(a: Any) -> Any:
+    return ReLU()(a)
+
+
+def add_scalar(a: Any, scalar: float) -> Any:
+    return ScalarAdd(scalar)(a)
+
+
+def mul_scalar(a: Any, scalar: float) -> Any:
+    return ScalarMul(scalar)(a)
+
+
+def divide_scalar(a: Any, scalar: float) -> Any:
+    return ScalarDivide(scalar)(a)
+
+
+def power_scalar(a: Any, scalar: float) -> Any:
+    return ScalarPower(scalar)(a)
+
+
+def reshape(a: Any, shape: ShapeLike) -> Any:
+    return Reshape(shape)(a)
+
+
+def broadcast_to(a: Any, shape: ShapeLike) -> Any:
+    return BroadcastTo(shape)(a)
+
+
+def summation(a: Any, axes: Axes = None) -> Any:
+    return Summation(axes)(a)
+
+
+def logsumexp(a: Any, axes: Axes = None) -> Any:
+    return LogSumExp(axes)(a)
+
+
+def flip(a: Any, axes: Axes = None) -> Any:
+    return Flip(axes)(a)
+
+
+def transpose(a: Any, axes: Axes = None) -> Any:
+    return Transpose(axes)(a)
+
+
+def dilate(a: Any, axes: Axes, dilation: int) -> Any:
+    return Dilate(axes, dilation)(a)
+
+
+def undilate(a: Any, axes: Axes, dilation: int) -> Any:
+    return UnDilate(axes, dilation)(a)
+
+
+def conv(a: Any, b: Any, stride: int = 1, padding: int = 1) -> Any:
+    return Conv(stride, padding)(a, b)
+
+
+def stack(arrays: Sequence[Any], axis: int) -> Any:
+    return Stack(axis)(make_tuple(*arrays))
+
+
+def split(a: Any, axis: int) -> Any:
+    return Split(axis)(a)
+
+
+def make_tuple(*args: Any) -> Any:
+    return MakeTensorTuple()(*args)
+
+
+def tuple_get_item(value: Any, index: int) -> Any:
+    return TupleGetItem(index)(value)
