@@ -16,7 +16,7 @@ from pathlib import Path
 
 import frameworks
 import numpy as np
-from workloads import WORKLOADS
+from workloads import LOOPS, WORKLOADS
 
 PRODUCT = "nabla_lite"
 PEERS = ["jax", "torch_compile", "torch_eager"]
@@ -91,11 +91,12 @@ def main():
     print(f"{'ms a call (first call, s)':26}", *(f"{name:>16}" for name in names), " fastest peer / ours    error")
     with tempfile.TemporaryDirectory() as folder:
         for name in options.only or WORKLOADS:
+            peers = ["jax"] if WORKLOADS[name] in LOOPS else options.peers
             spawn(name, "reference", folder)
-            rounds = [{framework: spawn(name, framework, folder) for framework in names} for _ in range(options.rounds)]
-            best = {framework: min(found[framework]["steady"] for found in rounds) for framework in names}
-            cells = (f"{best[framework] * 1e3:.2f} ({rounds[0][framework]['first']:.2f})" for framework in names)
-            ratio = min(best[peer] for peer in options.peers) / best[PRODUCT]
+            rounds = [{f: spawn(name, f, folder) for f in (PRODUCT, *peers)} for _ in range(options.rounds)]
+            best = {framework: min(found[framework]["steady"] for found in rounds) for framework in rounds[0]}
+            cells = (f"{best[f] * 1e3:.3g} ({rounds[0][f]['first']:.2f})" if f in best else "-" for f in names)
+            ratio = min(best[peer] for peer in peers) / best[PRODUCT]
             print(
                 f"{name:26}", *(f"{cell:>16}" for cell in cells), f"{ratio:19.2f}x {rounds[0][PRODUCT]['error']:8.0e}"
             )

@@ -32,6 +32,8 @@ def nabla_lite():
         gelu=gelu,
         softmax=softmax,
         cross_entropy=cross_entropy,
+        tanh=nb.tanh,
+        scan=nb.scan,
         jit=nb.jit,
         value_and_grad=nb.value_and_grad,
         put=nb.tensor,
@@ -51,6 +53,8 @@ def jax():
         gelu=lambda x, approximate="none": jax.nn.gelu(x, approximate == "tanh"),
         softmax=jax.nn.softmax,
         cross_entropy=cross_entropy,
+        tanh=jnp.tanh,
+        scan=jax.lax.scan,
         jit=jax.jit,
         value_and_grad=jax.value_and_grad,
         put=jnp.asarray,
@@ -73,7 +77,16 @@ def torch_eager():
 
         return wrapped
 
+    def scan(step, carry, xs):
+        ys = []
+        for x in xs:
+            carry, y = step(carry, x)
+            ys.append(y)
+        return carry, torch.stack(ys)
+
     return SimpleNamespace(
+        tanh=torch.tanh,
+        scan=scan,
         gelu=functional.gelu,
         softmax=functional.softmax,
         cross_entropy=functional.cross_entropy,

@@ -29,4 +29,33 @@ def mlp_step(xp, make):
     return step, [params, make.normal(256, 784), make.integers(10, 256)]
 
 
-WORKLOADS = {workload.__name__: workload for workload in (bias_gelu, softmax, mlp_step)}
+def recurrence_with_gradient(xp, make, steps, batch, width):
+    def loss(params, inputs, start):
+        def step(hidden, x):
+            hidden = xp.tanh(hidden @ params[0] + x + params[1])
+            return hidden, (hidden * hidden).sum()
+
+        return xp.scan(step, start, inputs)[1].mean()
+
+    def run(*arguments):
+        value, grads = xp.value_and_grad(loss)(*arguments)
+        return [value, *grads]
+
+    params = [make.normal(width, width, scale=0.5 * width**-0.5), make.normal(width, scale=0.1)]
+    return run, [params, make.normal(steps, batch, width), make.normal(batch, width)]
+
+
+def scan_10(xp, make):
+    return recurrence_with_gradient(xp, make, 10, 1, 16)
+
+
+def scan_10000(xp, make):
+    return recurrence_with_gradient(xp, make, 10_000, 1, 16)
+
+
+def scan_10000_wide(xp, make):
+    return recurrence_with_gradient(xp, make, 10_000, 16, 64)
+
+
+LOOPS = [scan_10, scan_10000, scan_10000_wide]  # PyTorch has no compiled loop, so only JAX is a peer
+WORKLOADS = {workload.__name__: workload for workload in (bias_gelu, softmax, mlp_step, *LOOPS)}

@@ -57,7 +57,7 @@ class Compiled:
         self._output_sizes = [block_size(buffer.nbytes) for buffer in list(slots)[len(program.inputs) :]]
         self._returned_inputs = {slots[buffer] for buffer in program.outputs if slots[buffer] < len(program.inputs)}
         self._arena_bytes = aligned(program.arena_bytes)
-        self._table = Table(program, slots)
+        self._table = Table(program, slots, host())
         self._pack = struct.Struct(f"{Call.SLOTS + len(slots) + 2}q").pack
 
     def __call__(self, inputs: Sequence[Buffer]) -> list[Buffer]:

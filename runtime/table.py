@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..compiler.cpu.kernel import ENTRY, CpuKernel
-from ..compiler.cpu.target import host
+from ..compiler.cpu.target import Target
 from ..compiler.dtypes import Array
 from ..compiler.graph import Origin, Type
 from ..compiler.loops import program as steps
@@ -26,8 +26,8 @@ _raised = threading.local()  # an exception cannot pass through native code, so 
 
 
 class Table:
-    def __init__(self, program: steps.Program, slots: dict[Buffer, int]) -> None:
-        writer = _Writer(program, slots)
+    def __init__(self, program: steps.Program, slots: dict[Buffer, int], target: Target) -> None:
+        writer = _Writer(program, slots, target)
         writer.write(program.steps)
         self.words = np.array(writer.words, np.int64)
         self.header = self.words.ctypes.data, len(self.words), writer.most_arguments, writer.registers
@@ -35,8 +35,8 @@ class Table:
 
 
 class _Writer:
-    def __init__(self, program: steps.Program, slots: dict[Buffer, int]) -> None:
-        self.arena, self.slots = program.arena, dict(slots)
+    def __init__(self, program: steps.Program, slots: dict[Buffer, int], target: Target) -> None:
+        self.arena, self.slots, self.target = program.arena, dict(slots), target
         self.arena_slot, self.zero_slot = len(slots), len(slots) + 1
         self.words: list[int] = []
         self.code: list[object] = []  # must live as long as the words that point at it
@@ -86,7 +86,7 @@ class _Writer:
                     self.land(done)
 
     def kernel(self, step: Kernel) -> None:
-        kernel = CpuKernel(step, host())
+        kernel = CpuKernel(step, self.target)
         code = kernel_code(kernel)
         self.code.append(code)
         self.scratch_bytes = max(self.scratch_bytes, kernel.scratch_bytes)

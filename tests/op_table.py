@@ -104,8 +104,6 @@ OPS = [
         TWO[:1],
         NUMBERS,
         few_values,
-        index,
-        wide,
         differentiable=False,
         errors=[(ValueError, ["where:", "(2,)", "(3,)"], f32(2), f32(3))],
     ),

@@ -15,8 +15,8 @@ MOST_ELEMENTS = 400_000
 class Builder:
     """Builds the same program each time for the same seed, over whatever tensors it is given."""
 
-    def __init__(self, seed, inputs):
-        self.rng, self.pool = np.random.default_rng([seed, 1]), list(inputs)
+    def __init__(self, seed, inputs, depth=0):
+        self.rng, self.pool, self.depth = np.random.default_rng([seed, 1]), list(inputs), depth
 
     def choose(self, options):
         return options[self.rng.integers(len(options))]
@@ -98,10 +98,35 @@ class Builder:
         y = self.like(shape) if self.rng.random() < 0.5 else self.like((*shape[:-2], *shape[:-3:-1])).mT
         return (x @ y if self.rng.random() < 0.7 or x.ndim < 2 else y.mT @ x.mT) / x.shape[-1]
 
+    def running(self, x):
+        x = x if x.ndim else x[None]
+        axis = self.choose(range(x.ndim))
+        return nb.cumsum(x, axis) / x.shape[axis]
+
+    def region(self, x):
+        """Another random program, as the body of something."""
+        if self.depth > 1 or not x.ndim or len(x) > 20:
+            return x
+        seed, other = self.rng.integers(2**31), self.operand()
+
+        def body(y, offset=0):
+            inner = Builder(seed + offset, [other, y], self.depth + 1)
+            inner.build()
+            return nb.tanh(inner.like(y.shape) + inner.pool[-1].mean())
+
+        return self.choose(
+            [
+                lambda: nb.vmap(body)(x),
+                lambda: nb.checkpoint(body)(x),
+                lambda: nb.cond(nb.tensor(seed % 2), body, lambda y: body(y, 1), x),
+                lambda: nb.scan(lambda carry, y: (body(carry + y), carry * y), x[0], x, reverse=seed % 2)[1],
+            ]
+        )()
+
     def build(self):
         steps = [self.unary, self.binary, self.binary, self.reduce, self.normalise, self.reshape, self.permute]
-        steps += [self.slice, self.assign, self.join, self.gather, self.matmul, self.matmul]
-        for _ in range(self.rng.integers(2, 14)):
+        steps += [self.slice, self.assign, self.join, self.gather, self.matmul, self.matmul, self.running, self.region]
+        for _ in range(self.rng.integers(2, 5 if self.depth else 14)):
             made = self.choose(steps)(self.operand())
             if made.size <= MOST_ELEMENTS:
                 self.pool.append(made)

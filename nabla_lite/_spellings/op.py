@@ -74,7 +74,7 @@ class Op:
         raise NotImplementedError(f"{type(self).__name__} has no gradient()")
 
     def result_type(self, *args: Any) -> Any:
-        """(shape, dtype), or a list of those, for inputs like these tensors. By default, from a trial on random data."""
+        """(shape, dtype), or a list of those, for inputs like these. By default, from a trial on random data."""
         nest, rng = Nest.of(args), np.random.default_rng(0)
         try:
             with np.errstate(all="ignore"):

@@ -1,0 +1,74 @@
+"""A physics-informed network. It learns a damped oscillation from its differential equation alone, with no data.
+
+The equation is u'' + 2 d u' + w**2 u = 0, with u(0) = 1 and u'(0) = 0. The loss holds the network's second derivative,
+and training differentiates that once more.
+"""
+
+import argparse
+import itertools
+import math
+
+import matplotlib.pyplot as plt
+import numpy as np
+from adam import Adam
+from tqdm import trange
+
+import nabla_lite as nb
+
+DAMPING, FREQUENCY = 1.0, 10.0
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--steps", type=int, default=8000)
+parser.add_argument("--plot", default="pinn.png", help="where to write the picture")
+options = parser.parse_args()
+
+nb.manual_seed(0)
+layers = [
+    (nb.randn(inputs, outputs) / math.sqrt(inputs), nb.randn(outputs) / 2)
+    for inputs, outputs in itertools.pairwise([1, 32, 32, 1])
+]
+params = [param.requires_grad_() for layer in layers for param in layer]
+optimizer = Adam(params)
+
+
+def solution(t):
+    """At one time. Its form meets both initial conditions whatever the weights are."""
+    hidden = (6 * t - 3).reshape(1)
+    for weight, bias in layers[:-1]:
+        hidden = nb.tanh(hidden @ weight + bias)
+    weight, bias = layers[-1]
+    return 1 + nb.tanh(5 * t) ** 2 * (hidden @ weight + bias)[0]
+
+
+def residual(t):
+    velocity = nb.grad(solution)
+    return (nb.grad(velocity)(t) + 2 * DAMPING * velocity(t)) / FREQUENCY**2 + solution(t)
+
+
+@nb.jit
+def step(learning_rate):
+    loss = (nb.vmap(residual)(nb.rand(128)) ** 2).mean()
+    loss.backward()
+    optimizer.step(learning_rate)
+    return loss
+
+
+with trange(options.steps, unit="step") as progress:
+    for number in progress:
+        loss = step(5e-3 * (1 - number / options.steps))
+        if number % 200 == 0:
+            progress.set_postfix(loss=f"{loss:.2e}", refresh=False)
+
+times = np.linspace(0, 1, 200, dtype=np.float32)
+learned = nb.vmap(solution)(times).numpy()
+ringing = math.sqrt(FREQUENCY**2 - DAMPING**2)
+exact = np.exp(-DAMPING * times) * (np.cos(ringing * times) + DAMPING / ringing * np.sin(ringing * times))
+print(f"largest error against the exact solution: {np.abs(learned - exact).max():.4f}")
+
+figure, axes = plt.subplots(figsize=(6, 3.5), layout="constrained")
+axes.plot(times, exact, color="0.75", linewidth=5, label="exact")
+axes.plot(times, learned, label="network")
+axes.set(xlabel="t", ylabel="u", title="A damped oscillator, learned from its equation")
+axes.legend()
+figure.savefig(options.plot, dpi=120)
+print(f"wrote {options.plot}")
