@@ -289,7 +289,9 @@ class CoreTensor(Cell):
 
     # Arithmetic
 
-    astype = elementwise.astype
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
+        return elementwise.astype(self, dtype, copy=copy)
+
     abs = __abs__ = elementwise.abs
     cos = elementwise.cos
     erf = elementwise.erf

@@ -36,6 +36,8 @@ def flatten_up_to(structure: Structure, tree: Any) -> list[Any]:
     """The parts of `tree` that stand where `structure` has its leaves."""
     if structure is None:
         return [tree]
+    if type(tree) is dict is structure[0] and tree.keys() == set(structure[1][0]):
+        tree = {key: tree[key] for key in structure[1][0]}
     leaves, own = flatten(tree)
     if own is None or own[:2] != structure[:2] or len(own[2]) != len(structure[2]):
         found = type(tree).__name__ + (f" of {len(own[2])}" if own else "")

@@ -26,7 +26,7 @@ class _One(Composed, TensorOp):
     pass
 
 
-class _Several(Composed, TensorTupleOp):
+class _Several(Composed, TensorTupleOp, TensorOp):
     pass
 
 
@@ -298,7 +298,8 @@ def flip(a: Any, axes: Axes = None) -> Any:
 
 
 def transpose(a: Any, axes: Axes = None) -> Any:
-    return Transpose(axes)(a)
+    """With no axes it reverses them all, unlike the class."""
+    return Transpose(tuple(range(a.ndim))[::-1] if axes is None else axes)(a)
 
 
 def dilate(a: Any, axes: Axes, dilation: int) -> Any:

@@ -132,3 +132,67 @@ def test_show_graph_prints_the_body():
 def test_mistakes(mistake, kind, message):
     with pytest.raises(kind, match=message):
         mistake()
+
+
+def test_carries_that_do_not_matter_make_no_nan(run):
+    def with_a_diagnostic(carry, v):
+        y = carry[0] * v
+        return (y, nb.sqrt((y - carry[0]) ** 2)), None
+
+    def with_a_constant(x):
+        def step(carry):
+            return carry[0] + nb.sqrt(carry[1]), carry[1], carry[2] + 1
+
+        scanned = nb.scan(lambda carry, _: (step(carry), None), (x, 0.0, 0), length=2)[0]
+        return nb.while_loop(lambda carry: carry[2] < 2, step, (scanned[0], 0.0, 0))[0]
+
+    assert run(nb.grad(lambda x: nb.scan(with_a_diagnostic, (x, 0.0), nb.tensor([2.0, 1.0]))[0][0]), 1.0).item() == 2
+    assert run(nb.jacfwd(with_a_constant), 1.0).item() == 1
+
+
+def test_python_numbers_and_the_order_of_keys_in_a_carry(run):
+    def step(carry, x):
+        return {"b": carry["b"] + x, "a": carry["b"]}, None
+
+    carry, _ = run(lambda xs: nb.scan(step, {"a": 0.1, "b": 0.1}, xs), np.ones(1))
+    assert (carry["a"].item(), carry["b"].item()) == (0.1, 1.1)
+    assert run(lambda xs: nb.scan(lambda c, x: (x, c), 0, xs)[1], np.int32([4, 5])).dtype == np.int32
+    assert run(lambda x: nb.cond(x > 0, nb.multiply, nb.add, x, 0.1), np.float64(1)).item() == 0.1
+
+
+REGIONS = {
+    "checkpoint": lambda f, x: nb.checkpoint(f)(x),
+    "cond": lambda f, x: nb.cond(x > 0, f, lambda x: x, x),
+    "scan": lambda f, x: nb.scan(lambda x, _: (f(x), None), x, length=1)[0],
+}
+
+
+@pytest.mark.parametrize("region", REGIONS.values(), ids=REGIONS)
+@pytest.mark.parametrize("wrap", [lambda function: function, nb.jit], ids=["plain", "jit"])
+def test_updates_inside_a_region_keep_their_history_or_lack_of_it(region, wrap):
+    w, mean, calls = nb.Tensor(2.0), nb.zeros(()), nb.zeros(())
+
+    def block(x):
+        with nb.no_grad():
+            w.copy_(nb.clip(w, -1, 1))
+            mean.add_(x * w)
+        calls.add_(1)
+        return x * w + mean * calls
+
+    step = wrap(lambda x: region(block, x).backward())
+    for _ in range(3):
+        step(nb.tensor(3.0))
+    assert [tensor.item() for tensor in (w, w.grad, mean, calls)] == [1, 9, 9, 3]
+    assert (w.is_leaf(), mean.requires_grad, calls.requires_grad) == (True, False, False)
+
+
+def test_no_update_inside_a_region_is_lost():
+    total = nb.zeros(3)
+    assert nb.checkpoint(lambda x: (x.add_(1), "note"))(total)[1] == "note"
+    nb.cond(True, lambda x: x.add_(1), lambda x: x, total)
+    tail = total[1:]
+    with pytest.raises(RuntimeError, match="take the slice inside"):
+        nb.checkpoint(lambda: tail.add_(1) + total[0])()
+    with pytest.raises(RuntimeError, match=r"nb\.grad"):
+        nb.vmap(lambda x: x.backward())(nb.Tensor([1.0]))
+    assert total.tolist() == [2, 2, 2]

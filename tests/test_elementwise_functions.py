@@ -80,3 +80,18 @@ def raises(x):
 def test_mistakes(mistake, message):
     with pytest.raises(TypeError, match=message):
         mistake()
+
+
+def test_the_function_never_sees_filler():
+    """It would not end for the zeros in a vector's spare lanes, or past the edge of a concat."""
+    source = """
+    @nb.elementwise
+    def steps(n):
+        count = 0
+        while n != 1:
+            n, count = n // 2 if n % 2 == 0 else 3 * n + 1, count + 1
+        return count
+    x = nb.tensor([3, 6, 7] * 13)
+    print(steps(x[:3]).tolist(), steps(x).sum().item(), nb.concat([x, steps(x), x]).sum().item())
+    """
+    assert python(source, timeout=60) == "[7, 8, 16] 403 819"

@@ -49,7 +49,9 @@ TABLE = [
     (ops.LogSumExp(axes=(0,)), lambda a: ops.logsumexp(a=a, axes=(0,)), np.logaddexp.reduce, M),
     (ops.Flip(axes=(1,)), lambda a: ops.flip(a=a, axes=(1,)), np.fliplr, M),
     (ops.Flip(), ops.flip, np.flip, M),
-    (ops.Transpose(), ops.transpose, np.matrix_transpose, [(2, 3, 4)]),
+    (ops.Transpose(), lambda a: ops.transpose(a, (1, 2)), np.matrix_transpose, [(2, 3, 4)]),
+    (ops.Transpose((1, 0)), ops.transpose, np.transpose, M),
+    (ops.Transpose((2, 1, 0)), ops.transpose, np.transpose, [(2, 3, 4)]),
     (ops.Transpose(axes=(0, 2)), lambda a: ops.transpose(a=a, axes=(0, 2)), np.transpose, [(2, 3, 4)]),
     (ops.Dilate(axes=(1,), dilation=2), lambda a: ops.dilate(a=a, axes=(1,), dilation=2), dilated, M),
     (ops.UnDilate(axes=(1,), dilation=1), lambda a: ops.undilate(a=a, axes=(1,), dilation=1), lambda a: a[:, ::2], M),
@@ -198,3 +200,40 @@ def test_a_subclass_of_a_built_in_op_can_change_its_gradient():
     y = StraightThrough()(x)
     y.backward()
     assert (y.tolist(), x.grad.tolist()) == ([0, 2], [1, 1])
+
+
+class Scale(nb.Op):
+    def __init__(self, factor):
+        self.factor, self.saved = factor, {}
+
+    def compute(self, x):
+        self.saved["x"] = x
+        return (nb.tensor(x) * self.factor).numpy()
+
+    def gradient(self, out_grad, out_node):
+        assert self.saved == {}
+        return out_grad * self.factor * (out_node.inputs[0].numpy() > 0)
+
+
+@pytest.mark.parametrize("make", [np.float32, nb.tensor])
+def test_what_an_op_holds_is_taken_at_the_call_and_its_gradient_can_read_values(make):
+    x, factor = nb.Tensor([1, -1]), make([2.0])
+    y = Scale(factor)(x)
+    factor += 3
+    y.backward()
+    assert (y.tolist(), x.grad.tolist()) == ([2, -2], [2, 0])
+
+
+def test_floats_in_and_around_ops():
+    scaled = nb.jit(lambda x, factor: Scale(factor)(x))
+    assert [scaled(nb.ones(()), factor).item() for factor in (2.0, 3.0)] == [2, 3]
+    assert ops.multiply(nb.ones((), dtype="float64"), 0.1).item() == 0.1
+    assert nb.vmap(Sine())(nb.zeros(0, 3)).numpy().shape == (0, 3)
+
+
+def test_equal_ops_share_a_program(monkeypatch):
+    x = nb.tensor([1.0, 2.0])
+    first = Sine(2)(x).tolist()
+    assert Sine(3)(x).tolist() != first
+    monkeypatch.setattr("nabla_lite._recording.lazy.make_executable", None)
+    assert Sine(2)(x).tolist() == first

@@ -180,6 +180,8 @@ def test_batched_tensors(run):
     x = nb.Tensor(X, is_batched=True)
     nb.jit(lambda x: x.reshape((12,)))(x).backward()
     assert x.grad.shape == x.shape
+    x.is_batched = False
+    assert (x.reshape(-1).shape, x.is_leaf(), x.astype(dtype=nb.int8).dtype) == ((24,), True, np.int8)
 
 
 @pytest.mark.parametrize(

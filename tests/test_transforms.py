@@ -223,7 +223,7 @@ def test_custom_vjp_with_other_arguments_and_closures(run):
 
         scaled.defvjp(lambda x: (scaled(x), None), lambda _, g: (g * 100,))
         clipped = nb.custom_vjp(lambda bound, pair: pair[0] + pair[1], nondiff_argnums=(0,))
-        clipped.defvjp(lambda _, pair: (0, None), lambda bound, _, g: ((nb.minimum(g, bound), None),))
+        clipped.defvjp(lambda _, pair: (sum(pair), None), lambda bound, _, g: ((nb.minimum(g, bound), None),))
         return scaled(x) + 7 * clipped(2, (x, w))
 
     assert [g.item() for g in run(nb.grad(function, (0, 1)), 3.0, 5.0)] == [102, 3]
@@ -250,9 +250,32 @@ def bad_rule(*gradients):
         (lambda: nb.vjp(nb.exp, nb.ones(2))[1](nb.ones(3)), TypeError, r"\(2,\).*\(3,\)"),
         (lambda: nb.custom_vjp(nb.exp)(nb.ones(2)), AttributeError, "defvjp"),
         (lambda: bad_rule(nb.ones(3)), ValueError, r"\(3,\).*\(2,\)"),
-        (lambda: bad_rule(nb.ones(2), nb.ones(2)), TypeError, "each of 1"),
+        (lambda: bad_rule(nb.ones(2), nb.ones(2)), TypeError, "each argument"),
     ],
 )
 def test_mistakes(mistake, kind, message):
     with pytest.raises(kind, match=message):
         mistake()
+
+
+def test_the_forward_rule_runs_at_the_call():
+    for wrap in (lambda function: function, nb.jit):
+        w, x = nb.tensor(2.0), nb.Tensor(1.0)
+        function = nb.custom_vjp(lambda k, s, x: x, nondiff_argnums=(0, 1))
+        function.defvjp(lambda k, s, x, w=w: (x * 7, w * 1), lambda k, s, saved, g: (g * saved * k * s,))
+        y = wrap(function)(3.0, nb.tensor(5.0), x)
+        w += 10
+        y.backward()
+        assert (y.item(), x.grad.item()) == (7, 30)
+
+
+def test_vmap_with_only_a_size():
+    assert len(set(nb.vmap(nb.rand, axis_size=4)().tolist())) == 4
+
+
+def test_a_rule_can_be_finite_where_its_residuals_are_not(run):
+    softplus = nb.custom_vjp(lambda x: nb.log(1 + nb.exp(x)))
+    softplus.defvjp(lambda x: (softplus(x), nb.exp(x)), lambda grown, g: (g * (1 - 1 / (1 + grown)),))
+    for derivative in (nb.grad, nb.jacfwd):
+        assert run(derivative(softplus), 100.0).item() == 1
+    assert run(nb.grad(nb.grad(softplus)), 0.0).item() == 0.25

@@ -61,7 +61,10 @@ class Scope:
     def _compute(self, expr: Expr) -> Value:
         match expr:
             case Apply():
-                return expr.op.emit(*(self[operand] for operand in expr.operands), **expr.params)
+                operands = [self[operand] for operand in expr.operands]
+                if not expr.op.accepts_filler and self.vector and (mask := self.vector.mask) is not None:
+                    operands = [x if x.lanes == 1 else select(mask, x, x.lane(0)) for x in operands]
+                return expr.op.emit(*operands, **expr.params)
             case Constant():
                 return constant(self.code, expr.number, expr.dtype)
             case Load():

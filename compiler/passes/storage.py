@@ -87,6 +87,9 @@ def _should_store(node: Node, uses: set[_Use], cost: int, sizes: Counter[Node]) 
         return True
     if node.op.kind is Kind.VIEW:
         return False
+    is_fussy = isinstance(node.op, p.Elementwise) and not node.op.accepts_filler
+    if is_fussy and any(view.op in (p.concat, p.update_slice) for use in uses for view, _ in use.views):
+        return True
     if any(sizes[use.root] >= _MOST_NODES for use in uses):
         return True
     repeated = node.size > 1 and sum(use.evaluations for use in uses) > node.size  # a scalar is hoisted out of loops

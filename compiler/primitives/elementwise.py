@@ -32,6 +32,8 @@ def _element(node: Node, index: Indices) -> Element:
 class Elementwise(Primitive):
     # (*operand values, **params) -> value, in LLVM IR, for any number of lanes
     emit: Callable[..., Value] = field(kw_only=True)
+    # Kernels compute on filler in masked lanes and past the edges of a concat. A user's function could hang on that.
+    accepts_filler: bool = field(default=True, kw_only=True)
 
     def __call__(self, *inputs: Node | float, **params: Any) -> Node:
         """A number among the operands stands for a literal like the last node."""

@@ -1,5 +1,6 @@
 """A user's scalar Python function as an elementwise primitive. Numba compiles it, and each kernel inlines it."""
 
+import dataclasses
 import functools
 import hashlib
 from collections.abc import Callable
@@ -31,6 +32,7 @@ def scalar_function(function: Callable[..., Any], dtype: DType, partials: list[P
             lanes.set(lanes.get().with_lane(lane, returned.load()))
         return lanes.get()
 
-    return define(
+    primitive = define(
         symbol, "biuf", lambda *arrays: ufunc()(*arrays).astype(result), emit, *partials, result=result, cost=100
     )
+    return dataclasses.replace(primitive, accepts_filler=False)

@@ -50,16 +50,46 @@ def floats_lifted(node: Node, operands: Nodes) -> list[Node]:
     return [new if new.dtype.kind == "f" else old for new, old in zip(p.lifted(node, operands), operands, strict=True)]
 
 
-def tangents_of(body: Graph, tangents: MaybeNodes) -> list[Node]:
-    """Those of the floating-point outputs, with zeros written out."""
+def _passes_gradients(node: Node) -> bool:
+    return node.op.jvp is not None and node.dtype.kind in "fO"
+
+
+def varying_carries(body: Graph, given: Sequence[object], count: int) -> list[bool]:
+    """Those that the flagged inputs affect after some number of steps. Zeros for the others could turn into NaN."""
+    flags = list(map(bool, given))
+    while True:
+        varying = set(chosen(body.inputs, flags))
+        for node in body.nodes:
+            if _passes_gradients(node) and not varying.isdisjoint(node.inputs):
+                varying.add(node)
+        grown = [flag or output in varying for flag, output in zip(flags[:count], body.outputs, strict=False)]
+        if grown == flags[:count]:
+            return grown
+        flags[:count] = grown
+
+
+def useful_carries(body: Graph, seeded: Sequence[object], count: int) -> list[bool]:
+    """Those that affect the flagged outputs after some number of steps."""
+    flags, inputs = list(map(bool, seeded)), set(body.inputs)
+    while True:
+        reached = set(ancestry(chosen(body.outputs, flags), lambda x: x in inputs or not _passes_gradients(x))[1])
+        grown = [flag or formal in reached for flag, formal in zip(flags[:count], body.inputs, strict=False)]
+        if grown == flags[:count]:
+            return grown
+        flags[:count] = grown
+
+
+def tangents_of(body: Graph, tangents: MaybeNodes, wanted: Sequence[bool]) -> list[Node]:
+    """Those of the wanted outputs, with zeros written out."""
     given = {formal: tangent for formal, tangent in zip(body.inputs, tangents, strict=True) if tangent}
-    return chosen(list(map(p.or_zeros, push_forward(body, given), body.outputs)), are_floats(body.outputs))
+    outputs = tuple(chosen(body.outputs, wanted))
+    return list(map(p.or_zeros, push_forward(Graph(body.inputs, outputs), given), outputs))
 
 
 def cotangents_of(body: Graph, seeds: MaybeNodes, wanted: Sequence[bool]) -> list[Node]:
     """Those of the wanted inputs, with zeros written out."""
-    wrt = chosen(body.inputs, wanted)
-    return list(map(p.or_zeros, pull_back(body, wrt, seeds), wrt))
+    wrt, seeded = chosen(body.inputs, wanted), Graph(body.inputs, tuple(chosen(body.outputs, seeds)))
+    return list(map(p.or_zeros, pull_back(seeded, wrt, present(seeds)), wrt))
 
 
 def outer_values(outputs: Nodes, formals: Nodes) -> list[Node]:

@@ -22,6 +22,7 @@ from .bodies import (
     spread,
     tangents_of,
     types_of,
+    varying_carries,
 )
 
 
@@ -49,8 +50,10 @@ def _derived_cond(node: Node, formals: MaybeNodes, operands: MaybeNodes, outputs
 
 def _cond_jvp(node: Node, _: None, *tangents: Node | None) -> MaybeNodes:
     probes = formals_like(tangents)
-    found = _derived_cond(node, probes, tangents, [tangents_of(body, probes) for body in _bodies(node)])
-    return spread(found, are_floats(p.result_types(node)))
+    floats = are_floats(p.result_types(node))
+    return spread(
+        _derived_cond(node, probes, tangents, [tangents_of(body, probes, floats) for body in _bodies(node)]), floats
+    )
 
 
 def _cond_reverse(node: Node, cotangents: MaybeNodes, wanted: Sequence[bool]) -> MaybeNodes:
@@ -102,21 +105,22 @@ def _numpy_while(*operands: Array, test: Graph, body: Graph) -> list[Array]:
 
 def _while_jvp(node: Node, *given: Node | None) -> MaybeNodes:
     test, body = node.params["test"], node.params["body"]
-    count, floats = len(body.outputs), are_floats(body.outputs)
-    carried = chosen(list(map(p.or_zeros, given, body.outputs)), floats)
-    probes = formals_like([*spread(carried, floats), *given[count:]])
-    outputs = (*body.outputs, *tangents_of(body, probes))
+    count = len(body.outputs)
+    active = varying_carries(body, given, count)
+    carried = chosen(list(map(p.or_zeros, given, body.outputs)), active)
+    probes = formals_like([*spread(carried, active), *given[count:]])
+    outputs = (*body.outputs, *tangents_of(body, probes, active))
     outer = outer_values(outputs, [*body.inputs, *present(probes)])
 
     def extended(values: Nodes, tangents: MaybeNodes) -> tuple[Node, ...]:
         return (*values[:count], *present(tangents[:count]), *values[count:], *present(tangents[count:]), *outer)
 
     looped = while_loop(
-        *extended(node.inputs, [*spread(carried, floats), *given[count:]]),
+        *extended(node.inputs, [*spread(carried, active), *given[count:]]),
         test=Graph(extended(test.inputs, probes), test.outputs, test.effects),
         body=Graph(extended(body.inputs, probes), outputs, body.effects),
     )
-    return spread(p.results(looped)[count:], floats)
+    return spread(p.results(looped)[count:], active)
 
 
 def _while_reverse(*_: object) -> NoReturn:

@@ -17,6 +17,8 @@ def _batch(node: Node, *operands: Node) -> Nodes:
     size, one_lane = p.batch_size(node, operands), node.params["function"]
 
     def function(*arrays: Array) -> list[Array]:
+        if size == 0:
+            return [np.empty(*type) for type in types]
         return list(
             map(np.stack, zip(*(one_lane(*(x[lane, ...] for x in arrays)) for lane in range(size)), strict=True))
         )

@@ -4,6 +4,7 @@ Its operands, and its body's inputs, are the carries, then the `xs` (one step of
 Its results are the last carries, then the `ys`, stacked.
 """
 
+import operator
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -27,6 +28,8 @@ from .bodies import (
     spread,
     tangents_of,
     types_of,
+    useful_carries,
+    varying_carries,
 )
 
 T = TypeVar("T")
@@ -87,14 +90,15 @@ def _bound(formals: MaybeNodes, operands: MaybeNodes) -> Bound:
 def _jvp(node: Node, *given: Node | None) -> MaybeNodes:
     """A second scan, which carries the tangents beside the values."""
     body, count = node.params["body"], node.params["carries"]
-    floats = are_floats(node.inputs[:count])
-    tangents = [*spread(chosen(list(map(p.or_zeros, given[:count], node.inputs)), floats), floats), *given[count:]]
+    active = varying_carries(body, given, count)
+    wanted = [*active, *are_floats(body.outputs[count:])]
+    tangents = [*spread(chosen(list(map(p.or_zeros, given[:count], node.inputs)), active), active), *given[count:]]
     probes = formals_like(tangents, body.inputs)
-    derived = tangents_of(body, probes)
+    derived = tangents_of(body, probes, wanted)
     groups = zip(*(parts(nodes, node.params) for nodes in (body.inputs, node.inputs, probes, tangents)), strict=True)
     carries, xs, constants = ([*_bound(a, b), *_bound(c, d)] for a, b, c, d in groups)
     found = _rebuilt(node, carries, xs, constants, [*body.outputs[:count], *derived])
-    return spread(found[count:], are_floats(body.outputs))
+    return spread(found[count:], wanted)
 
 
 def _reverse(node: Node, cotangents: MaybeNodes, wanted: Sequence[bool]) -> MaybeNodes:
@@ -105,11 +109,12 @@ def _reverse(node: Node, cotangents: MaybeNodes, wanted: Sequence[bool]) -> Mayb
     """
     body, count = node.params["body"], node.params["carries"]
     (carried, steps, fixed), (_, xs, constants) = parts(body.inputs, node.params), parts(node.inputs, node.params)
-    floats, (_, xs_wanted, constants_wanted) = are_floats(carried), parts(wanted, node.params)
-    incoming = [*spread(chosen(list(map(p.or_zeros, cotangents, carried)), floats), floats), *cotangents[count:]]
+    _, xs_wanted, constants_wanted = parts(wanted, node.params)
+    active = list(map(operator.and_, varying_carries(body, wanted, count), useful_carries(body, cotangents, count)))
+    incoming = [*spread(chosen(list(map(p.or_zeros, cotangents, carried)), active), active), *cotangents[count:]]
     seeds = formals_like(incoming, body.outputs)
-    pulled = cotangents_of(body, seeds, [*floats, *xs_wanted, *constants_wanted])
-    first, second = sum(floats), sum(floats) + sum(xs_wanted)
+    pulled = cotangents_of(body, seeds, [*active, *xs_wanted, *constants_wanted])
+    first, second = sum(active), sum(active) + sum(xs_wanted)
     totals = present(formals_like(pulled[second:]))
     outputs = [*pulled[:first], *map(p.add, totals, pulled[second:]), *pulled[first:second]]
 
@@ -128,7 +133,7 @@ def _reverse(node: Node, cotangents: MaybeNodes, wanted: Sequence[bool]) -> Mayb
         flip=True,
     )
     stacked = first + len(totals)
-    return spread([*found[:first], *found[stacked:], *found[first:stacked]], [*floats, *xs_wanted, *constants_wanted])
+    return spread([*found[:first], *found[stacked:], *found[first:stacked]], [*active, *xs_wanted, *constants_wanted])
 
 
 def _swap_first_two(x: Node) -> Node:

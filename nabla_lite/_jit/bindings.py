@@ -20,7 +20,16 @@ from .._recording.modes import PACKAGE
 
 _DATA = (bool, int, float, complex, str, bytes, np.generic)
 _CONTAINERS = (list, dict, set, deque)
-_CALLED_BY_PYTHON = {"__call__", "__wrapped__", "__getitem__", "__getattr__", "__iter__", "__len__", "__contains__"}
+_CALLED_IMPLICITLY = {
+    "__call__",
+    "__wrapped__",
+    "__getitem__",
+    "__getattr__",
+    "__iter__",
+    "__len__",
+    "__contains__",
+    "gradient",
+}
 _LIBRARIES = (PACKAGE, *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
 _MOST_OBJECTS = 20_000
 
@@ -89,7 +98,7 @@ class Surroundings:
     """What a function can reach, as it is just before the function is traced."""
 
     def __init__(self, roots: Iterable[Any]) -> None:
-        self._names = set(_CALLED_BY_PYTHON)
+        self._names = set(_CALLED_IMPLICITLY)
         self._home: Any = None  # the globals of the jitted function, which is the user's wherever it is installed
         self._links: dict[int, list[_Link]] = {}
         self._things: list[Any] = []
@@ -191,7 +200,7 @@ class Surroundings:
             for name, value in vars(kind).items() if kind.__module__ not in ("builtins", "collections") else ():
                 if isinstance(value, MemberDescriptorType) and not is_class:
                     yield _watched(_filled, value.__get__, thing, name=name)
-                elif not name.startswith("__") or name in _CALLED_BY_PYTHON:
+                elif not name.startswith("__") or name in _CALLED_IMPLICITLY:
                     yield _watched(_entry, vars(kind), name, name=name)
                     names.add(name)
         yield from (_watched(_entry, own, name, name=name) for name in (names if own is not None else ()))

@@ -11,9 +11,19 @@ from .._array.operands import from_array
 from .._program_text import describe
 from .._recording import lazy
 from .._recording.backward import FREED
-from .._recording.cell import Assignment, Cell, commit, here, lineage, new_tensor, repointing, severed_view
+from .._recording.cell import (
+    Assignment,
+    Cell,
+    commit,
+    here,
+    lineage,
+    new_tensor,
+    repointing,
+    require_alone,
+    severed_view,
+)
 from ..compiler.dtypes import scalar_of
-from ..compiler.graph import Graph, Node, ancestry
+from ..compiler.graph import Graph, ancestry
 from ..runtime.executable import Executable, make_executable
 from .floats import FloatLog, TracedFloat
 from .history import History
@@ -94,7 +104,9 @@ class Replay:
             if keeps_value:
                 assignments.append((cells[target], "_node", node))
             elif target < outside:
-                assignments += _updating(cells[target], node, cells[:outside], assignments)
+                if cells[target]._view:
+                    require_alone("jit", cells[target], [*cells[:outside], *(other for other, _, _ in assignments)])
+                assignments += repointing(cells[target], node)
             else:
                 cells.append(new_tensor(node))
             if node.is_leaf:
@@ -118,14 +130,3 @@ def _constant(value: Any, floats: list[Any]) -> Any:
 def _viewed(cell: Cell, positions: dict[int, int]) -> int | None:
     """The position of the nearest tensor that `cell` is a view of, among those that outlive the call."""
     return next((positions[id(parent)] for parent, _ in lineage(cell) if id(parent) in positions), None)
-
-
-def _updating(cell: Cell, node: Node, cells: list[Any], earlier: list[Assignment]) -> list[Assignment]:
-    """The trace saw `cell` on its own, so a write can go through to what it views only if that changes nothing else."""
-    for parent, view in lineage(cell):
-        if view.put_back or any(parent is other for other in (*cells, *(target for target, _, _ in earlier))):
-            raise RuntimeError(
-                "a jitted function updates a slice that was taken outside it, or the `.data` of another tensor that "
-                "it uses. Pass the whole tensor, and take the slice inside the function."
-            )
-    return repointing(cell, node)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from ..compiler import primitives as p
@@ -151,6 +151,16 @@ def lineage(cell: Cell) -> Iterator[tuple[Cell, View]]:
         cell = parent
 
 
+def require_alone(name: str, cell: Cell, others: Sequence[object]) -> None:
+    """A trace sees `cell` alone, so its update can go through to what it views only if that changes nothing else."""
+    for parent, view in lineage(cell):
+        if view.put_back or any(parent is other for other in others):
+            raise RuntimeError(
+                f"{name}: the function updates a slice that was taken outside it, or the `.data` of another tensor "
+                "that it uses. Pass the whole tensor, and take the slice inside the function."
+            )
+
+
 def _is_stale(cell: Cell, parent: Cell, view: View) -> bool:
     if parent._version != view.version:
         return True
@@ -173,7 +183,8 @@ def revised(cell: Cell, node: Node, *, by_tracked: bool, unseen: bool = False) -
                 "a leaf tensor that requires a gradient cannot be updated from a value that has history. "
                 "Update it under `with nb.no_grad():`, or make a new tensor, as in `x = x + y`."
             )
-    if old.is_leaf:
+    # A leaf made inside a region would be out of reach, so there the gradient goes on to the old one.
+    if old.is_leaf and not (old.op is p.parameter and cell._trace and cell._trace.is_region):
         new = leaf(node, cell)
     elif old.tracked and old.type == node.type:
         history = old.inputs[1] if old.op is p.overwrite and lazy.has_history(old) else old
@@ -227,10 +238,14 @@ def unexported(node: Node) -> Node:
     return node
 
 
+class NeedsValueError(RuntimeError):
+    pass
+
+
 def require_values(doing: str) -> None:
     if modes.trace is not None:
         file, line, _ = users_line()
-        raise RuntimeError(
+        raise NeedsValueError(
             f"{doing} needs a tensor's value at {file}:{line}, but this function is traced without values. "
             "Choose between results with nb.where or nb.cond, return the tensor and read it outside, or pass a "
             "Python value and list it in static_argnums."

@@ -171,6 +171,12 @@ class LibraryMethods(CoreTensor):
         node = here(self)._node
         return node.batch_length is not None and node.shape[:1] == (node.batch_length,)
 
+    @is_batched.setter
+    def is_batched(self, wanted: bool) -> None:
+        own, length = here(self), len(self) if wanted else None
+        own._node = cell.leaf(own._node, own) if own._node.is_leaf else lazy.alias(p.identity, own._node)
+        own._node.batch_length = length
+
     def to_batched(self) -> Tensor:
         return self._with_batch(len(self))
 

@@ -13,8 +13,10 @@ from .._array.axes import checked_shape
 from .._array.dtypes import as_dtype
 from .._array.elementwise import add
 from .._array.operands import as_node
+from .._jit.floats import TracedFloat
 from .._recording.cell import Cell, new_tensor, record
-from .._transforms.custom import with_rule
+from .._recording.modes import modes
+from .._transforms.custom import as_tensors, with_rule
 from .._transforms.derivatives import vjp
 from .._transforms.region import Nest
 from ..compiler import primitives as p
@@ -55,7 +57,44 @@ def _labelled(result: Any, op: Op, args: Sequence[Any]) -> Any:
 
 
 def _as_operands(args: Sequence[Any]) -> list[Any]:
-    return [arg if isinstance(arg, Cell | TensorTuple) else record(as_node(arg)) for arg in args]
+    return list(as_tensors([record(as_node(arg)) if type(arg) in (list, tuple) else arg for arg in args]))
+
+
+def _snapshot(op: Op) -> Op:
+    """A copy that later changes to the instance, or to the arrays and containers that it holds, do not reach."""
+    twin = copy.copy(op)
+    for name, value in vars(op).items():
+        if isinstance(value, np.ndarray | list | dict | set):
+            vars(twin)[name] = copy.copy(value)
+        elif type(value) is TracedFloat:
+            vars(twin)[name] = float(value)
+        elif isinstance(value, Cell) and modes.trace is None:
+            vars(twin)[name] = record(as_node(value))
+    return twin
+
+
+class _Compute:
+    """An op's `compute`, on flat arrays. Those of ops with equal, plain attributes are equal, and share a program."""
+
+    def __init__(self, op: Op, arguments: Nest, types: tuple[Type, ...], several: bool) -> None:
+        self.op, self.arguments, self.types, self.several = op, arguments, types, several
+        leaves, structure = _tree.flatten(vars(op))
+        is_plain = all(isinstance(leaf, int | float | str | None) for leaf in leaves)
+        self._key = (type(op), structure, repr(leaves), arguments.layout, several) if is_plain else object()
+
+    def __call__(self, *arrays: Array) -> list[Array]:
+        found = _snapshot(self.op).compute(*self.arguments.holding(arrays))
+        results = list(map(np.asarray, found if self.several else [found]))
+        shapes, expected = [x.shape for x in results], [type.shape for type in self.types]
+        if shapes != expected:
+            raise ValueError(f"{type(self.op).__name__}: compute() gave shapes {shapes} instead of {expected}")
+        return [x.astype(type.dtype, casting="same_kind") for x, type in zip(results, self.types, strict=True)]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Compute) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
 
 
 class Op:
@@ -76,30 +115,26 @@ class Op:
     def result_type(self, *args: Any) -> Any:
         """(shape, dtype), or a list of those, for inputs like these. By default, from a trial on random data."""
         nest, rng = Nest.of(args), np.random.default_rng(0)
+        arrays = nest.holding([rng.random(x.shape).astype(x.dtype) for x in nest.nodes])
+        twin, trace, modes.trace = _snapshot(self), modes.trace, None  # `compute` may itself use tensors
         try:
             with np.errstate(all="ignore"):
-                trial = copy.copy(self).compute(
-                    *nest.holding([rng.random(x.shape).astype(x.dtype) for x in nest.nodes])
-                )
+                trial = twin.compute(*arrays)
         except Exception as error:
             error.add_note("This was a trial on random data, to find the result's shape. result_type() avoids it.")
             raise
+        finally:
+            modes.trace = trace
         types = [(np.shape(x), np.asarray(x).dtype) for x in (trial if isinstance(trial, tuple) else [trial])]
         return types if isinstance(trial, tuple) else types[0]
 
     def __call__(self, *args: Any) -> Any:
-        name, op, operands = type(self).__name__, copy.copy(self), _as_operands(args)
+        name, op, operands = type(self).__name__, _snapshot(self), _as_operands(args)
         declared = op.result_type(*operands)
         several, arguments = isinstance(declared, list), Nest.of(tuple(operands)).like([])
         types = tuple(Type(checked_shape(name, s), as_dtype(d)) for s, d in (declared if several else [declared]))
 
-        def compute(*arrays: Array) -> list[Array]:
-            found = copy.copy(op).compute(*arguments.holding(arrays))
-            results = list(map(np.asarray, found if several else [found]))
-            if [x.shape for x in results] != [type.shape for type in types]:
-                expected = [type.shape for type in types]
-                raise ValueError(f"{name}: compute() gave shapes {[x.shape for x in results]} instead of {expected}")
-            return [x.astype(type.dtype, casting="same_kind") for x, type in zip(results, types, strict=True)]
+        compute = _Compute(op, arguments, types, several)
 
         def call(*tensors: Any) -> Any:
             results = map(new_tensor, p.results(callback(*Nest.of(tensors).nodes, function=compute, types=types)))
@@ -132,7 +167,8 @@ class Composed(Op):
         operands = _as_operands(args)
         return _labelled(self._apply(*operands), self, operands)
 
-    def compute(self, *args: Any) -> Any:
+    def compute(self, *args: Any, **named: Any) -> Any:
+        args = (*args, *named.values())
         nest = Nest.of(self._apply(*_as_operands([TensorTuple(arg) if type(arg) is tuple else arg for arg in args])))
         arrays = nest.holding([record(node).numpy(force=True) for node in nest.nodes])
         return arrays if isinstance(arrays, np.ndarray) else tuple(arrays)

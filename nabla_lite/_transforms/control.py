@@ -4,7 +4,9 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from .. import _tree
+import numpy as np
+
+from .. import _tree, tree
 from .._array.operands import as_node, python_type
 from .._recording.cell import record
 from ..compiler import primitives as p
@@ -15,19 +17,26 @@ from ..compiler.regions import scan as scans
 from .region import Nest, RegionTracer
 
 
+def _can_become(leaf: Any, old: Node, new: Node) -> bool:
+    kinds = {int: "iuf", float: "f"}.get(python_type(leaf) or bool, "")
+    return old.dtype != new.dtype and new.dtype.kind in kinds
+
+
 def _carry(initial: Any, trace: Callable[[Nest], Nest], complaint: str) -> Nest:
     """The first carry. A Python number in it takes the dtype that the body gives back, at the cost of another trace."""
     carry = Nest.of(initial)
     following = trace(carry)
     leaves = [leaf for leaf in _tree.flatten(initial)[0] if leaf is not None]
-    if carry.layout == following.layout:
+    while carry.layout == following.layout:
         adapted = [
-            as_node(leaf, new.dtype) if python_type(leaf) and old.dtype != new.dtype and new.dtype.kind == "f" else old
+            as_node(leaf, new.dtype) if _can_become(leaf, old, new) else old
             for leaf, old, new in zip(leaves, carry.nodes, following.nodes, strict=True)
         ]
-        if adapted != carry.nodes:
-            carry = carry.like(adapted)
-            following = trace(carry)
+        if adapted == carry.nodes:
+            break
+        leaves = [leaf if old is new else None for leaf, old, new in zip(leaves, carry.nodes, adapted, strict=True)]
+        carry = carry.like(adapted)
+        following = trace(carry)
     carry.require_like(following, complaint)
     return carry
 
@@ -47,10 +56,12 @@ def scan(
     xs: Any = None,
     length: int | None = None,
     reverse: bool = False,
+    unroll: int | bool = 1,
 ) -> tuple[Any, Any]:
     """Run `carry, y = f(carry, x)` for each `x` along the leading axis of `xs`. Returns (last carry, stacked ys).
 
     All three may be nests. The carry keeps its shapes and dtypes. With `reverse`, the steps run from last to first.
+    `unroll` is accepted for JAX's sake, and changes nothing.
     """
     sequence = Nest.of(xs)
     steps = _length(sequence, length)
@@ -61,10 +72,11 @@ def scan(
         tracer = RegionTracer("scan")
         returned: list[Nest] = []
 
-        def step(carry: Any, x: Any) -> Any:
-            pair = f(carry, x)
+        def step(value: Any, x: Any) -> Any:
+            pair = f(value, x)
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise TypeError(f"scan: the function must return a pair (carry, y), not {type(pair).__name__}")
+            pair = carry.ordered(pair[0]), pair[1]
             returned.extend(map(Nest.of, pair))
             return pair
 
@@ -106,11 +118,13 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
 
     Only the chosen one runs, unless `vmap` has given `pred` several lanes.
     """
-    predicate, arguments, tracer = _truth("cond", pred), Nest.of(operands), RegionTracer("cond")
-    if_true, if_false = tracer.run(true_fun, arguments), tracer.run(false_fun, arguments)
+    predicate, tracer = _truth("cond", pred), RegionTracer("cond")
+    given = tree.map(lambda x: record(as_node(x)) if isinstance(x, np.ndarray | np.generic) else x, operands)
+    if_true = tracer.run(lambda: true_fun(*given), Nest.of(()))
+    if_false = tracer.run(lambda: if_true.ordered(false_fun(*given)), Nest.of(()))
     if_true.require_like(if_false, "cond: the two functions must return the same types")
     tracer.close()
-    inputs = [predicate, *tracer.state, *arguments.nodes, *tracer.constants]
+    inputs = [predicate, *tracer.state, *tracer.constants]
     return if_true.results(
         tracer.finish(p.results(branches.cond(*inputs, if_true=tracer.body(0), if_false=tracer.body(1))))
     )
@@ -122,7 +136,7 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
 
     def trace(carry: Nest) -> Nest:
         tracers.append(RegionTracer("while_loop"))
-        return tracers[-1].run(body_fun, carry.followed_by())
+        return tracers[-1].run(lambda value: carry.ordered(body_fun(value)), carry.followed_by())
 
     carry = _carry(
         init_val, trace, "while_loop: the value that goes in and the one that comes out must have the same types"

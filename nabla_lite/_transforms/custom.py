@@ -2,41 +2,61 @@
 
 import functools
 import inspect
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from .. import _tree
-from .._array.operands import as_node
-from .._recording.cell import Cell, new_tensor
-from .._recording.modes import enable_grad
+from .. import _tree, tree
+from .._array.dtypes import common_dtype
+from .._array.operands import as_node, python_type
+from .._jit.floats import TracedFloat
+from .._jit.trace import Trace
+from .._recording.cell import Cell, NeedsValueError, new_tensor, record
+from .._recording.modes import enable_grad, modes
 from ..compiler import primitives as p
+from ..compiler.graph import ancestry
 from ..compiler.primitives.tuples import MaybeNodes, Nodes
 from ..compiler.regions import calls
 from ..compiler.rewrite import substitute
-from .region import Nest, RegionTracer
+from .derivatives import stop_gradient
+from .region import Nest, RegionTracer, recorded
 
 
-def checkpoint(fun: Callable[..., Any]) -> Callable[..., Any]:
-    """Make a function whose backward pass keeps nothing, and runs `fun` again with the same random draws."""
+class _Mixed:
+    """A nest of tensors and other things, with its tensors taken out."""
+
+    def __init__(self, nest: Any) -> None:
+        leaves, self._structure = _tree.flatten(nest)
+        self.tensors = [leaf for leaf in leaves if isinstance(leaf, Cell)]
+        self._others = [() if isinstance(leaf, Cell) else (leaf,) for leaf in leaves]
+
+    def holding(self, tensors: Sequence[Any]) -> Any:
+        remaining = iter(tensors)
+        return _tree.unflatten(self._structure, [other[0] if other else next(remaining) for other in self._others])
+
+    def take_tensors(self) -> list[Any]:
+        tensors, self.tensors = self.tensors, []
+        return tensors
+
+
+def checkpoint(fun: Callable[..., Any], *, static_argnums: int | Sequence[int] = ()) -> Callable[..., Any]:
+    """Make a function whose backward pass keeps nothing, and runs `fun` again with the same random draws.
+
+    Arguments reach `fun` as they are, so `static_argnums` is accepted only for JAX's sake.
+    """
 
     @functools.wraps(fun, updated=())
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
-        tracer = RegionTracer("checkpoint")
-        leaves, structure = _tree.flatten((args, kwargs))
-        places = [n for n, leaf in enumerate(leaves) if isinstance(leaf, Cell | np.ndarray)]
+        tracer, returned = RegionTracer("checkpoint"), []
 
-        def on_tensors(*tensors: Any) -> Any:
-            replaced = dict(zip(places, tensors, strict=True))
-            args, kwargs = _tree.unflatten(structure, [replaced.get(n, leaf) for n, leaf in enumerate(leaves)])
-            return fun(*args, **kwargs)
+        def body() -> list[Any]:
+            returned.append(_Mixed(fun(*args, **kwargs)))
+            return returned[0].take_tensors()
 
-        arguments = Nest.of(tuple(leaves[n] for n in places))
-        returned = tracer.run(on_tensors, arguments)
+        tracer.run(body, Nest.of(()))
         tracer.close()
-        node = calls.checkpoint(*tracer.state, *arguments.nodes, *tracer.constants, body=tracer.body())
-        return returned.results(tracer.finish(p.results(node)))
+        node = calls.checkpoint(*tracer.state, *tracer.constants, body=tracer.body())
+        return returned[0].holding(recorded(tracer.finish(p.results(node))))
 
     return checkpointed
 
@@ -45,9 +65,21 @@ def checkpoint(fun: Callable[..., Any]) -> Callable[..., Any]:
 Rule = Callable[[Any, Any, Any], Sequence[Any]]
 
 
+def as_tensors(nest: Any) -> Any:
+    """Python numbers take the dtype that they would in a sum with the tensors beside them."""
+    dtypes = [leaf.dtype for leaf in _tree.flatten(nest)[0] if hasattr(leaf, "dtype")]
+
+    def converted(leaf: Any) -> Any:
+        kind = python_type(leaf)
+        dtype = common_dtype(dtypes, [kind]) if kind else None
+        return leaf if isinstance(leaf, Cell) else record(as_node(leaf, dtype))
+
+    return tree.map(converted, nest)
+
+
 def with_rule(name: str, function: Callable[..., Any], args: Sequence[Any], rule: Rule) -> Any:
     """`function(*args)`, to be differentiated by `rule`."""
-    tracer, arguments = RegionTracer(name), Nest.of(tuple(args))
+    tracer, arguments = RegionTracer(name), Nest.of(tuple(as_tensors(args)))
     returned = tracer.run(function, arguments)
     tracer.close()
     takes, gives = (nest.like([p.parameter(type=x.type) for x in nest.nodes]) for nest in (arguments, returned))
@@ -55,15 +87,25 @@ def with_rule(name: str, function: Callable[..., Any], args: Sequence[Any], rule
     def pullback(operands: Nodes, results: Nodes, cotangents: Nodes) -> MaybeNodes:
         """The nodes may belong to a region's body, so the rule is traced on its own, and then built on top of them."""
         given = [*operands[: len(takes.nodes)], *results, *cotangents]
+        nests = takes.followed_by(gives, gives).like(given)
+
+        def apply(*tensors: Any) -> list[Any]:
+            with enable_grad():
+                return _checked(name, tensors[0], rule(*tensors))
+
         inner = RegionTracer(f"{name}: the derivative rule")
-        with enable_grad():
-            inner.run(
-                lambda *nests: _checked(name, nests[0], rule(*nests)), takes.followed_by(gives, gives).like(given)
-            )
-        inner.close()
-        body = inner.body(gives_state=False)
-        copies = substitute(body, [*given, *map(p.outer, inner.constants)])
-        return [copies[node] if node.dtype.kind == "f" else None for node in body.outputs]
+        try:
+            inner.run(apply, nests)
+        except NeedsValueError:
+            if modes.trace or any(node.value is None for node in ancestry(given, Trace.is_input)[1]):
+                raise
+            found = Nest.of(apply(*nests.holding(list(map(new_tensor, given))))).nodes  # these do have values
+        else:
+            inner.close()
+            body = inner.body(gives_state=False)
+            found = list(map(substitute(body, [*given, *map(p.outer, inner.constants)]).__getitem__, body.outputs))
+        # A zero is left out, so that it cannot meet an infinity further back.
+        return [node if node.dtype.kind == "f" and p.constant(node) != 0 else None for node in found]
 
     node = calls.custom(*arguments.nodes, *tracer.constants, body=tracer.body(gives_state=False), pullback=pullback)
     return returned.results(tracer.finish(p.results(node)))
@@ -75,9 +117,7 @@ def _checked(name: str, args: tuple[Any, ...], cotangents: Sequence[Any]) -> lis
     try:
         primals = _tree.flatten_up_to(structure, args)
     except ValueError as error:
-        raise TypeError(
-            f"{name}: the rule must return a tuple with a gradient for each of {len(args)} arguments"
-        ) from error
+        raise TypeError(f"{name}: the rule must return a tuple with a gradient for each argument ({error})") from error
     found = []
     for cotangent, primal in zip(leaves, primals, strict=True):
         for x in Nest.of(primal).nodes:
@@ -86,6 +126,13 @@ def _checked(name: str, args: tuple[Any, ...], cotangents: Sequence[Any]) -> lis
                 raise ValueError(f"{name}: the rule gave a gradient of shape {node.shape} for {Nest.of(primal)}")
             found.append(new_tensor(node))
     return found
+
+
+class _RunningForward(threading.local):
+    rules: tuple[object, ...] = ()
+
+
+_running_forward = _RunningForward()
 
 
 class custom_vjp:  # noqa: N801 - JAX's name
@@ -119,9 +166,39 @@ class custom_vjp:  # noqa: N801 - JAX's name
             remaining = iter(others)
             return [fixed[n] if n in fixed else next(remaining) for n in range(len(others) + len(fixed))]
 
-        return with_rule(
-            "custom_vjp",
-            lambda *others: self._function(*every_argument(others)),
-            [arg for n, arg in enumerate(bound.args) if n not in fixed],
-            lambda others, _, cotangent: bwd(*fixed.values(), fwd(*every_argument(others))[1], cotangent),
-        )
+        others = as_tensors([arg for n, arg in enumerate(bound.args) if n not in fixed])
+
+        def plain(*values: Any) -> Any:
+            return self._function(*every_argument(values))
+
+        if not any(node.tracked for node in Nest.of(others).nodes):
+            return plain(*others)
+        if (
+            self in _running_forward.rules
+        ):  # `fwd` calls the function itself, so this time it must wait until it is needed
+            return with_rule(
+                "custom_vjp",
+                plain,
+                others,
+                lambda values, _, g: bwd(*fixed.values(), fwd(*every_argument(values))[1], g),
+            )
+
+        _running_forward.rules = outer = (*_running_forward.rules, self)
+        try:
+            value, residuals = fwd(*every_argument(others))
+        finally:
+            _running_forward.rules = outer[:-1]
+        saved = _Mixed(tree.map(lambda x: float(x) if type(x) is TracedFloat else x, (*fixed.values(), residuals)))
+
+        def body(values: Any, _: Any, value: Any) -> Any:
+            """The value is `fwd`'s. The function itself is here for the gradients of tensors that it closes over."""
+            given, own = Nest.of(value), Nest.of(plain(*values))
+            own.require_like(given, "custom_vjp: the function and its forward rule must give the same types")
+            return given.results(list(map(p.overwrite, given.nodes, own.nodes)))
+
+        def rule(operands: Any, _: Any, cotangent: Any) -> Any:
+            found = bwd(*saved.holding(operands[1]), cotangent)
+            return tuple(found) if isinstance(found, list) else found, None, None
+
+        operands = tuple(others), saved.take_tensors(), stop_gradient(value)
+        return with_rule("custom_vjp", body, operands, rule)

@@ -92,6 +92,7 @@ class _Evaluation:
 
 def _matching(name: str, given: Any, model: Nest) -> list[Node]:
     """Tangents or cotangents, which must be like `model`. Python numbers take its dtypes."""
+    given = model.ordered(given)
     found = Nest.of(given)
     if found.layout == model.layout:
         leaves = [x for x in _tree.flatten(given)[0] if x is not None]

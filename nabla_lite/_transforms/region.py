@@ -11,7 +11,7 @@ from .. import _tree
 from .._array.operands import as_node
 from .._jit.trace import UNREAD, StandIn, Trace
 from .._recording import lazy
-from .._recording.cell import new_tensor, read, record, update
+from .._recording.cell import new_tensor, read, record, require_alone, update
 from .._recording.modes import modes, users_line
 from ..compiler import primitives as p
 from ..compiler.graph import Graph, Node, Type, ancestry, stamp
@@ -22,6 +22,7 @@ def formal(type: Type) -> Node:
     """Whether a gradient will flow into it is not known yet, so it is recorded as if one will."""
     node = p.parameter(type=type)
     node.tracked = type.dtype.kind == "f"
+    node.freed = "backward() cannot reach an argument from inside vmap, scan or while_loop; use nb.grad there"
     return node
 
 
@@ -39,6 +40,13 @@ class Nest(NamedTuple):
     def holding(self, items: Sequence[Any]) -> Any:
         (structure, filled), remaining = self.layout, iter(items)
         return _tree.unflatten(structure, [next(remaining) if is_filled else None for is_filled in filled])
+
+    def ordered(self, tree: Any) -> Any:
+        """`tree`, with the keys of its dicts in the order that they have here, if it is such a nest."""
+        try:
+            return _tree.unflatten(self.layout[0], _tree.flatten_up_to(self.layout[0], tree))
+        except ValueError:
+            return tree
 
     def like(self, nodes: Sequence[Node]) -> "Nest":
         return Nest(list(nodes), self.layout)
@@ -93,8 +101,10 @@ class RegionTracer:
                     f"{self.name}: the function changes an outside tensor's `grad`; use nb.grad inside it"
                 )
             if stand_in.tensor._node is not stand_in.node:
-                if stand_in.tensor._node.type != stand_in.node.type:
-                    raise TypeError(f"{self.name}: the function changes the shape or dtype of an outside tensor")
+                if stand_in.tensor._node.type != stand_in.node.type or not stand_in.tensor._version:
+                    raise TypeError(
+                        f"{self.name}: the function changes the shape, dtype or requires_grad of an outside tensor"
+                    )
                 updates[stand_in], stand_in.tensor._node = stand_in.tensor._node, stand_in.node
         self._runs.append(_Run(formals, returned.nodes, updates, tuple(trace.effects)))
         trace.effects.clear()
@@ -106,12 +116,28 @@ class RegionTracer:
         stand_ins = {stand_in.node: stand_in for stand_in in self.trace.stand_ins.values()}
         own = {*(node for run in self._runs for node in run.formals), *(stand_in.node for stand_in in self._updated)}
         roots = [node for run in self._runs for node in (*run.outputs, *run.updates.values(), *run.effects)]
-        _, boundary = ancestry(roots, lambda node: node.serial < self._first_serial or Trace.is_input(node))
+        _, boundary = ancestry(roots, self._is_outside)
         self._free = [node for node in boundary if node not in own]
         self.state = [read(stand_in.outside) for stand_in in self._updated]
         self.constants = [read(stand_ins[node].outside) if node in stand_ins else node for node in self._free]
         self.updated = [stand_in.outside for stand_in in self._updated]
+        for cell in self.updated:
+            require_alone(self.name, cell, [stand_in.outside for stand_in in stand_ins.values()])
+        constant = {node for node, stand_in in stand_ins.items() if not stand_in.outside._node.tracked}
+        constant -= {stand_in.node for stand_in in self._updated}
+        self._unseen = [self._gains_no_history(stand_in, constant) for stand_in in self._updated]
         self.trace.close()
+
+    def _gains_no_history(self, stand_in: StandIn, constant: set[Node]) -> bool:
+        """A region's results all count as having history if any operand has. State such as a running mean must not."""
+        updates = [run.updates[stand_in] for run in self._runs if stand_in in run.updates]
+        seen = [node for node in updates if not (node.op is p.overwrite and node.inputs[1] is stand_in.node)]
+        own = {stand_in.node} if not stand_in.outside._node.tracked else set()
+        _, sources = ancestry(seen, lambda node: not node.tracked or self._is_outside(node))
+        return not seen or (bool(own) and all(not node.tracked or node in constant or node in own for node in sources))
+
+    def _is_outside(self, node: Node) -> bool:
+        return node.serial < self._first_serial or Trace.is_input(node)
 
     def body(self, number: int = 0, gives_state: bool = True) -> Graph:
         """From (state, formals, constants) to (state, outputs)."""
@@ -126,6 +152,6 @@ class RegionTracer:
         """Update the state from the region's first results, and return the others."""
         for node in results:
             stamp(node, users_line())
-        for cell, node in zip(self.updated, results, strict=False):
-            update(cell, node, by_tracked=False)
+        for cell, node, unseen in zip(self.updated, results, self._unseen, strict=False):
+            update(cell, node, by_tracked=False, unseen=unseen)
         return list(results[len(self.updated) :])

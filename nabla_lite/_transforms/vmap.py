@@ -31,11 +31,14 @@ def _moved(x: Node, source: int, destination: int) -> Node:
     return x if source == destination else p.permute(x, axes=tuple(axes))
 
 
-def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+def vmap(
+    fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None
+) -> Callable[..., Any]:
     """Make a function that maps `fun` over an axis of its arguments, as one batched program.
 
     `in_axes` is that axis, or None for an argument that every example shares; or a tuple, or a deeper nest, with one
     for each positional argument. Keyword arguments are mapped along axis 0. `out_axes` is where results get the axis.
+    `axis_size` gives the number of examples when no argument does.
     """
 
     @functools.wraps(fun, updated=())
@@ -49,10 +52,11 @@ def vmap(fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callab
         ]
         given = Nest.of([leaves[n] for n in places]).nodes
         batches = [_moved(x, checked_axis("vmap", axes[n], x.shape), 0) for x, n in zip(given, places, strict=True)]
-        if len({x.shape[0] for x in batches}) != 1:
+        sizes = {x.shape[0] for x in batches} | ({axis_size} if axis_size is not None else set())
+        if len(sizes) != 1:
             found = ", ".join(f"axis {axes[n]} of {x.shape}" for x, n in zip(given, places, strict=True)) or "none"
-            raise ValueError(f"vmap: needs mapped axes, all of one length, and has {found}")
-        size = batches[0].shape[0]
+            raise ValueError(f"vmap: needs mapped axes, all of one length, and has {found} (axis_size={axis_size})")
+        size = sizes.pop()
 
         tracer = RegionTracer("vmap")
 
