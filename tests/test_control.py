@@ -80,6 +80,7 @@ def test_only_the_chosen_branch_runs(run):
         return nb.cond(i < len(x), lambda: x[i], lambda: nb.full((), -1.0))
 
     assert [run(guarded, [5.0, 6.0], i).item() for i in (1, 9)] == [6, -1]
+    assert run(nb.vmap(guarded, (None, 0)), [5.0, 6.0], [1, 9]).tolist() == [6, -1]
     slope = nb.grad(lambda x: nb.cond(x > 0, nb.sqrt, lambda x: x * 2, x))
     assert [run(slope, x).item() for x in (4.0, -1.0)] == [0.25, 2]
     mapped = nb.vmap(lambda x: nb.cond(x > 0, nb.sqrt, lambda x: x * 2, x))
@@ -196,3 +197,12 @@ def test_no_update_inside_a_region_is_lost():
     with pytest.raises(RuntimeError, match=r"nb\.grad"):
         nb.vmap(lambda x: x.backward())(nb.Tensor([1.0]))
     assert total.tolist() == [2, 2, 2]
+
+
+def test_a_lane_that_has_finished_has_no_index_checked(run):
+    def total_from(x, start):
+        return nb.while_loop(lambda c: c[0] < len(x), lambda c: (c[0] + 1, c[1] + x[c[0]]), (start, 0.0))[1]
+
+    assert run(nb.vmap(total_from, (None, 0)), [1.0, 2.0, 3.0], [0, 2]).tolist() == [6, 3]
+    with pytest.raises(IndexError, match="index -4"):
+        run(nb.vmap(total_from, (None, 0)), [1.0, 2.0, 3.0], [-4, 2]).realize()

@@ -9,6 +9,7 @@ from ..dtypes import BOOL, Array
 from ..evaluate import evaluate
 from ..graph import TUPLE, Graph, Kind, Node, Type, require
 from ..primitives.tuples import MaybeNodes, Nodes
+from ..rewrite import substitute
 from .bodies import (
     are_batched,
     are_floats,
@@ -28,6 +29,21 @@ from .bodies import (
 
 def _select_lanes(mask: Node, x: Node, y: Node) -> Node:
     return p.where(p.broadcast_to(p.reshape_to(mask, mask.shape + (1,) * (x.ndim - 1)), x.shape), x, y)
+
+
+def _in_some_lanes(body: Graph, arguments: Nodes, active: Node) -> list[Node]:
+    """The outputs of `body` for every lane. An index is checked only in the `active` ones."""
+    flag = p.parameter(type=Type((), BOOL))
+
+    def unchecked(node: Node) -> Node:
+        if node.op is not p.check_index:
+            return node
+        return node.with_inputs([p.where(p.broadcast_to(flag, node.shape), node.inputs[0], 0)])
+
+    guarded = substitute(body, body.inputs, unchecked)
+    outputs = tuple(guarded[node] for node in body.outputs)
+    copies = batch(Graph((*body.inputs, flag), outputs), [*arguments, active])
+    return [p.lift(copies[node], node, active.size) for node in outputs]
 
 
 def _cond_type(predicate: Node, *operands: Node, if_true: Graph, if_false: Graph) -> Type:
@@ -73,8 +89,7 @@ def _cond_batch(node: Node, predicate: Node, *operands: Node) -> Nodes:
     lanes, sides = floats_lifted(node, (predicate, *operands))[1:], []
     for body, taken in zip(_bodies(node), (predicate, p.bitwise_not(predicate)), strict=True):
         guarded = [_select_lanes(taken, x, p.stop_gradient(x)) if x.dtype.kind == "f" else x for x in lanes]
-        copies = batch(body, guarded)
-        sides.append([p.lift(copies[output], output, size) for output in body.outputs])
+        sides.append(_in_some_lanes(body, guarded, taken))
     return [_select_lanes(predicate, x, y) for x, y in zip(*sides, strict=True)]
 
 
@@ -134,15 +149,16 @@ def _while_batch(node: Node, *operands: Node) -> Nodes:
     """Runs while any lane's test holds. The other lanes keep their values."""
     size, count = p.batch_size(node, operands), len(node.params["body"].outputs)
     flags = are_batched(node, operands, count)
-    test, body = (batched_graph(node.params[name], flags, size) for name in ("test", "body"))
-    running = batch(test, body.inputs)[test.outputs[0]]
-    kept = tuple(_select_lanes(running, new, old) for new, old in zip(body.outputs, body.inputs, strict=False))
-    any_running = p.reshape(p.reduce_max(test.outputs[0], axes=(0,)), shape=())
+    test = batched_graph(node.params["test"], flags, size)
+    (running,) = test.outputs
+    stepped = _in_some_lanes(node.params["body"], test.inputs, running)
+    kept = tuple(_select_lanes(running, new, old) for new, old in zip(stepped, test.inputs, strict=False))
+    any_running = p.reshape(p.reduce_max(running, axes=(0,)), shape=())
     looped = while_loop(
         *p.lifted(node, operands)[:count],
         *operands[count:],
         test=Graph(test.inputs, (any_running,), test.effects),
-        body=Graph(body.inputs, kept, body.effects),
+        body=Graph(test.inputs, kept),
     )
     return p.results(looped)
 
