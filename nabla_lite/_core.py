@@ -18,7 +18,7 @@ from ._array.dtypes import DTypeLike
 from ._array.matmul import matmul
 from ._array.operands import TensorLike, as_node, is_tensor_like
 from ._program_text import describe
-from ._recording import backward, cell, lazy
+from ._recording import backward, cell, lazy, updates
 from ._recording.cell import Cell, here
 from ._recording.modes import modes
 from .compiler import primitives as p
@@ -44,7 +44,9 @@ def _operators(function: Function) -> tuple[Operator, Operator, Operator]:
             raise ValueError(f"{function.__name__}: a result of shape {new.shape} cannot update shape {old.shape}")
         if not np.can_cast(new.dtype, old.dtype, "same_kind"):
             raise TypeError(f"{function.__name__}: a {new.dtype} result cannot update an {old.dtype} tensor")
-        cell.update(self, p.convert(new, old.dtype), by_tracked=isinstance(other, CoreTensor) and other.requires_grad)
+        updates.update(
+            self, p.convert(new, old.dtype), by_tracked=isinstance(other, CoreTensor) and other.requires_grad
+        )
         return self
 
     return _forward(function), _forward(lambda self, other: function(other, self)), in_place
@@ -215,12 +217,12 @@ class CoreTensor(Cell):
     def data(self) -> Tensor:
         """Like `detach()`, but updates and assignments reach this tensor, unseen by autodiff."""
         value = self.detach()
-        cell.take_view(value, self)
+        updates.take_view(value, self)
         return value
 
     @data.setter
     def data(self, value: TensorLike) -> None:
-        cell.update(self, as_node(value), by_tracked=False, unseen=True)
+        updates.update(self, as_node(value), by_tracked=False, unseen=True)
 
     def backward(
         self,

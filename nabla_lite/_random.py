@@ -18,8 +18,9 @@ from ._array.creation import created
 from ._array.devices import DeviceLike
 from ._array.dtypes import DTypeLike, as_dtype
 from ._array.operands import as_node, from_array, number
-from ._recording.cell import Cell, adopt, read, update
+from ._recording.cell import Cell, adopt, read
 from ._recording.modes import modes
+from ._recording.updates import update
 from .compiler import primitives as p
 from .compiler.dtypes import FLOAT32, FLOAT64, INT64, UINT64, DType, Shape, extremes
 from .compiler.graph import Node

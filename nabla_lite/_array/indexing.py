@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._recording import lazy
-from .._recording.cell import Cell, here, read, record, take_view, update
+from .._recording.cell import Cell, here, read, record
 from .._recording.modes import modes, users_line
+from .._recording.updates import take_view, update
 from ..compiler import primitives as p
 from ..compiler.dtypes import BOOL, INT64, UINT64, Shape
 from ..compiler.graph import Node, stamp

@@ -11,17 +11,8 @@ from .._array.operands import from_array
 from .._program_text import describe
 from .._recording import lazy
 from .._recording.backward import FREED
-from .._recording.cell import (
-    Assignment,
-    Cell,
-    commit,
-    here,
-    lineage,
-    new_tensor,
-    repointing,
-    require_alone,
-    severed_view,
-)
+from .._recording.cell import Cell, here, new_tensor
+from .._recording.updates import Assignment, commit, lineage, repointing, require_alone, severed_view
 from ..compiler.dtypes import scalar_of
 from ..compiler.graph import Graph, ancestry
 from ..runtime.executable import Executable, make_executable

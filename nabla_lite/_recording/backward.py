@@ -8,8 +8,9 @@ from ..compiler.dtypes import DType
 from ..compiler.graph import Graph, Node, ancestry, stamp
 from ..compiler.regions.calls import call
 from . import lazy
-from .cell import Cell, commit, detached, gradient_of, here, new_tensor, settled
+from .cell import Cell, detached, gradient_of, here, new_tensor, settled
 from .modes import modes, users_line
+from .updates import commit
 
 FREED = (
     "backward() reached a part of the graph that an earlier backward() freed. "

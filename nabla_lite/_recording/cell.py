@@ -6,11 +6,8 @@ the trace sees every read and write, and the cell itself is untouched until the 
 
 from __future__ import annotations
 
-import itertools
 import weakref
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from ..compiler import primitives as p
 from ..compiler.dtypes import Array
@@ -22,17 +19,7 @@ from .modes import modes, users_line
 if TYPE_CHECKING:
     from .._jit.trace import Trace
     from .._tensor import Tensor
-
-Assignment = tuple[object, str, object]  # the arguments of a `setattr`
-
-
-class View(NamedTuple):
-    """Where an update of `x[basic index]` or `x.data` is written through to."""
-
-    parent: Callable[[], Cell | None]
-    version: int  # the parent's, when this was taken
-    take: Callable[[Node], Node] | None = None  # whole -> part. None for `.data`, as is the next.
-    put_back: Callable[[Node, Node], Node] | None = None  # (whole, part) -> whole
+    from .updates import View
 
 
 class Cell:
@@ -120,115 +107,6 @@ def gradient_of(cell: Cell) -> Tensor | None:
     cell = here(cell)
     gradient: Tensor | None = cell._grad if cell._trace is None else cell._trace.gradient_of(cell)
     return gradient
-
-
-def commit(assignments: Iterable[Assignment]) -> None:
-    """Make all of the assignments. This loop runs in C, where a Ctrl-C cannot come between two of them."""
-    deque(itertools.starmap(setattr, list(assignments)), maxlen=0)
-
-
-def take_view(
-    part: Cell,
-    whole: Cell,
-    take: Callable[[Node], Node] | None = None,
-    put_back: Callable[[Node, Node], Node] | None = None,
-) -> None:
-    """A view does not keep the original alive, but while that lives it does keep the views in between."""
-    whole = here(whole)
-    parent = (lambda: whole) if any(lineage(whole)) else weakref.ref(whole)
-    part._view = View(parent, whole._version, take, put_back)
-
-
-def severed_view(whole: Cell) -> View:
-    """For a part of `whole` that has lost its way back: an update of it raises, instead of being lost."""
-    return View(weakref.ref(whole), -1)
-
-
-def lineage(cell: Cell) -> Iterator[tuple[Cell, View]]:
-    """The living tensors that `cell` is a view of, nearest first, each with the link that leads to it."""
-    while (view := cell._view) and (parent := view.parent()) is not None:
-        yield parent, view
-        cell = parent
-
-
-def require_alone(name: str, cell: Cell, others: Sequence[object]) -> None:
-    """A trace sees `cell` alone, so its update can go through to what it views only if that changes nothing else."""
-    for parent, view in lineage(cell):
-        if view.put_back or any(parent is other for other in others):
-            raise RuntimeError(
-                f"{name}: the function updates a slice that was taken outside it, or the `.data` of another tensor "
-                "that it uses. Pass the whole tensor, and take the slice inside the function."
-            )
-
-
-def _is_stale(cell: Cell, parent: Cell, view: View) -> bool:
-    if parent._version != view.version:
-        return True
-    if modes.trace or parent._node.value is None or not parent._node.value.was_exposed:
-        return False
-    # A write through an array leaves no mark, so compare the values.
-    now, then = p.identity(view.take(parent._node) if view.take else parent._node), cell._node
-    lazy.realize([now, then])
-    return bool(now.value.peek(now.type).tobytes() != then.value.peek(then.type).tobytes())
-
-
-def revised(cell: Cell, node: Node, *, by_tracked: bool, unseen: bool = False) -> Node:
-    """What `cell` should point at to have the value of `node`. An `unseen` update leaves its history as it is."""
-    old = cell._node
-    if not unseen and modes.grad_enabled:
-        if not old.is_leaf:
-            return record(node)._node
-        if by_tracked:
-            raise RuntimeError(
-                "a leaf tensor that requires a gradient cannot be updated from a value that has history. "
-                "Update it under `with nb.no_grad():`, or make a new tensor, as in `x = x + y`."
-            )
-    # A leaf made inside a region would be out of reach, so there the gradient goes on to the old one.
-    if old.is_leaf and not (old.op is p.parameter and cell._trace and cell._trace.is_region):
-        new = leaf(node, cell)
-    elif old.tracked and old.type == node.type:
-        history = old.inputs[1] if old.op is p.overwrite and lazy.has_history(old) else old
-        new = lazy.alias(p.overwrite, detached(node), history)
-    else:
-        new = detached(node)
-    stamp(new, users_line())
-    lazy.limit_depth([new])
-    return new
-
-
-def _pointing(cell: Cell, node: Node) -> list[Assignment]:
-    old = cell._node
-    assignments: list[Assignment] = [(cell, "_node", node), (cell, "_version", cell._version + 1)]
-    if node.type != old.type:
-        assignments.append((cell, "_grad", None))
-    retained = unexported(old)
-    if not retained.is_leaf and retained.owner and retained.owner() is cell and node.tracked:
-        assignments += [(retained, "owner", None), (node, "owner", retained.owner)]
-    return assignments
-
-
-def repointing(cell: Cell, node: Node, unseen: bool = False) -> list[Assignment]:
-    """The assignments that point `cell` at `node`, and write that through to whatever it is a view of."""
-    assignments = _pointing(cell, node)
-    for parent, view in lineage(cell):
-        if _is_stale(cell, parent, view):
-            raise RuntimeError(
-                "an update of this slice, or `.data`, cannot be written through to its tensor, which has changed since "
-                "or was sliced inside a jitted function. Take the slice again, or update a `.clone()`."
-            )
-        unseen |= view.put_back is None
-        if parent._node.tracked and not cell._node.tracked and modes.grad_enabled and not unseen:
-            raise RuntimeError("this slice was taken under no_grad, so it can be updated only under no_grad")
-        whole = node if view.put_back is None else view.put_back(read(parent), settled(node))
-        node = revised(parent, whole, by_tracked=node.tracked, unseen=unseen)
-        assignments += [(cell, "_view", view._replace(version=view.version + 1)), *_pointing(parent, node)]
-        cell = parent
-    return assignments
-
-
-def update(cell: Cell, node: Node, *, by_tracked: bool, unseen: bool = False) -> None:
-    cell = here(cell)
-    commit(repointing(cell, revised(cell, node, by_tracked=by_tracked, unseen=unseen), unseen))
 
 
 def unexported(node: Node) -> Node:

@@ -14,7 +14,7 @@ from .._array.creation import tensor
 from .._array.einsum import einsum
 from .._array.operands import TensorLike, as_node, stretched
 from .._core import CoreTensor
-from .._recording import cell, lazy
+from .._recording import cell, lazy, updates
 from .._recording.cell import here, record
 from .._transforms.vmap import vmap
 from ..compiler import primitives as p
@@ -161,7 +161,7 @@ class LibraryMethods(CoreTensor):
         node = as_node(vars(self).pop("tensor_value", None) if returned is None else returned, own.dtype)
         if node.shape != own.shape:
             raise ValueError(f"set_maxpr: the function gave shape {node.shape} for a tensor of shape {own.shape}")
-        cell.update(self, node, by_tracked=False)
+        updates.update(self, node, by_tracked=False)
 
     # Batches
 

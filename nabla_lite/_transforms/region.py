@@ -11,8 +11,9 @@ from .. import _tree
 from .._array.operands import as_node
 from .._jit.trace import UNREAD, StandIn, Trace
 from .._recording import lazy
-from .._recording.cell import new_tensor, read, record, require_alone, update
+from .._recording.cell import new_tensor, read, record
 from .._recording.modes import modes, users_line
+from .._recording.updates import require_alone, update
 from ..compiler import primitives as p
 from ..compiler.graph import Graph, Node, Type, ancestry, stamp
 from ..compiler.regions.bodies import frozen
