@@ -1,7 +1,7 @@
 """Time nabla_lite beside JAX, torch.compile and PyTorch eager on the same programs, and check the values.
 
-Each measurement has its own process, and the first has empty compile caches. The frameworks take turns for several
-rounds and the best median counts, so that a noisy minute does not decide a ratio.
+Each measurement has its own process and empty compile caches. The frameworks take turns for several rounds and the
+best of each figure counts, so that a noisy minute does not decide a ratio.
 """
 
 import argparse
@@ -66,7 +66,7 @@ def measure(name, framework, folder):
 
 
 def spawn(name, framework, folder):
-    cache = str(Path(folder, f"{name}-{framework}"))
+    cache = tempfile.mkdtemp(dir=folder)
     env = os.environ | WARM_HEAP | {"NABLA_LITE_CACHE_DIR": cache, "TORCHINDUCTOR_CACHE_DIR": cache}
     command = [sys.executable, __file__, "--child", name, framework, folder]
     done = subprocess.run(command, env=env, capture_output=True, text=True)
@@ -95,7 +95,8 @@ def main():
             spawn(name, "reference", folder)
             rounds = [{f: spawn(name, f, folder) for f in (PRODUCT, *peers)} for _ in range(options.rounds)]
             best = {framework: min(found[framework]["steady"] for found in rounds) for framework in rounds[0]}
-            cells = (f"{best[f] * 1e3:.3g} ({rounds[0][f]['first']:.2f})" if f in best else "-" for f in names)
+            first = {framework: min(found[framework]["first"] for found in rounds) for framework in rounds[0]}
+            cells = (f"{best[f] * 1e3:.3g} ({first[f]:.2f})" if f in best else "-" for f in names)
             ratio = min(best[peer] for peer in peers) / best[PRODUCT]
             print(
                 f"{name:26}", *(f"{cell:>16}" for cell in cells), f"{ratio:19.2f}x {rounds[0][PRODUCT]['error']:8.0e}"
