@@ -73,12 +73,17 @@ def test_each_op_as_a_class_and_a_function(op, function, numpy, shapes, rng):
     for got in (result, nb.jit(function)(*tensors), op.compute(*arrays)):
         assert_same(got, expected)
     check_gradient(function, arrays, rng)
+    check_gradient(nb.grad(lambda *xs: nb.sin(function(*xs) / 100).sum()), arrays, rng)
+    lanes = [np.stack([array, array / 2]) for array in arrays]
+    assert_same(nb.vmap(function)(*lanes), np.stack([expected, numpy(*(array / 2 for array in arrays))]))
 
     seed = nb.tensor(rng.standard_normal(result.shape))
+    forward = (nb.jvp(function, arrays, arrays)[1] * seed).sum().item()
     found = op.gradient(seed, result)
     result.backward(seed)
     for gradient, tensor in zip(found if len(tensors) > 1 else [found], tensors, strict=True):
         assert_same(gradient, tensor.grad)
+    assert forward == pytest.approx(sum((tensor.grad * tensor).sum().item() for tensor in tensors))
 
 
 def test_tuples():

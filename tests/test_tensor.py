@@ -138,7 +138,7 @@ def test_spellings():
 
 def test_python_protocols():
     x = nb.Tensor([1.5, 2.5], name="x")
-    assert repr(x) == "Tensor([1.5, 2.5], dtype=float32, requires_grad=True)"
+    assert str(x) == repr(x) == "Tensor([1.5, 2.5], dtype=float32, requires_grad=True)"
     assert (f"{x.sum():.3f}", float(x[0]), int(x[1]), len(x), [y.item() for y in x]) == ("4.000", 1.5, 2, 2, [1.5, 2.5])
     assert "abc"[nb.tensor(1)] == "b"
     assert len({x, x, x.clone()}) == 2
