@@ -22,13 +22,18 @@ def _defer(region: Node, *tangents: Node | None) -> list[Node | None]:
     return [Node(result, (whole,), {"index": n}, type) if type.dtype.kind == "f" else None for n, type in types]
 
 
+def passes_gradients(node: Node) -> bool:
+    return node.op.jvp is not None and node.dtype.kind in "fO"
+
+
 def push_forward(graph: Graph, given: Mapping[Node, Node], defer_regions: bool = False) -> list[Node | None]:
     """Forward mode: the outputs' tangents (None for zero), from those `given` to any nodes of the graph."""
     tangents: dict[Node, Any] = dict(given)
     for node in graph.nodes:
         incoming = [tangents.get(operand) for operand in node.inputs]
-        if node.op.jvp is None or node.dtype.kind not in "fO" or all(t is None for t in incoming):
+        if not passes_gradients(node) or all(t is None for t in incoming):
             continue
+        assert node.op.jvp
         rule = _defer if defer_regions and isinstance(node.op, Region) else node.op.jvp
         tangent = rule(node, *incoming)
         if isinstance(tangent, Node):

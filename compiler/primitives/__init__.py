@@ -45,6 +45,7 @@ from .shapes import (
     batch_size,
     broadcast,
     broadcast_to,
+    inverse_order,
     lift,
     lifted,
     permute,

@@ -69,12 +69,12 @@ def _permute_type(x: Node, axes: tuple[int, ...]) -> Type:
     return Type(tuple(x.shape[axis] for axis in axes), x.dtype)
 
 
-def _inverse(axes: tuple[int, ...]) -> tuple[int, ...]:
+def inverse_order(axes: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(sorted(range(len(axes)), key=axes.__getitem__))
 
 
 def _permute_element(node: Node, index: Indices) -> Element:
-    return (yield node.inputs[0], tuple(index[axis] for axis in _inverse(node.params["axes"])))
+    return (yield node.inputs[0], tuple(index[axis] for axis in inverse_order(node.params["axes"])))
 
 
 permute: Primitive = Primitive(
@@ -83,7 +83,7 @@ permute: Primitive = Primitive(
     infer=_permute_type,
     numpy=lambda x, axes: np.transpose(x, axes),
     jvp=linear_jvp,
-    transpose=lambda node, g, position: permute(g, axes=_inverse(node.params["axes"])),
+    transpose=lambda node, g, position: permute(g, axes=inverse_order(node.params["axes"])),
     element=_permute_element,
     batch=lambda node, x: permute(x, axes=(0, *_shifted(node))),
 )

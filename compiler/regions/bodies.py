@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from .. import primitives as p
-from ..autodiff import pull_back, push_forward
+from ..autodiff import passes_gradients, pull_back, push_forward
 from ..graph import Graph, Node, Type, ancestry, require
 from ..primitives.tuples import MaybeNodes, Nodes
 from ..rewrite import rewrite, substitute
@@ -50,17 +50,13 @@ def floats_lifted(node: Node, operands: Nodes) -> list[Node]:
     return [new if new.dtype.kind == "f" else old for new, old in zip(p.lifted(node, operands), operands, strict=True)]
 
 
-def _passes_gradients(node: Node) -> bool:
-    return node.op.jvp is not None and node.dtype.kind in "fO"
-
-
 def varying_carries(body: Graph, given: Sequence[object], count: int) -> list[bool]:
     """Those that the flagged inputs affect after some number of steps. Zeros for the others could turn into NaN."""
     flags = list(map(bool, given))
     while True:
         varying = set(chosen(body.inputs, flags))
         for node in body.nodes:
-            if _passes_gradients(node) and not varying.isdisjoint(node.inputs):
+            if passes_gradients(node) and not varying.isdisjoint(node.inputs):
                 varying.add(node)
         grown = [flag or output in varying for flag, output in zip(flags[:count], body.outputs, strict=False)]
         if grown == flags[:count]:
@@ -72,7 +68,7 @@ def useful_carries(body: Graph, seeded: Sequence[object], count: int) -> list[bo
     """Those that affect the flagged outputs after some number of steps."""
     flags, inputs = list(map(bool, seeded)), set(body.inputs)
     while True:
-        reached = set(ancestry(chosen(body.outputs, flags), lambda x: x in inputs or not _passes_gradients(x))[1])
+        reached = set(ancestry(chosen(body.outputs, flags), lambda x: x in inputs or not passes_gradients(x))[1])
         grown = [flag or formal in reached for flag, formal in zip(flags[:count], body.inputs, strict=False)]
         if grown == flags[:count]:
             return grown

@@ -151,9 +151,9 @@ class _Key:
             value = p.reshape(value, shape=value.shape[1:])
         value = stretched("assignment", p.convert(value, x.dtype), shape)
         if self.indices:
-            base, updates = _permuted(self._basic(x), self.arrays_first), _permuted(value, _inverse(self.placed))
+            base, updates = _permuted(self._basic(x), self.arrays_first), _permuted(value, p.inverse_order(self.placed))
             value = _permuted(
-                p.scatter(base, updates, *self.indices, accumulate=accumulate), _inverse(self.arrays_first)
+                p.scatter(base, updates, *self.indices, accumulate=accumulate), p.inverse_order(self.arrays_first)
             )
         elif accumulate:
             value = p.add(self._basic(x), value)
@@ -163,10 +163,6 @@ class _Key:
 
 def _permuted(x: Node, axes: tuple[int, ...]) -> Node:
     return x if axes == tuple(range(x.ndim)) else p.permute(x, axes=axes)
-
-
-def _inverse(axes: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(map(axes.index, range(len(axes))))
 
 
 def getitem(x: Cell, key: Any) -> Tensor:

@@ -173,9 +173,7 @@ class custom_vjp:  # noqa: N801 - JAX's name
 
         if not any(node.tracked for node in Nest.of(others).nodes):
             return plain(*others)
-        if (
-            self in _running_forward.rules
-        ):  # `fwd` calls the function itself, so this time it must wait until it is needed
+        if self in _running_forward.rules:  # called from its own `fwd`, which this time must wait until it is needed
             return with_rule(
                 "custom_vjp",
                 plain,
