@@ -3,7 +3,7 @@
 The names in `__all__` are the public API. Every other module inside this package is internal.
 """
 
-from . import linalg, ops, tree
+from . import linalg, nn, ops, optim, tree
 from ._array import namespace as _namespace
 from ._array.namespace import *  # noqa: F403
 from ._core import realize

@@ -1,0 +1,1 @@
+"""Optimisers, with PyTorch's names, arguments and `state_dict` layout."""
