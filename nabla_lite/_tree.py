@@ -1,6 +1,7 @@
 """Nests of tuples, lists, dicts, named tuples and dataclasses, taken apart into their leaves and put together again."""
 
 import dataclasses
+import operator
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
@@ -45,6 +46,12 @@ def flatten_up_to(structure: Structure, tree: Any) -> list[Any]:
     remaining = iter(leaves)
     children = [_unflatten(child, remaining) for child in own[2]]
     return [part for pair in zip(structure[2], children, strict=True) for part in flatten_up_to(*pair)]
+
+
+def has_changed(tree: Any, leaves: list[Any], structure: Structure) -> bool:
+    """Whether `tree` has been mutated since it was made of these."""
+    now, own = flatten(tree)
+    return own != structure or any(map(operator.is_not, leaves, now))
 
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:

@@ -6,7 +6,6 @@ import copy
 import functools
 import gc
 import inspect
-import operator
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from types import MethodType
@@ -21,15 +20,20 @@ from .._recording.modes import modes
 from ..compiler.graph import Graph
 from ..runtime.executable import backend
 from ..runtime.stats import counts
-from .bindings import Binding, Surroundings
+from .bindings import Binding, Bindings
 from .floats import FloatLog
+from .places import Places
 from .replay import Replay
+from .surroundings import Surroundings
 from .trace import Trace, follow, signature, situation
 
 _MOST_SIGNATURES = 256
 _MOST_VARIANTS = 16  # of one signature: they differ in the state that they met
 
-_KEEP_STATE = "Return it instead; or, to keep state, update an existing tensor, as in `w.data = new` or `w -= step`."
+_KEEP_STATE = (
+    "Return it instead; or, to keep state, assign it to an attribute of an nn.Module, or update an existing tensor, as "
+    "in `w.data = new` or `w -= step`."
+)
 
 
 def _static_key(value: Any) -> Hashable:
@@ -94,7 +98,7 @@ def _is_data(leaf: Any) -> bool:
 
 class _Variant(NamedTuple):
     replay: Replay
-    bindings: list[Binding]
+    bindings: Bindings
     recognisable: frozenset[int]
     identities: list[int]
 
@@ -143,9 +147,10 @@ class Jitted:
         """The replay that fits, with the outside tensors and the floats that it needs."""
         variants = self._variants.get(call.key, [])
         for replay, bindings, recognisable, identities in variants:
+            if not bindings.still_hold():
+                continue
             cells = follow(replay.routes, call.cells)
-            fits = situation(cells) == replay.situation and call.identities(recognisable) == identities
-            if fits and all(map(Binding.still_holds, bindings)):
+            if situation(cells) == replay.situation and call.identities(recognisable) == identities:
                 floats = replay.floats.replay(call.floats)
                 if floats is not None:
                     return replay, cells, floats
@@ -164,7 +169,7 @@ class Jitted:
         trace, floats = Trace(), FloatLog(call.floats)
         modes.trace = trace
         try:
-            replay = self._record(call, call.traced(trace, floats, recognisable), trace, floats)
+            replay, logged = self._record(call, call.traced(trace, floats, recognisable), trace, floats)
         finally:
             modes.trace, floats.is_open = None, False
             trace.close()
@@ -180,27 +185,27 @@ class Jitted:
         if self._show_graph:
             print(replay.kernels_text)
         # Whatever else the function rebinds, such as a counter, is a side effect and no reason to trace again.
-        return _Variant(
-            replay, list(filter(Binding.still_holds, bindings)), recognisable, call.identities(recognisable)
-        )
+        watched = Bindings([*filter(Binding.still_holds, bindings), *logged])
+        return _Variant(replay, watched, recognisable, call.identities(recognisable))
 
-    def _record(self, call: _Call, leaves: list[Any], trace: Trace, floats: FloatLog) -> Replay:
+    def _record(self, call: _Call, leaves: list[Any], trace: Trace, floats: FloatLog) -> tuple[Replay, list[Binding]]:
+        places = trace.places = Places(trace, floats)
         args, kwargs = _tree.unflatten(call.structure, leaves)
         returned = self._function(
             *(call.fixed.get(position, arg) for position, arg in enumerate(args)),
             **{name: call.fixed.get(name, value) for name, value in kwargs.items()},
         )
-        after, structure = _tree.flatten((args, kwargs))
-        if structure != call.structure or any(map(operator.is_not, leaves, after)):
+        if _tree.has_changed((args, kwargs), leaves, call.structure) or places.changed_a_copy:
             raise RuntimeError(
-                f"a jitted function changed a list, dict or dataclass among its arguments. {_KEEP_STATE}"
+                "a jitted function changed a list, dict or dataclass among its arguments, or one that holds tensors "
+                f"in a module. {_KEEP_STATE}"
             )
-        return Replay(trace, floats, returned)
+        return Replay(trace, floats, returned, places.writes), places.bindings
 
 
 def _may_fit_again(variant: _Variant) -> bool:
     """A flag may flip back, but a trace of a replaced tensor would only keep that tensor alive."""
-    return all(binding.still_holds() for binding in variant.bindings if binding.holds_tensors())
+    return all(binding.still_holds() for binding in variant.bindings.all if binding.holds_tensors())
 
 
 def _require_no_escape(made: Iterable[weakref.ref[Cell]]) -> None:

@@ -1,6 +1,7 @@
 """A finished trace: one program, and a flat list of what to do with its outputs. It holds no traced tensor."""
 
 import weakref
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -18,12 +19,14 @@ from ..compiler.graph import Graph, ancestry
 from ..runtime.executable import Executable, make_executable
 from .floats import FloatLog, TracedFloat
 from .history import History
+from .places import writing
 from .trace import UNREAD, Trace, situation
 
 
 class Replay:
-    def __init__(self, trace: Trace, floats: FloatLog, returned: Any) -> None:
-        leaves, self._structure = _tree.flatten(returned)
+    def __init__(self, trace: Trace, floats: FloatLog, returned: Any, writes: Sequence[tuple[Any, Any, Any]]) -> None:
+        self._written = [(holder, key) for holder, key, _ in writes]
+        leaves, self._structure = _tree.flatten((returned, *(value for _, _, value in writes)))
         leaves = [here(leaf) if isinstance(leaf, Cell) else leaf for leaf in leaves]
         self.routes, self.situation, self.floats = trace.routes, situation(trace.cells), floats
         self._shows_graph = trace.shows_graph
@@ -54,6 +57,7 @@ class Replay:
         self._outputs = {position(cell): cell._node for cell in (*changed, *fresh)}
         self.updated = {position(cell) for cell in changed if cell._version}  # the others only set `requires_grad`
         self._views = {position(cell): viewed for cell in fresh if (viewed := _viewed(cell, positions)) is not None}
+        self._classes = {position(cell): type(cell) for cell in fresh if type(cell) is not Cell._public_class}
         self._read = [stand_in.position for stand_in in stand_ins]
 
         outputs = list(self._outputs.values())
@@ -100,16 +104,19 @@ class Replay:
                 assignments += repointing(cells[target], node)
             else:
                 cells.append(new_tensor(node))
+                if target in self._classes:
+                    cells[target].__class__ = self._classes[target]
             if node.is_leaf:
                 node.owner = weakref.ref(cells[target])
         for holder, gradient in self._gradients:
             assignments.append((cells[holder], "_grad", None if gradient is None else cells[gradient]))
         for target, viewed in self._views.items():
             cells[target]._view = severed_view(cells[viewed])
-        if assignments:
-            commit(assignments)
         leaves = [_constant(other, floats) if target is None else cells[target] for target, other in self._returned]
-        return _tree.unflatten(self._structure, leaves)
+        returned, *values = _tree.unflatten(self._structure, leaves)
+        if assignments or values:
+            commit(assignments, [writing(*place, value) for place, value in zip(self._written, values, strict=True)])
+        return returned
 
 
 def _constant(value: Any, floats: list[Any]) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .._recording.cell import Cell, adopt
@@ -12,6 +12,9 @@ from ..compiler.graph import Node
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
+    from .places import Places
+
+Route = Cell | int | Callable[[], Cell | None]
 
 UNREAD: Any = object()  # a stand-in's gradient, until the function reads or sets it
 
@@ -54,16 +57,18 @@ class Trace:
     """`cells` lists the outside tensors as they were met: the arguments, and then one for each of `routes`.
 
     A route says how to find that tensor at a later call. It is the tensor itself if the function reached it on its own,
-    or the position in `cells` of the tensor whose gradient it is. One tensor can be met in several ways.
+    the position in `cells` of the tensor whose gradient it is, or a function that fetches it from one of the `places`.
+    One tensor can be met in several ways.
     """
 
     def __init__(self, parent: Trace | None = None, is_region: bool = False) -> None:
         self.parent, self.is_region = parent, is_region
         self.is_jitted: bool = not is_region or (parent is not None and parent.is_jitted)
+        self.places: Places | None = parent.places if parent else None
         self.lane: Cell | None = None  # under `vmap`, the number of the example
         self.lanes = 0
         self.cells: list[Cell | None] = []
-        self.routes: list[Cell | int] = []
+        self.routes: list[Route] = []
         self.stand_ins: dict[int, StandIn] = {}  # by the id of the outside tensor
         self.made: list[weakref.ref[Cell]] = []
         self.effects: list[Node] = []
@@ -104,15 +109,19 @@ class Trace:
         return node.op is p.parameter or node.value is not None
 
     def close(self) -> None:
+        self.places = None
         self.stand_ins.clear()
         self._by_tensor.clear()
 
 
-def follow(routes: Sequence[Cell | int], arguments: list[Any]) -> list[Any]:
+def follow(routes: Sequence[Route], arguments: list[Any]) -> list[Any]:
     """The outside tensors that the function would meet if it were called now."""
     cells = list(arguments)
     for route in routes:
-        cells.append(route if isinstance(route, Cell) else getattr(cells[route], "_grad", None))
+        if isinstance(route, int):
+            cells.append(getattr(cells[route], "_grad", None))
+        else:
+            cells.append(route if isinstance(route, Cell) else route())
     return cells
 
 

@@ -27,6 +27,7 @@ class Cell:
 
     __slots__ = ("__dict__", "__weakref__", "_grad", "_node", "_trace", "_version", "_view")
     _public_class: ClassVar[type[Tensor]]
+    _is_parameter: ClassVar[bool] = False
 
     _node: Node
     _trace: Trace | None  # the one that it was made in

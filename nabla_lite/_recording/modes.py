@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import ContextDecorator
+from collections.abc import Callable, Iterator
+from contextlib import ContextDecorator, contextmanager
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Self
 
@@ -54,6 +54,16 @@ class enable_grad(_GradMode):  # noqa: N801 - PyTorch's name
     """A context or decorator that undoes `no_grad`."""
 
     _enabled = True
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """Step out of the trace, if there is one, to work on real values."""
+    trace, modes.trace = modes.trace, None
+    try:
+        yield
+    finally:
+        modes.trace = trace
 
 
 def users_line() -> Origin:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import operator
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..compiler import primitives as p
 from ..compiler.graph import Node, stamp
@@ -26,9 +27,9 @@ class View(NamedTuple):
     put_back: Callable[[Node, Node], Node] | None = None  # (whole, part) -> whole
 
 
-def commit(assignments: Iterable[Assignment]) -> None:
-    """Make all of the assignments. This loop runs in C, where a Ctrl-C cannot come between two of them."""
-    deque(itertools.starmap(setattr, list(assignments)), maxlen=0)
+def commit(assignments: Iterable[Assignment], calls: Sequence[tuple[Any, ...]] = ()) -> None:
+    """Make the assignments, and the calls of built-ins. This loop runs in C, where no Ctrl-C can cut it short."""
+    deque(itertools.chain(itertools.starmap(setattr, list(assignments)), itertools.starmap(operator.call, calls)), 0)
 
 
 def take_view(
