@@ -3,14 +3,17 @@
 The names in `__all__` are the public API. Every other module inside this package is internal.
 """
 
-from . import linalg, nn, ops, optim, tree
+from . import data, linalg, nn, ops, optim, tree
 from ._array import namespace as _namespace
 from ._array.namespace import *  # noqa: F403
+from ._checkpoints.reading import load
+from ._checkpoints.writing import save
 from ._core import realize
 from ._inspect import show_graph, stats, xpr
 from ._jit.jitted import jit
-from ._random import manual_seed, rand, randint, randn, randperm
+from ._random import get_rng_state, manual_seed, rand, randint, randn, randperm, set_rng_state
 from ._recording.modes import enable_grad, no_grad
+from ._sampling import multinomial
 from ._spellings.graph import compute_gradients, find_topo_sort
 from ._spellings.methods import select_backend
 from ._spellings.op import Op, TensorOp, TensorTuple, TensorTupleOp
@@ -27,9 +30,9 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Op", "Tensor", "TensorOp", "TensorTuple", "TensorTupleOp", "checkpoint", "compute_gradients", "cond", "custom_vjp",
-    "elementwise", "enable_grad", "find_topo_sort", "grad", "hessian", "jacfwd", "jacrev", "jit", "jvp", "linalg",
-    "manual_seed", "no_grad", "ops", "rand", "randint", "randn", "randperm", "realize", "scan", "select_backend",
-    "set_num_threads", "show_graph", "stats", "stop_gradient", "tree", "value_and_grad", "vjp", "vmap", "while_loop",
-    "xpr",
+    "data", "elementwise", "enable_grad", "find_topo_sort", "get_rng_state", "grad", "hessian", "jacfwd", "jacrev",
+    "jit", "jvp", "linalg", "load", "manual_seed", "multinomial", "no_grad", "ops", "rand", "randint", "randn",
+    "randperm", "realize", "save", "scan", "select_backend", "set_num_threads", "set_rng_state", "show_graph", "stats",
+    "stop_gradient", "tree", "value_and_grad", "vjp", "vmap", "while_loop", "xpr",
 ]  # fmt: skip
 __all__ += _namespace.__all__

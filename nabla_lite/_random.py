@@ -17,8 +17,10 @@ from ._array.axes import ShapeLike, checked_shape
 from ._array.creation import created
 from ._array.devices import DeviceLike
 from ._array.dtypes import DTypeLike, as_dtype
-from ._array.operands import as_node, from_array, number
-from ._recording.cell import Cell, adopt, read
+from ._array.manipulation import joined
+from ._array.operands import TensorLike, as_node, from_array, number
+from ._array.shifting import sliced
+from ._recording.cell import Cell, adopt, read, record
 from ._recording.modes import modes
 from ._recording.updates import update
 from .compiler import primitives as p
@@ -37,6 +39,7 @@ def _state(initial: int) -> Cell:
 
 
 _seed, _counter = _state(secrets.randbits(64)), _state(0)
+restarts = 0  # calls of `manual_seed`, for whatever keeps a seed that it drew from the stream
 
 
 def is_counter(cell: Cell | None) -> bool:
@@ -48,8 +51,26 @@ def is_counter(cell: Cell | None) -> bool:
 
 def manual_seed(seed: int) -> None:
     """Restart the random stream. Without a call to this, each process has a stream of its own."""
+    global restarts
     for cell, value in ((_seed, operator.index(seed) % 2**64), (_counter, 0)):
         update(cell, number(value, UINT64), by_tracked=False)
+    restarts += 1
+
+
+def get_rng_state() -> Tensor:
+    """Where the random stream stands: its seed and its count of draws, as two uint64."""
+    return record(joined([p.reshape(read(cell), shape=(1,)) for cell in (_seed, _counter)], 0))
+
+
+def set_rng_state(state: TensorLike) -> None:
+    """Put the random stream back where `get_rng_state` found it."""
+    node = as_node(state)
+    if node.type != ((2,), UINT64):
+        raise ValueError(
+            f"set_rng_state: needs the two uint64 from nb.get_rng_state(), not {node.dtype} of shape {node.shape}"
+        )
+    for position, cell in enumerate((_seed, _counter)):
+        update(cell, p.reshape(sliced(node, 0, slice(position, position + 1)), shape=()), by_tracked=False)
 
 
 def bits(shape: Shape) -> Node:

@@ -1,0 +1,127 @@
+"""Reading a checkpoint, or any other safetensors file.
+
+The safetensors library parses and checks the header. The bytes are read here, straight into the tensors' buffers: the
+library's own arrays would be a second copy, and it has none for bfloat16.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from io import BufferedReader
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import safetensors
+
+from .._recording import lazy
+from .._recording.cell import new_tensor
+from .._recording.untraced import require_untraced
+from ..compiler.dtypes import FLOAT32, SUPPORTED, Array, Shape, short_name
+from ..compiler.graph import Type
+from ..runtime.buffers import allocate, block_size
+from . import structure
+from .metadata import checksum, from_header
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+_DTYPES = {short_name(dtype).upper(): dtype for dtype in SUPPORTED} | {"BF16": FLOAT32}
+
+_PICKLE = (
+    "it is a pickle, as from torch.save, which could run any code. Write it again with safetensors.torch.save_file"
+)
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "it is a zip archive, as from torch.save or numpy.savez. Write it again as a safetensors file",
+    b"\x93NUMPY": "it is a NumPy file. Read it with numpy.load",
+    b"version https://git-lfs": "it is a Git LFS pointer, not the data. Fetch that with `git lfs pull`",
+    **{bytes([0x80, protocol]): _PICKLE for protocol in range(2, 6)},
+}
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """The state that `save` wrote, or a dict of the tensors in any other safetensors file. It never runs code."""
+    require_untraced("nb.load()")
+    path = os.fspath(path)
+    while True:
+        with open(path, "rb") as file:
+            try:
+                header, entries = _index(path, file)
+                if os.path.samestat(os.fstat(file.fileno()), os.stat(path)):  # else a save came between the two opens
+                    return _Reader(file, header, entries).state()
+            except ValueError as error:
+                raise ValueError(f"load: cannot read {path}: {error}.") from None
+
+
+class _Entry(NamedTuple):
+    code: str  # safetensors' name for the dtype
+    shape: Shape
+    start: int  # where its bytes are, counted back from the end of the file
+
+
+def _index(path: str, file: BufferedReader) -> tuple[dict[str, str], dict[str, _Entry]]:
+    try:
+        opened: Any = safetensors.safe_open(path, "numpy", backend="pread")
+    except safetensors.SafetensorError as error:
+        raise ValueError(_diagnosis(file.read(32), error)) from None
+    entries, start = {}, 0
+    with opened:
+        for name in reversed(opened.offset_keys()):  # the library has checked that they fill the file without gaps
+            stored = opened.get_slice(name)
+            code, shape = stored.get_dtype(), tuple(stored.get_shape())
+            if code not in _DTYPES:
+                raise ValueError(f"the tensor {name!r} has dtype {code}, which is not supported")
+            start -= math.prod(shape) * (2 if code == "BF16" else _DTYPES[code].itemsize)
+            entries[name] = _Entry(code, shape, start)
+        return opened.metadata() or {}, entries
+
+
+def _diagnosis(beginning: bytes, error: Exception) -> str:
+    if not beginning:
+        return "it is empty"
+    if beginning[8:10] == b'{"':  # the header follows its length
+        return f"it is cut short or damaged ({error})"
+    known = (cause for signature, cause in _OTHER_FORMATS.items() if beginning.startswith(signature))
+    return next(known, f"it is not a safetensors file, or its beginning is damaged ({error})")
+
+
+class _Reader:
+    def __init__(self, file: BufferedReader, header: dict[str, str], entries: dict[str, _Entry]) -> None:
+        self._file, self._entries, self._metadata = file, entries, from_header(header)
+        self._unread = set(entries)
+
+    def state(self) -> Any:
+        if self._metadata is None:
+            return {name: self._tensor(name) for name in sorted(self._entries)}
+        state = structure.join(self._metadata.structure, self._tensor, self._array)
+        if self._unread:
+            raise ValueError(f"it is damaged: the tensor {min(self._unread)!r} has no place in its structure")
+        return state
+
+    def _type(self, name: str) -> Type:
+        if name not in self._entries:
+            raise ValueError(f"it is damaged: the tensor {name!r} is missing")
+        return Type(self._entries[name].shape, _DTYPES[self._entries[name].code])
+
+    def _tensor(self, name: str) -> Tensor:
+        type = self._type(name)
+        buffer = allocate(block_size(math.prod(type.shape) * type.dtype.itemsize))
+        self._fill(buffer.peek(type), name)
+        return new_tensor(lazy.computed(buffer, type))
+
+    def _array(self, name: str) -> Array:
+        array = np.empty(*self._type(name))
+        self._fill(array, name)
+        return array
+
+    def _fill(self, array: Array, name: str) -> None:
+        entry, flat = self._entries[name], array.reshape(-1)
+        stored = np.empty(array.size, np.uint16) if entry.code == "BF16" else flat
+        self._file.seek(entry.start, os.SEEK_END)
+        if self._file.readinto(stored.view(np.uint8).data) != stored.nbytes:
+            raise ValueError(f"it was cut short while the tensor {name!r} was read")
+        if entry.code == "BF16":  # the upper half of a float32
+            np.left_shift(stored, 16, out=flat.view(np.uint32), dtype=np.uint32)
+        if self._metadata is not None and self._metadata.checksums.get(name) != checksum(array):
+            raise ValueError(f"it is damaged: the tensor {name!r} does not match its checksum")
+        self._unread.discard(name)

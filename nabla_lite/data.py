@@ -1,0 +1,179 @@
+"""Batches from a data set, in an order that can be repeated and resumed."""
+
+import dataclasses
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from . import _random
+from ._array.operands import from_array
+from ._collate import as_array, collate
+from ._recording.cell import new_tensor, record
+from ._recording.untraced import require_untraced
+from .compiler.dtypes import UINT64, Array
+from .compiler.primitives.random import threefry
+
+__all__ = ["DataLoader", "Dataset", "TensorDataset"]
+
+_Item = TypeVar("_Item", covariant=True)
+
+
+class Dataset(Generic[_Item]):
+    """A subclass defines `__len__` and `__getitem__`. A `DataLoader` takes any other object that has both, too."""
+
+    def __getitem__(self, index: int) -> _Item:
+        raise NotImplementedError(f"{type(self).__name__} must define __getitem__")
+
+
+class TensorDataset(Dataset[tuple[Any, ...]]):
+    """Tensors or arrays of one length. An item is a tuple with a row of each."""
+
+    def __init__(self, *tensors: Any) -> None:
+        _length(tensors)
+        self.tensors = tensors
+
+    def __len__(self) -> int:
+        return _length(self.tensors)
+
+    def __getitem__(self, index: Any) -> tuple[Any, ...]:
+        return tuple(tensor[index] for tensor in self.tensors)
+
+
+@dataclasses.dataclass
+class _Epoch:
+    key: int | None  # fixes the order; None without shuffling
+    position: int = 0  # how many items have been given out
+
+
+class DataLoader:
+    """Each loop over it is one epoch of batches.
+
+    `dataset` is an array, a tensor, anything else with a length and integer indices, or a tuple or dict of those.
+    `collate_fn` makes a batch from a list of items, instead of stacking them. Without a `seed`, the order comes from
+    the stream that `nb.manual_seed` starts. The remaining arguments are PyTorch's, and do nothing.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int = 1,
+        shuffle: bool = False,
+        *,
+        drop_last: bool = False,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        seed: int | None = None,
+        num_workers: int = 0,
+        pin_memory: bool = False,
+        persistent_workers: bool = False,
+        prefetch_factor: int | None = None,
+    ) -> None:
+        if not isinstance(batch_size, int | np.integer) or isinstance(batch_size, bool) or batch_size < 1:
+            raise ValueError(f"DataLoader: batch_size must be a positive integer, not {batch_size!r}")
+        _length(dataset)
+        self.dataset, self.batch_size, self.shuffle = dataset, int(batch_size), bool(shuffle)
+        self.drop_last, self.collate_fn = drop_last, collate_fn
+        self._has_own_seed = seed is not None
+        self._next_key = None if seed is None else operator.index(seed) % 2**64
+        self._restarts = _random.restarts  # of the random stream, when `_next_key` was set
+        self._epoch: _Epoch | None = None  # the latest, until it ends
+        self._resumes = False
+
+    def __len__(self) -> int:
+        """The number of batches in a whole epoch."""
+        return len(self._starts(_length(self.dataset), 0))
+
+    def __iter__(self) -> Iterator[Any]:
+        require_untraced("A loop over a DataLoader")
+        if self._epoch is None or not self._resumes:
+            self._epoch = _Epoch(self._take_key() if self.shuffle else None)
+        self._resumes = False
+        return self._batches(self._epoch)
+
+    def _batches(self, epoch: _Epoch) -> Iterator[Any]:
+        order = self._order(epoch)
+        for start in self._starts(len(order), epoch.position):
+            require_untraced("Taking a batch from a DataLoader")
+            indices = order[start : start + self.batch_size]
+            if self.collate_fn is None:
+                batch = _batch(self.dataset, indices)
+            else:
+                batch = self.collate_fn([_item(self.dataset, index) for index in indices.tolist()])
+            epoch.position = start + len(indices)
+            yield batch
+        if self._epoch is epoch:
+            self._epoch = None
+
+    def _starts(self, length: int, position: int) -> range:
+        return range(position, length - (self.batch_size - 1 if self.drop_last else 0), self.batch_size)
+
+    def _order(self, epoch: _Epoch) -> Array:
+        """The epoch's indices. No two hashes are equal, so every sorting algorithm gives the same order."""
+        indices = np.arange(_length(self.dataset))
+        return indices if epoch.key is None else np.argsort(_hashes(epoch.key, indices))
+
+    def _upcoming_key(self) -> int | None:
+        """None if it is to be drawn from the random stream: at first, and after each `manual_seed`."""
+        return self._next_key if self._has_own_seed or self._restarts == _random.restarts else None
+
+    def _take_key(self) -> int:
+        """Each epoch's key leads to the next, so the loader's state alone fixes all later epochs."""
+        key = self._upcoming_key()
+        if key is None:
+            key = int(record(_random.bits(())))
+        self._next_key, self._restarts = _hashes(key, np.array([-1])).item(), _random.restarts
+        return key
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the latest loop stands, and what fixes the order of later ones."""
+        epoch = self._epoch and dataclasses.asdict(self._epoch)
+        return {"items": _length(self.dataset), "shuffle": self.shuffle, "epoch": epoch, "next": self._upcoming_key()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Have the next loop go on from where `state_dict` was called."""
+        own = self.state_dict()
+        if state.keys() != own.keys():
+            raise ValueError(f"DataLoader: a loader's state has the keys {list(own)}, and this has {list(state)}")
+        for name in ("items", "shuffle"):
+            if state[name] != own[name]:
+                raise ValueError(f"DataLoader: the state has {name}={state[name]}, and this loader {name}={own[name]}")
+        self._epoch = state["epoch"] and _Epoch(**state["epoch"])
+        self._next_key, self._restarts, self._resumes = state["next"], _random.restarts, True
+
+
+def _hashes(key: int, counters: Array) -> Array:
+    hashes: Array = threefry.numpy(np.array([key], UINT64), counters.astype(UINT64))
+    return hashes
+
+
+def _each_column(function: Callable[[Any, Any], Any], source: Any, index: Any) -> Any:
+    if isinstance(source, dict):
+        return {name: function(column, index) for name, column in source.items()}
+    return getattr(source, "_make", tuple)(function(column, index) for column in source)
+
+
+def _length(source: Any) -> int:
+    if not isinstance(source, tuple | dict):
+        if getattr(source, "shape", None) == () or not (hasattr(source, "__len__") and hasattr(source, "__getitem__")):
+            raise TypeError(f"a data set needs a length and integer indices, which this {type(source).__name__} lacks")
+        return len(source)
+    lengths = list(map(_length, source.values() if isinstance(source, dict) else source))
+    if len(set(lengths)) != 1:
+        raise ValueError(f"the parts of a data set are indexed together, so they need one length, and have {lengths}")
+    return lengths[0]
+
+
+def _item(source: Any, index: int) -> Any:
+    return _each_column(_item, source, index) if isinstance(source, tuple | dict) else source[index]
+
+
+def _batch(source: Any, indices: Array) -> Any:
+    """What `collate` makes of these items, with one index for each whole array."""
+    if type(source).__getitem__ is TensorDataset.__getitem__:
+        source = source.tensors
+    if isinstance(source, tuple | dict):
+        return _each_column(_batch, source, indices)
+    if hasattr(source, "__dlpack__") and (array := as_array(source)).dtype.kind in "biuf":
+        return new_tensor(from_array(array[indices]))
+    return collate([source[index] for index in indices.tolist()])
