@@ -31,8 +31,8 @@ __version__ = "0.1.0"
 __all__ = [
     "Op", "Tensor", "TensorOp", "TensorTuple", "TensorTupleOp", "checkpoint", "compute_gradients", "cond", "custom_vjp",
     "data", "elementwise", "enable_grad", "find_topo_sort", "get_rng_state", "grad", "hessian", "jacfwd", "jacrev",
-    "jit", "jvp", "linalg", "load", "manual_seed", "multinomial", "no_grad", "ops", "rand", "randint", "randn",
-    "randperm", "realize", "save", "scan", "select_backend", "set_num_threads", "set_rng_state", "show_graph", "stats",
-    "stop_gradient", "tree", "value_and_grad", "vjp", "vmap", "while_loop", "xpr",
+    "jit", "jvp", "linalg", "load", "manual_seed", "multinomial", "nn", "no_grad", "ops", "optim", "rand", "randint",
+    "randn", "randperm", "realize", "save", "scan", "select_backend", "set_num_threads", "set_rng_state", "show_graph",
+    "stats", "stop_gradient", "tree", "value_and_grad", "vjp", "vmap", "while_loop", "xpr",
 ]  # fmt: skip
 __all__ += _namespace.__all__

@@ -30,7 +30,9 @@ def multinomial(weights: TensorLike, num_samples: int, replacement: bool = False
     if not given.shape or not given.shape[-1]:
         raise ValueError(f"multinomial: needs weights along a last axis, and has shape {given.shape}")
     if count < 1 or (count > given.shape[-1] and not replacement):
-        raise ValueError(f"multinomial: cannot draw {count} samples from {given.shape[-1]} weights, with {replacement=}")
+        raise ValueError(
+            f"multinomial: cannot draw {count} samples from {given.shape[-1]} weights, with {replacement=}"
+        )
     try:
         picks: Tensor = _draw(given, count, bool(replacement))
     except IndexError:
