@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .._recording.cell import record
 from ..compiler import primitives as p
+from ..compiler.graph import Node
 from ..compiler.primitives import special
+from .axes import Axes, one_spelling
 from .dtypes import floating
 from .elementwise import aligned, on_floats
 from .operands import TensorLike
+from .reductions import Request
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -27,3 +30,27 @@ def relu(x: TensorLike, /) -> Tensor:
     """NaN stays NaN. The gradient at 0 is 0, where that of `maximum(x, 0)` is a half."""
     (node,) = aligned("relu", x, kinds="iuf")
     return record(p.where(p.less_equal(node, 0), 0, node))
+
+
+def _shifted(name: str, x: TensorLike, axis: Axes, spellings: dict[str, Any]) -> tuple[Request, Node]:
+    """`x` less its maximum, so that `exp` cannot overflow. The shift cancels, so it needs no gradient."""
+    axis = one_spelling(name, axis, None, spellings, "dim")
+    request = Request(name, x, -1 if axis is None else axis, True, spellings)
+    values = request.widened()
+    peak = p.reduce_max(p.stop_gradient(values), axes=request.axes)
+    return request, p.subtract(values, p.broadcast_to(peak, values.shape))
+
+
+def softmax(x: TensorLike, /, axis: Axes = None, **spellings: Any) -> Tensor:
+    """`exp(x)`, scaled to sum to 1 along `axis`, which is the last by default."""
+    request, shifted = _shifted("softmax", x, axis, spellings)
+    weights = p.exp(shifted)
+    scale = p.divide(1, p.reduce_sum(weights, axes=request.axes))
+    return request.float_result(p.multiply(weights, p.broadcast_to(scale, weights.shape)))
+
+
+def log_softmax(x: TensorLike, /, axis: Axes = None, **spellings: Any) -> Tensor:
+    """`log(softmax(x))`, which stays finite where the softmax underflows."""
+    request, shifted = _shifted("log_softmax", x, axis, spellings)
+    log_total = p.log(p.reduce_sum(p.exp(shifted), axes=request.axes))
+    return request.float_result(p.subtract(shifted, p.broadcast_to(log_total, shifted.shape)))

@@ -139,6 +139,10 @@ def sqrt(x: TensorLike, /) -> Tensor:
     return on_floats(p.sqrt, x)
 
 
+def rsqrt(x: TensorLike, /) -> Tensor:
+    return reciprocal(sqrt(x))
+
+
 def exp(x: TensorLike, /) -> Tensor:
     return on_floats(p.exp, x)
 

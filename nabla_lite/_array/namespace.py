@@ -4,6 +4,7 @@ from math import e, inf, nan, pi
 
 from numpy import bool, float16, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
 
+from .activations import log_softmax, relu, sigmoid, softmax
 from .contraction import tensordot, vecdot
 from .creation import arange, empty, empty_like, from_numpy, full, full_like, ones, ones_like, tensor, zeros, zeros_like
 from .devices import Device, cpu
@@ -40,6 +41,7 @@ from .elementwise import (
     real,
     reciprocal,
     remainder,
+    rsqrt,
     sin,
     sqrt,
     square,
@@ -184,6 +186,7 @@ __all__ = [
     "log1p",
     "log2",
     "log10",
+    "log_softmax",
     "logaddexp",
     "logical_and",
     "logical_not",
@@ -216,17 +219,21 @@ __all__ = [
     "prod",
     "real",
     "reciprocal",
+    "relu",
     "remainder",
     "repeat",
     "reshape",
     "result_type",
     "roll",
     "round",
+    "rsqrt",
     "searchsorted",
+    "sigmoid",
     "sign",
     "signbit",
     "sin",
     "sinh",
+    "softmax",
     "sort",
     "sqrt",
     "square",

@@ -6,11 +6,24 @@ import builtins
 import math
 from typing import TYPE_CHECKING, Any, Self
 
-from .._array import activations, elementwise, grids, manipulation, ordering, reductions, shifting, statistics
+from .. import _random
+from .._array import (
+    activations,
+    elementwise,
+    grids,
+    indexing,
+    manipulation,
+    ordering,
+    reductions,
+    rounding,
+    shifting,
+    statistics,
+    transcendental,
+)
 from .._array.axes import checked_axis, checked_integer, integers
 from .._array.devices import Device
 from .._array.matmul import matmul
-from .._array.operands import TensorLike
+from .._array.operands import TensorLike, as_node
 from .._core import CoreTensor
 
 if TYPE_CHECKING:
@@ -32,7 +45,28 @@ class PyTorchHabits(CoreTensor):
     clamp = clip = elementwise.clip
     relu = activations.relu
     sigmoid = activations.sigmoid
+    softmax = activations.softmax
+    log_softmax = activations.log_softmax
     square = elementwise.square
+    rsqrt = elementwise.rsqrt
+    reciprocal = elementwise.reciprocal
+    log1p = transcendental.log1p
+    sign = rounding.sign
+    round = rounding.round
+    floor = rounding.floor
+    isnan = elementwise.isnan
+    isfinite = rounding.isfinite
+    neg = elementwise.negative
+    add = elementwise.add
+    sub = elementwise.subtract
+    mul = elementwise.multiply
+    div = elementwise.divide
+    eq = elementwise.equal
+    ne = elementwise.not_equal
+    lt = elementwise.less
+    le = elementwise.less_equal
+    gt = elementwise.greater
+    ge = elementwise.greater_equal
     tril = grids.tril
     triu = grids.triu
 
@@ -41,6 +75,17 @@ class PyTorchHabits(CoreTensor):
 
     def masked_fill(self, mask: TensorLike, value: TensorLike) -> Tensor:
         return elementwise.where(mask, value, self).astype(self.dtype)
+
+    def norm(self, p: Any = 2, dim: Any = None, keepdim: builtins.bool = False) -> Tensor:
+        return statistics.vector_norm(self, axis=dim, keepdims=keepdim, ord=2 if p == "fro" else p)
+
+    def gather(self, dim: Int, index: TensorLike) -> Tensor:
+        """The result has the shape of `index`, which unlike that of `take_along_axis` does not broadcast."""
+        axis, shape = checked_axis("gather", dim, self.shape), as_node(index).shape
+        if len(shape) != self.ndim or any(n > self.shape[at] for at, n in enumerate(shape) if at != axis):
+            raise ValueError(f"gather: an index of shape {shape} does not fit in shape {self.shape} off axis {axis}")
+        covered = self[tuple(slice(None if at == axis else n) for at, n in enumerate(shape))]
+        return indexing.take_along_axis(covered, index, axis)
 
     # Shapes
 
@@ -57,6 +102,23 @@ class PyTorchHabits(CoreTensor):
         """As `reshape`: the result is a value, and an update of it does not reach this tensor."""
         return manipulation.reshape(self, shape)
 
+    def view_as(self, other: TensorLike) -> Tensor:
+        return self.view(as_node(other).shape)
+
+    def t(self) -> Tensor:
+        if self.ndim > 2:
+            raise ValueError(f"t: shape {self.shape} has more than two axes; use mT or permute")
+        return self.transpose()
+
+    def unflatten(self, dim: Int, sizes: Any) -> Tensor:
+        """Split one axis into several. One of `sizes` may be -1."""
+        axis, asked = checked_axis("unflatten", dim, self.shape), integers("unflatten", "sizes", sizes)
+        known = math.prod(size for size in asked if size != -1)
+        parts = [self.shape[axis] // known if size == -1 and known else size for size in asked]
+        if asked.count(-1) > 1 or min(parts, default=-1) < 0 or math.prod(parts) != self.shape[axis]:
+            raise ValueError(f"unflatten: axis {dim} of shape {self.shape} does not split into {asked}")
+        return self.view(*self.shape[:axis], *parts, *self.shape[axis + 1 :])
+
     def flatten(self, start_dim: Int = 0, end_dim: Int = -1) -> Tensor:
         shape = self.shape or (1,)
         start, end = (checked_axis("flatten", axis, shape) for axis in (start_dim, end_dim))
@@ -69,6 +131,9 @@ class PyTorchHabits(CoreTensor):
         asked = integers("expand", "a shape", sizes)
         own = (-1,) * (len(asked) - self.ndim) + self.shape
         return manipulation.broadcast_to(self, [n if m == -1 else m for n, m in zip(own, asked, strict=False)])
+
+    def expand_as(self, other: TensorLike) -> Tensor:
+        return self.expand(as_node(other).shape)
 
     def squeeze(self, *axes: Any, dim: Any = None, axis: Any = None) -> Tensor:
         """Remove those axes, which must have length 1, or else all that do."""
@@ -116,7 +181,44 @@ class PyTorchHabits(CoreTensor):
     mul_ = CoreTensor.__imul__
     div_ = CoreTensor.__itruediv__
 
+    def addcmul_(self, tensor1: TensorLike, tensor2: TensorLike, *, value: Any = None) -> Tensor:
+        return self.add_(elementwise.multiply(tensor1, tensor2), alpha=value)
+
+    def addcdiv_(self, tensor1: TensorLike, tensor2: TensorLike, *, value: Any = None) -> Tensor:
+        return self.add_(elementwise.divide(tensor1, tensor2), alpha=value)
+
+    def lerp_(self, end: TensorLike, weight: TensorLike) -> Self:
+        """Measured from the nearer end, so that weights of 0 and 1 give the ends exactly."""
+        gap, is_near = elementwise.subtract(end, self), elementwise.less(weight, 0.5)
+        return self._become("lerp_", elementwise.where(is_near, self + gap * weight, end - gap * (1 - weight)))
+
+    def clamp_(self, min: TensorLike = None, max: TensorLike = None) -> Self:
+        return self._become("clamp_", self.clamp(min, max))
+
+    def masked_fill_(self, mask: TensorLike, value: TensorLike) -> Self:
+        return self._become("masked_fill_", self.masked_fill(mask, value))
+
+    def uniform_(self, a: Any = 0.0, b: Any = 1.0) -> Self:
+        if a > b:
+            raise ValueError(f"uniform_: the lower bound {a} is above the upper bound {b}")
+        return self.copy_(_random.rand(self.shape, dtype=self.dtype) * (b - a) + a)
+
+    def normal_(self, mean: Any = 0.0, std: Any = 1.0) -> Self:
+        if std < 0:
+            raise ValueError(f"normal_: std must not be negative, and is {std}")
+        return self.copy_(_random.randn(self.shape, dtype=self.dtype) * std + mean)
+
+    def _become(self, name: str, result: Tensor) -> Self:
+        if result.shape != self.shape:
+            raise ValueError(f"{name}: a result of shape {result.shape} cannot update shape {self.shape}")
+        if result.dtype.kind == "f" != self.dtype.kind:
+            raise TypeError(f"{name}: a {result.dtype} result cannot update an {self.dtype} tensor")
+        return self.copy_(result)
+
     # Dtypes and devices
+
+    def type_as(self, other: TensorLike) -> Tensor:
+        return self.astype(as_node(other).dtype)
 
     def to(self, target: Any = None, /, dtype: Any = None, *, device: Any = None) -> Self | Tensor:
         """Takes a device, a dtype or both."""

@@ -1,1 +1,56 @@
 """Layers and losses, with PyTorch's names, arguments, layouts and `state_dict` keys."""
+
+from . import functional, init, utils
+from ._activation_layers import (
+    ELU,
+    GELU,
+    GLU,
+    SELU,
+    Hardsigmoid,
+    Hardswish,
+    Hardtanh,
+    LeakyReLU,
+    LogSigmoid,
+    LogSoftmax,
+    Mish,
+    PReLU,
+    ReLU,
+    ReLU6,
+    Sigmoid,
+    SiLU,
+    Softmax,
+    Softplus,
+    Tanh,
+)
+from ._attention import MultiheadAttention
+from ._cells import GRUCell, LSTMCell, RNNCell
+from ._containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
+from ._dropout import Dropout, Dropout2d
+from ._embedding import Embedding
+from ._linear import Linear
+from ._loss_layers import (
+    BCELoss,
+    BCEWithLogitsLoss,
+    CrossEntropyLoss,
+    HuberLoss,
+    KLDivLoss,
+    L1Loss,
+    MSELoss,
+    NLLLoss,
+    SmoothL1Loss,
+)
+from ._module import Module
+from ._norm_layers import BatchNorm1d, BatchNorm2d, GroupNorm, LayerNorm, RMSNorm
+from ._parameter import Parameter
+from ._recurrent import GRU, LSTM, RNN
+from ._shapes import Flatten, Identity, Unflatten
+
+__all__ = [
+    "ELU", "GELU", "GLU", "GRU", "LSTM", "RNN", "SELU", "BCELoss", "BCEWithLogitsLoss", "BatchNorm1d", "BatchNorm2d",
+    "CrossEntropyLoss", "Dropout", "Dropout2d", "Embedding", "Flatten", "GRUCell", "GroupNorm", "Hardsigmoid",
+    "Hardswish", "Hardtanh", "HuberLoss", "Identity", "KLDivLoss", "L1Loss", "LSTMCell", "LayerNorm", "LeakyReLU",
+    "Linear", "LogSigmoid", "LogSoftmax", "MSELoss", "Mish", "Module", "ModuleDict", "ModuleList", "MultiheadAttention",
+    "NLLLoss", "PReLU", "Parameter", "ParameterDict", "ParameterList", "RMSNorm", "RNNCell", "ReLU", "ReLU6",
+    "Sequential", "SiLU", "Sigmoid", "SmoothL1Loss", "Softmax", "Softplus", "Tanh", "Unflatten", "functional", "init",
+    "utils",
+]  # fmt: skip

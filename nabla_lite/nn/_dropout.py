@@ -1,0 +1,56 @@
+"""Zeroing at random, with the rest scaled up so that the mean stays as it was."""
+
+from collections.abc import Callable
+
+from .._array.elementwise import where
+from .._array.operands import TensorLike
+from .._random import rand
+from .._tensor import Tensor
+from ..compiler.dtypes import Shape
+from ._layer import settings
+from ._module import Module
+from ._operands import as_tensor, narrowed, require_fraction, updated_if, widened
+
+
+def _dropped(name: str, input: TensorLike, draws: Shape, p: float, training: bool, inplace: bool) -> Tensor:
+    """One draw for each element of shape `draws`, which broadcasts to the input."""
+    require_fraction(name, "p", p)
+    if not training or p == 0:
+        return as_tensor(input)
+    scaled = widened(input) * (1 / (1 - p) if p < 1 else 0)
+    return updated_if(inplace, input, narrowed(where(rand(draws) < p, 0, scaled), input))
+
+
+def dropout(input: TensorLike, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    return _dropped("dropout", input, as_tensor(input).shape, p, training, inplace)
+
+
+def dropout2d(input: TensorLike, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Drops whole channels, which are on axis 1."""
+    shape = as_tensor(input).shape
+    if len(shape) not in (3, 4):
+        raise ValueError(f"dropout2d: the input must have shape (N, C, H, W) or (N, C, L), not {shape}")
+    return _dropped("dropout2d", input, shape[:2] + (1,) * (len(shape) - 2), p, training, inplace)
+
+
+class _Dropout(Module):
+    _function: Callable[..., Tensor]
+
+    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
+        super().__init__()
+        require_fraction(type(self).__name__, "p", p)
+        self.p, self.inplace = p, inplace
+
+    def forward(self, input: TensorLike) -> Tensor:
+        return self._function(input, self.p, self.training, self.inplace)
+
+    def extra_repr(self) -> str:
+        return settings(self, "p", "inplace")
+
+
+class Dropout(_Dropout):
+    _function = staticmethod(dropout)
+
+
+class Dropout2d(_Dropout):
+    _function = staticmethod(dropout2d)

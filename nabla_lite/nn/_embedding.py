@@ -1,0 +1,119 @@
+"""From integer ids to vectors."""
+
+from typing import Self
+
+from .._array.creation import arange
+from .._array.devices import DeviceLike
+from .._array.dtypes import DTypeLike
+from .._array.elementwise import where
+from .._array.indexing import take
+from .._array.operands import TensorLike
+from .._tensor import Tensor
+from ._initializers import normal_, zeros_
+from ._layer import listed, new_parameter, settings
+from ._module import Module
+from ._operands import as_tensor, shaped, unwrapped_ids
+from ._parameter import Parameter
+
+
+def _refuse(name: str, max_norm: float | None, scale_grad_by_freq: bool, sparse: bool) -> None:
+    asked = {"max_norm": max_norm is not None, "scale_grad_by_freq": scale_grad_by_freq, "sparse": sparse}
+    if any(asked.values()):
+        raise NotImplementedError(f"{name}: {next(filter(asked.get, asked))} is not supported")
+
+
+def _padding_row(name: str, padding_idx: int | None, rows: int) -> int | None:
+    if padding_idx is not None and not -rows <= padding_idx < rows:
+        raise ValueError(f"{name}: padding_idx {padding_idx} is not one of the {rows} rows")
+    return None if padding_idx is None else padding_idx % rows
+
+
+def _table(name: str, weight: TensorLike) -> Tensor:
+    table = as_tensor(weight)
+    if table.ndim != 2:
+        raise ValueError(f"{name}: the weight must have shape (num_embeddings, embedding_dim), not {table.shape}")
+    return table
+
+
+def embedding(
+    input: TensorLike,
+    weight: TensorLike,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    """The row of `weight` for each id. Row `padding_idx` gets no gradient."""
+    _refuse("embedding", max_norm, scale_grad_by_freq, sparse)
+    table = _table("embedding", weight)
+    padding = _padding_row("embedding", padding_idx, len(table))
+    ids = unwrapped_ids("embedding", "id", input, len(table))
+    rows = take(table, ids, axis=0)
+    return rows if padding is None else where(ids[..., None] == padding, rows.detach(), rows)
+
+
+def class_numbers(name: str, labels: TensorLike, count: int, exempt: int | None = None) -> Tensor:
+    """The labels, checked. They pass through an index so that a bad one stops a compiled program too."""
+    narrow = "int32" if count < 2**31 else "int64"  # twice as many of these fit in a vector
+    return take(arange(count), unwrapped_ids(name, "label", labels, count, exempt), axis=0).astype(narrow)
+
+
+def one_hot(tensor: TensorLike, num_classes: int = -1) -> Tensor:
+    """Adds a last axis of int64. Without `num_classes` it reads the greatest label, and so cannot be traced."""
+    count = int(as_tensor(tensor).max()) + 1 if num_classes == -1 else num_classes
+    labels = class_numbers("one_hot", tensor, count)
+    return (labels[..., None] == arange(count, dtype=labels.dtype)).long()
+
+
+class Embedding(Module):
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = False,
+        _weight: TensorLike = None,
+        _freeze: bool = False,
+        device: DeviceLike = None,
+        dtype: DTypeLike = None,
+    ) -> None:
+        super().__init__()
+        _refuse("Embedding", max_norm, scale_grad_by_freq, sparse)
+        self.num_embeddings, self.embedding_dim = shape = num_embeddings, embedding_dim
+        self.padding_idx = _padding_row("Embedding", padding_idx, num_embeddings)
+        if _weight is None:
+            self.weight = new_parameter(shape, device, dtype)
+            self.reset_parameters()
+        else:
+            self.weight = Parameter(shaped("Embedding", "the weight", _weight, shape))
+        self.weight.requires_grad = not _freeze
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        embeddings: TensorLike,
+        freeze: bool = True,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = False,
+    ) -> Self:
+        table = _table("from_pretrained", embeddings)
+        rows, width = table.shape
+        return cls(rows, width, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse, table, freeze)
+
+    def reset_parameters(self) -> None:
+        normal_(self.weight)
+        if self.padding_idx is not None:
+            zeros_(self.weight.data[self.padding_idx])
+
+    def forward(self, input: TensorLike) -> Tensor:
+        return embedding(input, self.weight, self.padding_idx)
+
+    def extra_repr(self) -> str:
+        return listed(self.num_embeddings, self.embedding_dim, settings(self, padding_idx=None))

@@ -1,0 +1,94 @@
+"""The losses as layers. Their weights are buffers."""
+
+from typing import Any
+
+from .._array.operands import TensorLike
+from .._tensor import Tensor
+from . import _class_losses, _losses
+from ._layer import FunctionLayer
+from ._operands import as_tensor
+
+
+class _Loss(FunctionLayer):
+    def __init__(self, **options: Any) -> None:
+        weights = {name: options.pop(name) for name in ("weight", "pos_weight") if name in options}
+        super().__init__(**options)
+        self._option_names += tuple(weights)
+        for name, weight in weights.items():
+            self.register_buffer(name, None if weight is None else as_tensor(weight))
+
+    def forward(self, input: TensorLike, target: TensorLike) -> Tensor:  # type: ignore[override]
+        return self._function(input, target, **self._options())
+
+    def extra_repr(self) -> str:
+        return ""
+
+
+class MSELoss(_Loss):
+    _function = staticmethod(_losses.mse_loss)
+
+    def __init__(self, *, reduction: str = "mean") -> None:
+        super().__init__(reduction=reduction)
+
+
+class L1Loss(_Loss):
+    _function = staticmethod(_losses.l1_loss)
+
+    def __init__(self, *, reduction: str = "mean") -> None:
+        super().__init__(reduction=reduction)
+
+
+class SmoothL1Loss(_Loss):
+    _function = staticmethod(_losses.smooth_l1_loss)
+
+    def __init__(self, *, reduction: str = "mean", beta: float = 1.0) -> None:
+        super().__init__(reduction=reduction, beta=beta)
+
+
+class HuberLoss(_Loss):
+    _function = staticmethod(_losses.huber_loss)
+
+    def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
+        super().__init__(reduction=reduction, delta=delta)
+
+
+class BCELoss(_Loss):
+    _function = staticmethod(_losses.binary_cross_entropy)
+
+    def __init__(self, weight: TensorLike = None, *, reduction: str = "mean") -> None:
+        super().__init__(weight=weight, reduction=reduction)
+
+
+class BCEWithLogitsLoss(_Loss):
+    _function = staticmethod(_losses.binary_cross_entropy_with_logits)
+
+    def __init__(self, weight: TensorLike = None, *, reduction: str = "mean", pos_weight: TensorLike = None) -> None:
+        super().__init__(weight=weight, reduction=reduction, pos_weight=pos_weight)
+
+
+class KLDivLoss(_Loss):
+    _function = staticmethod(_losses.kl_div)
+
+    def __init__(self, *, reduction: str = "mean", log_target: bool = False) -> None:
+        super().__init__(reduction=reduction, log_target=log_target)
+
+
+class NLLLoss(_Loss):
+    _function = staticmethod(_class_losses.nll_loss)
+
+    def __init__(self, weight: TensorLike = None, *, ignore_index: int = -100, reduction: str = "mean") -> None:
+        super().__init__(weight=weight, ignore_index=ignore_index, reduction=reduction)
+
+
+class CrossEntropyLoss(_Loss):
+    _function = staticmethod(_class_losses.cross_entropy)
+
+    def __init__(
+        self,
+        weight: TensorLike = None,
+        *,
+        ignore_index: int = -100,
+        reduction: str = "mean",
+        label_smoothing: float = 0.0,
+    ) -> None:
+        super().__init__(weight=weight, ignore_index=ignore_index, reduction=reduction, label_smoothing=label_smoothing)

@@ -1,0 +1,140 @@
+"""Normalisation. The kinds differ in which axes share a mean and a variance, and in which axes have weights."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._array.axes import Axes, ShapeLike, checked_shape
+from .._array.manipulation import broadcast_arrays
+from .._array.operands import TensorLike, common_shape
+from .._recording.modes import no_grad
+from .._tensor import Tensor
+from ..compiler.dtypes import Shape
+from ._operands import as_tensor, narrowed, shaped, warn_if_widening, widened
+
+
+def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean, `x` less the mean, and the variance. Two passes, because one would cancel when the mean is large."""
+    average = Tensor.mean if x.size else Tensor.sum  # the mean of nothing would make the weight's gradient NaN
+    mean = average(x, axes, keepdims=True)
+    centred = x - mean
+    return mean, centred, average(centred.square(), axes, keepdims=True)
+
+
+def _rescaled(
+    name: str, centred: Tensor, variance: Tensor, weight: TensorLike, bias: TensorLike, own: Shape, laid_out: Shape
+) -> Tensor:
+    """The weight and the bias come in their `own` shape, and meet the data in the shape `laid_out`."""
+    scale = variance.rsqrt()
+    if weight is not None:
+        weight = shaped(name, "the weight", weight, own)
+        warn_if_widening(name, centred, weight)
+        scale = scale * weight.view(laid_out)
+    return centred * scale if bias is None else centred * scale + shaped(name, "the bias", bias, own).view(laid_out)
+
+
+def _last_axes(name: str, x: Tensor, normalized_shape: ShapeLike) -> tuple[Shape, range]:
+    shape = checked_shape(name, normalized_shape)
+    if not shape or x.shape[-len(shape) :] != shape:
+        raise ValueError(f"{name}: the input's shape must end with normalized_shape {shape}, and is {x.shape}")
+    return shape, range(-len(shape), 0)
+
+
+def layer_norm(
+    input: TensorLike,
+    normalized_shape: ShapeLike,
+    weight: TensorLike = None,
+    bias: TensorLike = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    x = widened(input)
+    shape, axes = _last_axes("layer_norm", x, normalized_shape)
+    _, centred, variance = _moments(x, axes)
+    return narrowed(_rescaled("layer_norm", centred, variance + eps, weight, bias, shape, shape), input, weight, bias)
+
+
+def rms_norm(
+    input: TensorLike, normalized_shape: ShapeLike, weight: TensorLike = None, eps: float | None = None
+) -> Tensor:
+    """`eps` is by default the machine epsilon of float64 for float64 input, and else that of float32."""
+    x = widened(input)
+    shape, axes = _last_axes("rms_norm", x, normalized_shape)
+    power = x.square().mean(axes, keepdims=True) + (float(np.finfo(x.dtype).eps) if eps is None else eps)
+    return narrowed(_rescaled("rms_norm", x, power, weight, None, shape, shape), input, weight)
+
+
+def _channels(name: str, x: Tensor) -> int:
+    if x.ndim < 2:
+        raise ValueError(f"{name}: the input must have shape (N, C, ...), not {x.shape}")
+    return x.shape[1]
+
+
+def group_norm(
+    input: TensorLike, num_groups: int, weight: TensorLike = None, bias: TensorLike = None, eps: float = 1e-5
+) -> Tensor:
+    x = widened(input)
+    channels = _channels("group_norm", x)
+    if num_groups < 1 or channels % num_groups:
+        raise ValueError(
+            f"group_norm: the {channels} channels of shape {x.shape} do not make {num_groups} equal groups"
+        )
+    groups = num_groups, channels // num_groups
+    _, centred, variance = _moments(x.view(len(x), *groups, math.prod(x.shape[2:])), (2, 3))
+    result = _rescaled("group_norm", centred, variance + eps, weight, bias, (channels,), (*groups, 1))
+    return narrowed(result.view(x.shape), input, weight, bias)
+
+
+def batch_norm(
+    input: TensorLike,
+    running_mean: TensorLike,
+    running_var: TensorLike,
+    weight: TensorLike = None,
+    bias: TensorLike = None,
+    training: bool = False,
+    momentum: float | Tensor = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """In training, uses the batch's statistics and moves the running ones towards them. Otherwise uses those."""
+    x = widened(input)
+    channels, count = _channels("batch_norm", x), math.prod(x.shape[:1] + x.shape[2:])
+    laid_out = (channels,) + (1,) * (x.ndim - 2)
+    running = [
+        widened(shaped("batch_norm", f"{what}, for an input of shape {x.shape},", given, (channels,))).view(laid_out)
+        for what, given in (("running_mean", running_mean), ("running_var", running_var))
+        if given is not None
+    ]
+    if len(running) == 1 or not (running or training):
+        raise ValueError("batch_norm: needs both running_mean and running_var, or in training neither")
+    if training and count == 1:
+        raise ValueError(
+            f"batch_norm: training needs more than one value for each channel, and shape {x.shape} has one"
+        )
+
+    if training:
+        mean, centred, variance = _moments(x, (0, *range(2, x.ndim)))
+    else:
+        centred, variance = x - running[0].detach(), running[1].detach()
+    result = _rescaled("batch_norm", centred, variance + eps, weight, bias, (channels,), laid_out)
+
+    if training and running and count:
+        with no_grad():
+            unbiased = variance * (count / (count - 1))
+            for kept, old, new in zip((running_mean, running_var), running, (mean, unbiased), strict=True):
+                kept[...] = (old * (1 - momentum) + new * momentum).view(channels)
+    return narrowed(result, input, weight, bias)
+
+
+def _unit(x: Tensor, p: float, dim: Axes, eps: float) -> Tensor:
+    return x / x.norm(p, dim, keepdim=True).clip(eps)
+
+
+def normalize(input: TensorLike, p: float = 2.0, dim: Axes = 1, eps: float = 1e-12) -> Tensor:
+    """`input` over its `p`-norm along `dim`, or over `eps` if that is greater."""
+    return narrowed(_unit(widened(input), p, dim, eps), input)
+
+
+def cosine_similarity(x1: TensorLike, x2: TensorLike, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    common_shape("cosine_similarity", [as_tensor(x1).shape, as_tensor(x2).shape])
+    a, b = (_unit(x, 2, dim, eps) for x in broadcast_arrays(widened(x1), widened(x2)))
+    return narrowed((a * b).sum(dim), x1, x2)

@@ -1,0 +1,91 @@
+"""What the functions of `nn` do to their arguments before they compute."""
+
+import warnings
+from collections.abc import Collection
+from typing import Any
+
+from .._array.dtypes import common_dtype, floating
+from .._array.elementwise import where
+from .._array.operands import TensorLike, as_node
+from .._recording.cell import record
+from .._recording.modes import users_line
+from .._tensor import Tensor
+from ..compiler.dtypes import FLOAT32, FLOAT64, INT64, Shape
+
+_warnings_shown: dict[Any, Any] = {}
+_has_warned_of_widening = False
+
+
+def as_tensor(x: TensorLike) -> Tensor:
+    return x if isinstance(x, Tensor) else record(as_node(x))
+
+
+def widened(x: TensorLike) -> Tensor:
+    """In float32 or float64, so that a function of several steps rounds to float16 only at its end."""
+    given = as_tensor(x)
+    return given if given.dtype == FLOAT64 else given.astype(FLOAT32, copy=False)
+
+
+def narrowed(result: Tensor, *operands: TensorLike) -> Tensor:
+    """`result` in the float dtype that the operands share. None stands for an operand that was left out."""
+    dtypes = [as_tensor(operand).dtype for operand in operands if operand is not None]
+    return result.astype(floating(common_dtype(dtypes)), copy=False)
+
+
+def shaped(name: str, what: str, x: TensorLike, *allowed: Shape) -> Tensor:
+    given = as_tensor(x)
+    if given.shape not in allowed:
+        raise ValueError(f"{name}: {what} must have shape {' or '.join(map(str, allowed))}, not {given.shape}")
+    return given
+
+
+def require_choice(name: str, what: str, given: object, choices: Collection[str]) -> None:
+    if given not in choices:
+        raise ValueError(f"{name}: {what} must be one of {', '.join(map(repr, choices))}, not {given!r}")
+
+
+def require_fraction(name: str, what: str, given: float) -> None:
+    if not 0 <= given <= 1:
+        raise ValueError(f"{name}: {what} must be from 0 to 1, not {given}")
+
+
+def updated_if(inplace: bool, x: TensorLike, result: Tensor) -> Tensor:
+    """What a function with an `inplace` argument returns."""
+    if not inplace:
+        return result
+    x[...] = result
+    return as_tensor(x)
+
+
+def warn(message: str) -> None:
+    """Blames the user's line, however many layers lie between."""
+    file, line, _ = users_line()
+    warnings.warn_explicit(message, UserWarning, file, line, registry=_warnings_shown)
+
+
+def warn_if_widening(name: str, x: Tensor, weight: Tensor) -> None:
+    """Once a process. NumPy's default dtype would otherwise halve a model's speed unnoticed."""
+    global _has_warned_of_widening
+    if x.dtype == FLOAT64 and weight.dtype == FLOAT32 and not _has_warned_of_widening:
+        _has_warned_of_widening = True
+        advice = "Convert the input with astype('float32'), or the model with double()."
+        warn(f"{name}: float64 input makes this float32 model compute in float64, which is slower. {advice}")
+
+
+def unwrapped_ids(name: str, what: str, ids: TensorLike, count: int, exempt: int | None = None) -> Tensor:
+    """`ids` as an index into `count` things, where a negative one fails instead of counting from the end.
+
+    Ids that are computed are checked now. The others fail when the program indexes with them. `exempt` becomes 0.
+    """
+    node = as_node(ids)
+    if node.dtype.kind not in "iu":
+        raise TypeError(f"{name}: each {what} must be an integer, not {node.dtype} (shape {node.shape})")
+    if node.value is not None:
+        held = node.value.peek(node.type)
+        bad = held[((held < 0) | (held >= count)) & (held != exempt)]
+        if bad.size:
+            raise IndexError(f"{name}: {what} {bad[0]} is out of bounds: each must be from 0 to {count - 1}")
+    index = record(node).astype(INT64, copy=False)
+    if exempt is not None:
+        index = where(index == exempt, 0, index)
+    return index if node.value is not None else where(index < 0, index - count, index)
