@@ -82,31 +82,35 @@ class DataLoader:
 
     def __len__(self) -> int:
         """The number of batches in a whole epoch."""
-        return len(self._starts(_length(self.dataset), 0))
+        return self._count_batches(_length(self.dataset))
 
     def __iter__(self) -> Iterator[Any]:
         require_untraced("A loop over a DataLoader")
         if self._epoch is None or not self._resumes:
             self._epoch = _Epoch(self._take_key() if self.shuffle else None)
         self._resumes = False
-        return self._batches(self._epoch)
+        return _Batches(self, self._epoch)
 
-    def _batches(self, epoch: _Epoch) -> Iterator[Any]:
-        order = self._order(epoch)
-        for start in self._starts(len(order), epoch.position):
-            require_untraced("Taking a batch from a DataLoader")
-            indices = order[start : start + self.batch_size]
+    def _next_batch(self, epoch: _Epoch, order: Array) -> Any:
+        require_untraced("Taking a batch from a DataLoader")
+        if self._count_batches(len(order) - epoch.position) < 1:
+            self._epoch = None if self._epoch is epoch else self._epoch
+            raise StopIteration
+        indices = order[epoch.position : epoch.position + self.batch_size]
+        try:
             if self.collate_fn is None:
                 batch = _batch(self.dataset, indices)
             else:
                 batch = self.collate_fn([_item(self.dataset, index) for index in indices.tolist()])
-            epoch.position = start + len(indices)
-            yield batch
-        if self._epoch is epoch:
-            self._epoch = None
+        except StopIteration as error:
+            raise RuntimeError(
+                "DataLoader: the data set raised StopIteration, which would cut the epoch short"
+            ) from error
+        epoch.position += len(indices)
+        return batch
 
-    def _starts(self, length: int, position: int) -> range:
-        return range(position, length - (self.batch_size - 1 if self.drop_last else 0), self.batch_size)
+    def _count_batches(self, items: int) -> int:
+        return items // self.batch_size if self.drop_last else -(-items // self.batch_size)
 
     def _order(self, epoch: _Epoch) -> Array:
         """The epoch's indices. No two hashes are equal, so every sorting algorithm gives the same order."""
@@ -142,6 +146,16 @@ class DataLoader:
         self._next_key, self._restarts, self._resumes = state["next"], _random.restarts, True
 
 
+class _Batches(Iterator[Any]):
+    """Unlike a generator, it outlives an error or a Ctrl-C, and then tries the same batch again."""
+
+    def __init__(self, loader: DataLoader, epoch: _Epoch) -> None:
+        self._loader, self._epoch, self._order = loader, epoch, loader._order(epoch)
+
+    def __next__(self) -> Any:
+        return self._loader._next_batch(self._epoch, self._order)
+
+
 def _hashes(key: int, counters: Array) -> Array:
     hashes: Array = threefry.numpy(np.array([key], UINT64), counters.astype(UINT64))
     return hashes
@@ -154,6 +168,8 @@ def _each_column(function: Callable[[Any, Any], Any], source: Any, index: Any) -
 
 
 def _length(source: Any) -> int:
+    if isinstance(source, str):
+        raise TypeError("a data set holds items, and is not a str. Read the file, encode the text, or use a list.")
     if not isinstance(source, tuple | dict):
         if getattr(source, "shape", None) == () or not (hasattr(source, "__len__") and hasattr(source, "__getitem__")):
             raise TypeError(f"a data set needs a length and integer indices, which this {type(source).__name__} lacks")

@@ -117,7 +117,10 @@ def join(description: str, tensor: Callable[[str], Any], array: Callable[[str], 
                 return _DICTS[tag](map(rebuild, entries))
         raise ValueError(f"its structure is damaged at {json.dumps(part):.80}")
 
-    return rebuild(json.loads(description))
+    try:
+        return rebuild(json.loads(description))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise ValueError(f"its structure is damaged ({error})") from None
 
 
 def _is_entry(entry: Any) -> bool:
