@@ -15,6 +15,7 @@ from .loops.program import Program, Step
 from .loops.verify import verify_program
 from .passes.algebra import simplify
 from .passes.checks import expand_checks
+from .passes.convolutions import expand_convolutions
 from .passes.cse import merge_common_subexpressions
 from .passes.definitions import define
 from .passes.fuse import fuse
@@ -29,6 +30,7 @@ from .passes.thin_matmul import unfold_thin_matmuls
 GRAPH_PASSES = (
     inline_calls,
     expand_checks,
+    expand_convolutions,
     widen_half,
     unfold_thin_matmuls,
     simplify,

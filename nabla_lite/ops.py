@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from ._array import namespace as xp
 from ._array.activations import relu as _relu
 from ._array.axes import Axes, ShapeLike, checked_axes, checked_integer
+from ._array.convolution import convolve
 from ._spellings.op import Composed, TensorOp, TensorTuple, TensorTupleOp
 
 __all__ = [
@@ -180,14 +180,8 @@ class Conv(_One):
             raise ValueError(
                 f"conv: needs an NHWC input and a KKIO kernel with equal channels, not {a.shape} and {b.shape}"
             )
-        # How far the window's corner travels on each axis.
-        height, width = (a.shape[1 + axis] + 2 * padding - b.shape[axis] + 1 for axis in range(2))
-        if min(height, width) < 1:
-            raise ValueError(f"conv: a kernel of shape {b.shape} does not fit shape {a.shape} with padding {padding}")
-        padded = xp.pad(a, [(0, 0), (padding, padding), (padding, padding), (0, 0)])
-        taps = itertools.product(*map(range, b.shape[:2]))
-        windows = xp.concat([padded[:, y : y + height : stride, x : x + width : stride] for y, x in taps], axis=3)
-        return windows @ xp.reshape(b, (windows.shape[3], b.shape[3]))
+        images, kernel = xp.permute_dims(a, (0, 3, 1, 2)), xp.permute_dims(b, (3, 2, 0, 1))
+        return convolve("conv", images, kernel, (stride,) * 2, [(padding, padding)] * 2, (1, 1)).permute(0, 2, 3, 1)
 
 
 @dataclass(eq=False)

@@ -2,7 +2,7 @@
 
     for each block of the inner axis:          short enough that the packed operands stay in cache
         pack the right operand into panels of columns
-        pack the left operand into strips of rows, unless its rows already lie along the inner axis
+        pack the left operand into strips of rows, unless it can be read where it lies
         for each strip, for each panel:
             keep strip x panel in registers, and add one outer product for each inner step
 
@@ -16,8 +16,9 @@ from collections.abc import Callable
 from ..codegen.memory import Pointer
 from ..codegen.values import Value, Variable, constant, count
 from ..dtypes import INT64, UINT64
-from ..loops.index import Expr, Var, ordered
-from ..loops.ir import Load, Loop, Matmul
+from ..loops.index import Expr, Index, Var, ordered
+from ..loops.ir import Load, Loop, Matmul, Position
+from ..passes.memory import aligned
 from .nest import may_be_ragged
 from .scope import Scope
 from .target import Target
@@ -29,6 +30,21 @@ _STRIP_LANES = 8  # a packed strip of rows is padded to this, to be written as o
 def _runs_along(operand: Expr, var: Var) -> bool:
     strides = [expr.index.stride(var) for expr in ordered([operand]) if isinstance(expr, Load)]
     return bool(strides) and all(stride == 1 for stride in strides)
+
+
+def _inner_part(index: Index, inner: Var) -> Index:
+    return Index({term: factor for term, factor in index.terms.items() if inner in term.variables})
+
+
+def _is_tabled(stage: Matmul) -> bool:
+    """Whether the left operand lies at one offset for the row plus an irregular one for the inner step.
+
+    The windows of a convolution do. A table of the second offsets then serves every row.
+    """
+    left, inner = stage.left, stage.inner.var
+    if not isinstance(left, Load) or left.guarded or left.index.stride(inner) is not None:
+        return False
+    return all(stage.rows.var not in term.variables for term in _inner_part(left.index, inner).terms)
 
 
 class MatmulPlan:
@@ -44,7 +60,8 @@ class MatmulPlan:
         self.block = -(-depth // (self.blocks * self.lanes)) * self.lanes  # even blocks, of whole vectors
         self.unroll = math.gcd(depth, self.block, 4)
 
-        direct = isinstance(stage.left, Load) and _runs_along(stage.left, stage.inner.var)
+        self.table_bytes = aligned(self.block * INT64.itemsize) if _is_tabled(stage) else 0
+        direct = self.table_bytes or (isinstance(stage.left, Load) and _runs_along(stage.left, stage.inner.var))
         self.packed_strips = 0 if direct else -(-stage.rows.var.extent // self.strip)
         self.panels = -(-stage.columns.var.extent // self.panel)
         # Off a power of two, to spread over the cache's sets.
@@ -52,14 +69,15 @@ class MatmulPlan:
 
     @property
     def scratch_bytes(self) -> int:
-        return (self.panels * self.panel_stride + self.packed_strips * self.strip_stride) * self.dtype.itemsize
+        packed = self.panels * self.panel_stride + self.packed_strips * self.strip_stride
+        return self.table_bytes + packed * self.dtype.itemsize
 
 
 class MatmulEmitter:
     def __init__(self, plan: MatmulPlan, scope: Scope, scratch: Pointer) -> None:
         self.plan, self.stage, self.code = plan, plan.stage, scope.code
         self.scope = scope.emit(plan.stage.expressions)
-        self.panels = scratch.viewed_as(plan.dtype)
+        self.table, self.panels = scratch.viewed_as(INT64), (scratch + plan.table_bytes).viewed_as(plan.dtype)
         self.strips = self.panels + plan.panels * plan.panel_stride
         self.rows, self.columns = scope.extent(self.stage.rows), scope.extent(self.stage.columns)
 
@@ -74,6 +92,8 @@ class MatmulEmitter:
                 self.pack_right(start, depth)
             if plan.packed_strips:
                 self.pack_left(start, depth)
+            elif plan.table_bytes:
+                self.fill_table(start, depth)
             with count(code, self.rows, plan.strip) as row:
                 left = self.left_reader(start, row)
                 with count(code, self.columns, plan.panel) as column:
@@ -91,6 +111,13 @@ class MatmulEmitter:
             scope = self.vector_at(self.scope.bind(stage.inner.var, start + step), stage.rows, row, _STRIP_LANES, True)
             packed = self.operand(scope, stage.left).spread(_STRIP_LANES)
             (self.packed_strip(row) + step * _STRIP_LANES).store(packed)
+
+    def fill_table(self, start: Value, depth: Value | int) -> None:
+        assert isinstance(self.stage.left, Load)
+        inner = self.stage.inner.var
+        offset = Position(_inner_part(self.stage.left.index, inner))
+        with count(self.code, depth) as step:
+            (self.table + step).store(self.operand(self.scope.bind(inner, start + step), offset))
 
     def packed_strip(self, row: Value) -> Pointer:
         return self.strips + row / self.plan.strip * self.plan.strip_stride
@@ -133,8 +160,9 @@ class MatmulEmitter:
         left, inner = self.stage.left, self.stage.inner.var
         assert isinstance(left, Load)
         scopes = [self.scope.bind(self.stage.rows.var, position).bind(inner, start) for position in rows]
-        starts = [scope.emit(ordered(left.operands)).address(left.buffer, left.index) for scope in scopes]
-        return lambda n, step: (starts[n] + step).load()
+        index = left.index - _inner_part(left.index, inner) if self.plan.table_bytes else left.index
+        starts = [scope.emit(ordered(index.terms)).address(left.buffer, index) for scope in scopes]
+        return lambda n, step: (starts[n] + ((self.table + step).load() if self.plan.table_bytes else step)).load()
 
     def multiply(self, left: Callable[[int, Value], Value], panel: Pointer, depth: Value | int) -> list[Value]:
         plan = self.plan

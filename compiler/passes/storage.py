@@ -4,6 +4,7 @@ Results, reductions, sorts, matmuls and scatters are always stored. So is a valu
 computed more than once. Stored need not mean in main memory: fusion may yet keep the value in a tile or a register.
 """
 
+import itertools
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
@@ -97,10 +98,26 @@ def _should_store(node: Node, uses: set[_Use], cost: int, sizes: Counter[Node]) 
 
 
 def _hinders_matmul(node: Node, use: _Use) -> bool:
-    """A matmul reads each element many times, so an operand should be a load with plain strides."""
+    """A matmul reads each element many times, so an operand should be a load with plain strides.
+
+    Overlapping windows are the exception, since storing them would multiply their size.
+    """
     if node.op.kind is not Kind.VIEW:
         return node.op is not p.cast
-    return node.op is not p.reshape and any(_merges_axes(view) for view, _ in use.views)
+    if node.op is p.reshape or _shows_overlapping_windows(node):
+        return False
+    since_windows = itertools.takewhile(lambda view: not _overlaps(view), (view for view, _ in reversed(use.views)))
+    return any(map(_merges_axes, since_windows))
+
+
+def _overlaps(view: Node) -> bool:
+    return view.op is p.windows and view.size > view.inputs[0].size
+
+
+def _shows_overlapping_windows(node: Node) -> bool:
+    while node.op.kind is Kind.VIEW and not _overlaps(node):
+        node = node.inputs[0]
+    return _overlaps(node)
 
 
 def _merges_axes(view: Node) -> bool:

@@ -4,6 +4,7 @@ Primitives neither broadcast nor convert. The front end spells that out, with `b
 """
 
 from .aliases import alongside, barrier, exported, identity, outer, overwrite, spelled, stop_gradient
+from .convolution import conv, transposed_conv
 from .elementwise import (
     Elementwise,
     absolute,
@@ -58,3 +59,4 @@ from .shapes import (
 from .slices import concat, offset, slice_, update_slice
 from .sources import constant, full, full_like, iota, literal, or_zeros, parameter, unset
 from .tuples import Region, result, result_types, results
+from .windows import framed, sliding, windows

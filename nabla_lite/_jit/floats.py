@@ -1,4 +1,4 @@
-"""Python floats among a jitted function's arguments, whose values may change without a new trace.
+"""Python floats among a jitted function's arguments or an optimiser's options, which may change without a new trace.
 
 Arithmetic on them is logged, and repeated on the host at each call, in full precision. Whenever Python code looks at
 one (`if p > 0`, `math.sqrt(p)`), the answer is logged too, and a call that would get another answer is traced anew.
@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,16 +31,21 @@ class FloatLog:
         self.inputs: dict[tuple[int, DType], Node] = {}  # the program's inputs, by position and dtype
         self.is_open = True
         self._steps: list[_Step] = []
+        self._positions: dict[Hashable, int] = {}
 
     def apply(self, function: Callable[..., Any], operands: tuple[Any, ...], *, is_seen: bool) -> Any:
+        """An optimiser does the same arithmetic for each parameter, so a step that is repeated is logged once."""
         self.require_open()
         value = _outcome(function, operands, self.values)
         is_seen = is_seen or type(value) is not float
-        self._steps.append(_Step(function, operands, repr(value) if is_seen else None))
-        self.values.append(None if isinstance(value, Exception) else value)
+        key = function, is_seen, *(x.position if type(x) is TracedFloat else repr(x) for x in operands)
+        if key not in self._positions:
+            self._positions[key] = len(self.values)
+            self._steps.append(_Step(function, operands, repr(value) if is_seen else None))
+            self.values.append(None if isinstance(value, Exception) else value)
         if isinstance(value, Exception):
             raise value
-        return value if is_seen else TracedFloat(self, len(self.values) - 1)
+        return value if is_seen else TracedFloat(self, self._positions[key])
 
     def require_open(self) -> None:
         if not self.is_open:

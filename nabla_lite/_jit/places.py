@@ -94,7 +94,7 @@ class Places:
         if isinstance(value := find(), Cell):
             self._trace.routes.append(functools.partial(_as_tensor, find))
             return self._trace.stand_in_for(value)
-        return self._floats.apply(_as_float, (find,), is_seen=False)
+        return self._floats.apply(functools.partial(_as_float, find), (), is_seen=False)
 
     def write(self, holder: Holder, key: Any, value: Any) -> None:
         self._written[id(holder), key] = holder, key, value
@@ -178,9 +178,15 @@ class LoggedAttributes:
 class LoggedDict(dict[Any, Any]):
     """A dict whose entries are places. Its floats are run-time inputs too."""
 
-    def __getitem__(self, key: Any) -> Any:
+    def get(self, key: Any, default: Any = None) -> Any:
         value = _read(self, key, _is_plain_tensor_or_float)
-        if value is ABSENT:
+        return default if value is ABSENT else value
+
+    def __contains__(self, key: Any) -> bool:
+        return self.get(key, ABSENT) is not ABSENT
+
+    def __getitem__(self, key: Any) -> Any:
+        if (value := self.get(key, ABSENT)) is ABSENT:
             raise KeyError(key)
         return value
 
@@ -198,9 +204,8 @@ class LoggedDict(dict[Any, Any]):
         places = _places(self)
         return len(places.keys(self)) if places else dict.__len__(self)
 
-    # A dict's own methods would go round the five above.
-    __contains__, get, setdefault = _Mixins.__contains__, _Mixins.get, _Mixins.setdefault
-    keys, values, items = _Mixins.keys, _Mixins.values, _Mixins.items
+    # A dict's own methods would go round those above.
+    keys, values, items, setdefault = _Mixins.keys, _Mixins.values, _Mixins.items, _Mixins.setdefault
     update, popitem, clear = _Mixins.update, _Mixins.popitem, _Mixins.clear
 
     def pop(self, key: Any, default: Any = ABSENT) -> Any:

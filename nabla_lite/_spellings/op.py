@@ -15,7 +15,7 @@ from .._array.elementwise import add
 from .._array.operands import as_node
 from .._jit.floats import TracedFloat
 from .._recording.cell import Cell, new_tensor, record
-from .._recording.modes import modes
+from .._recording.modes import modes, untraced
 from .._transforms.custom import as_tensors, with_rule
 from .._transforms.derivatives import vjp
 from .._transforms.region import Nest
@@ -116,15 +116,13 @@ class Op:
         """(shape, dtype), or a list of those, for inputs like these. By default, from a trial on random data."""
         nest, rng = Nest.of(args), np.random.default_rng(0)
         arrays = nest.holding([rng.random(x.shape).astype(x.dtype) for x in nest.nodes])
-        twin, trace, modes.trace = _snapshot(self), modes.trace, None  # `compute` may itself use tensors
+        twin = _snapshot(self)
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), untraced():  # `compute` may itself use tensors
                 trial = twin.compute(*arrays)
         except Exception as error:
             error.add_note("This was a trial on random data, to find the result's shape. result_type() avoids it.")
             raise
-        finally:
-            modes.trace = trace
         types = [(np.shape(x), np.asarray(x).dtype) for x in (trial if isinstance(trial, tuple) else [trial])]
         return types if isinstance(trial, tuple) else types[0]
 

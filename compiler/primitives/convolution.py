@@ -1,0 +1,111 @@
+"""The convolution, over any number of axes. Both of its gradients are convolutions too.
+
+    conv(x, w)[group, n, o, y] = sum over c and k of w[group, o, c, k] * x[group, n, c, y*step + k*dilation - before]
+
+`x` is zero outside its bounds, and the result has `lengths` along those axes. `passes/convolutions.py` lowers it.
+"""
+
+import itertools
+import math
+from functools import reduce
+
+import numpy as np
+
+from ..dtypes import Array, Shape
+from ..graph import Kind, Node, Primitive, Type, require
+from .elementwise import add
+from .shapes import lifted, permute, reshape_to
+from .sources import full
+from .windows import along, every, framed
+
+SPACE = 3  # the first axis that the kernel slides along
+
+
+def _type(x: Node, w: Node, *, steps: Shape, dilations: Shape, before: Shape, lengths: Shape) -> Type:
+    require(x.dtype == w.dtype and x.dtype.kind in "iuf", "the operands must be numbers of one dtype")
+    require({len(steps), len(dilations), len(before), len(lengths)} == {x.ndim - SPACE, w.ndim - SPACE}, "ranks differ")
+    require(x.shape[0] == w.shape[0] and x.shape[2] == w.shape[2], "the groups or the channels differ")
+    return Type((*x.shape[:2], w.shape[1], *lengths), x.dtype)
+
+
+def _numpy(x: Array, w: Array, *, steps: Shape, dilations: Shape, before: Shape, lengths: Shape) -> Array:
+    total = np.zeros((*x.shape[:2], w.shape[1], *lengths), np.float64 if x.dtype.kind == "f" else x.dtype)
+    bordered = np.pad(x.astype(total.dtype), [(0, 0)] * SPACE + [(0, 1)] * len(steps))  # index -1 finds a zero
+    for tap in np.ndindex(w.shape[SPACE:]):
+        at = [
+            np.arange(n) * s + k * d - b for n, s, k, d, b in zip(lengths, steps, tap, dilations, before, strict=True)
+        ]
+        at = [np.where((i >= 0) & (i < length), i, -1) for i, length in zip(at, x.shape[SPACE:], strict=True)]
+        total += np.einsum("gnc...,goc->gno...", bordered[(..., *np.ix_(*at))], w[(..., *tap)])
+    return total.astype(x.dtype)
+
+
+def _swapped(x: Node) -> Node:
+    return permute(x, axes=(0, 2, 1, *range(SPACE, x.ndim)))
+
+
+def _spread(w: Node, axis: int, dilation: int) -> Node:
+    """With zeros between the taps."""
+    spaced = framed(reshape_to(w, along(w.shape, axis, w.shape[axis], 1)), axis + 1, [0], [dilation])
+    joined = reshape_to(spaced, along(w.shape, axis, w.shape[axis] * dilation))
+    return framed(joined, axis, [0], [(w.shape[axis] - 1) * dilation + 1])
+
+
+def transposed_conv(g: Node, w: Node, *, steps: Shape, dilations: Shape, before: Shape, lengths: Shape) -> Node:
+    """The gradient of an `x` that has `lengths`: a convolution of `g` with the kernel turned round.
+
+    With a step of s, a position meets only every s-th tap. So the kernel is split into s phases, which become channels,
+    and their results are interleaved. That spares the work on the zeros that spreading `g` out would bring.
+    """
+    (groups, outputs, channels), rank = w.shape[:SPACE], len(steps)
+    for n in reversed(range(rank)):
+        axis = SPACE + n
+        w = _spread(w, axis, dilations[n]) if steps[n] > 1 else w
+        taps, phases = -(-w.shape[axis] // steps[n]), min(steps[n], w.shape[axis])
+        w = every(reshape_to(framed(w, axis, [0], [taps * phases]), along(w.shape, axis, taps, phases)), axis, -1)
+    sizes, all_phases = w.shape[SPACE::2], w.shape[SPACE + 1 :: 2]
+    w = permute(w, axes=(0, 2, *range(SPACE + 1, w.ndim, 2), 1, *range(SPACE, w.ndim, 2)))
+    w = reshape_to(w, (groups, channels * math.prod(all_phases), outputs, *sizes))
+
+    dilations = tuple(dilation if step == 1 else 1 for dilation, step in zip(dilations, steps, strict=True))
+    skipped, extra = zip(*map(divmod, before, steps), strict=True)
+    counts = tuple(-(-(length + n) // step) for length, n, step in zip(lengths, extra, steps, strict=True))
+    reach = tuple((size - 1) * dilation - n for size, dilation, n in zip(sizes, dilations, skipped, strict=True))
+    result = conv(g, w, steps=(1,) * rank, dilations=dilations, before=reach, lengths=counts)
+
+    leading = (groups, g.shape[1], channels)
+    result = framed(reshape_to(result, (*leading, *all_phases, *counts)), SPACE, [0] * rank, steps)
+    pairs = itertools.chain.from_iterable((SPACE + rank + n, SPACE + n) for n in range(rank))
+    result = permute(result, axes=(*range(SPACE), *pairs))
+    result = reshape_to(result, (*leading, *(count * step for count, step in zip(counts, steps, strict=True))))
+    return framed(result, SPACE, [-n for n in extra], lengths)
+
+
+def _jvp(node: Node, dx: Node | None, dw: Node | None) -> Node:
+    x, w = node.inputs
+    return reduce(add, filter(None, [dx and conv(dx, w, **node.params), dw and conv(x, dw, **node.params)]))
+
+
+def _transpose(node: Node, g: Node, position: int) -> Node:
+    (x, w), params, wanted = node.inputs, node.params, node.inputs[position]
+    if not (g.size and wanted.size):
+        return full(wanted.shape, 0, g.dtype)
+    if position == 0:
+        return transposed_conv(g, w, **{**params, "lengths": x.shape[SPACE:]})
+    # The taps and the positions change roles, and so do the examples and the channels.
+    roles = {"steps": params["dilations"], "dilations": params["steps"], "lengths": w.shape[SPACE:]}
+    return _swapped(conv(_swapped(x), _swapped(g), **{**params, **roles}))
+
+
+def _batch(node: Node, x: Node, w: Node) -> Node:
+    """The lanes become more examples if they share the kernel, and else more groups."""
+    size, groups = x.shape[0] if x.ndim > node.ndim else w.shape[0], node.shape[0]
+    if w.ndim == node.ndim:
+        order = (1, 0, *range(2, x.ndim))
+        examples = reshape_to(permute(x, axes=order), (groups, size * x.shape[2], *x.shape[3:]))
+        return permute(reshape_to(conv(examples, w, **node.params), (groups, size, *node.shape[1:])), axes=order)
+    grouped = (reshape_to(operand, (size * groups, *operand.shape[2:])) for operand in lifted(node, (x, w)))
+    return reshape_to(conv(*grouped, **node.params), (size, *node.shape))
+
+
+conv: Primitive = Primitive("conv", Kind.MATMUL, _type, _numpy, _jvp, _transpose, batch=_batch)

@@ -1,0 +1,95 @@
+"""Sliding windows, as a view. Pooling is a reduction of them, and a convolution is a matmul with them."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import Array, Shape
+from ..graph import Kind, Node, Primitive, Type, require
+from ..loops.elements import Element, Indices
+from .elementwise import add
+from .shapes import linear_jvp, reshape_to
+from .slices import offset, slice_, update_slice
+from .sources import full
+
+
+def framed(x: Node, axis: int, before: Sequence[int], lengths: Sequence[int], fill: Any = 0) -> Node:
+    """Pads and crops the axes from `axis` on: `result[i] = x[i - before]` where there is one, and else `fill`."""
+    margins = [*[0] * axis, *before, *[0] * (x.ndim - axis - len(before))]
+    shape = (*x.shape[:axis], *lengths, *x.shape[axis + len(lengths) :])
+    kept = tuple(min(old + n, new) - max(n, 0) for old, new, n in zip(x.shape, shape, margins, strict=True))
+    if any(length <= 0 for length in kept):
+        return full(shape, fill, x.dtype)
+    ones = (1,) * x.ndim
+    if kept != x.shape:
+        x = slice_(x, *(offset(max(-n, 0)) for n in margins), shape=kept, steps=ones)
+    if kept != shape:
+        x = update_slice(full(shape, fill, x.dtype), x, *(offset(max(n, 0)) for n in margins), steps=ones)
+    return x
+
+
+def along(values: Shape, axis: int, *replacements: int) -> Shape:
+    """`values`, with others in place of the one at `axis`."""
+    return (*values[:axis], *replacements, *values[axis + 1 :])
+
+
+def every(x: Node, axis: int, step: int) -> Node:
+    """`x[::step]` along `axis`."""
+    starts = along((0,) * x.ndim, axis, 0 if step > 0 else x.shape[axis] - 1)
+    shape = along(x.shape, axis, -(-x.shape[axis] // abs(step)))
+    return x if step == 1 else slice_(x, *map(offset, starts), shape=shape, steps=along((1,) * x.ndim, axis, step))
+
+
+def _type(x: Node, axis: int, size: int, step: int) -> Type:
+    require(0 < size <= x.shape[axis] and step > 0, "the window does not fit")
+    return Type(along(x.shape, axis, (x.shape[axis] - size) // step + 1, size), x.dtype)
+
+
+def _numpy(x: Array, axis: int, size: int, step: int) -> Array:
+    sliding = np.moveaxis(np.lib.stride_tricks.sliding_window_view(x, size, axis), -1, axis + 1)
+    return sliding[(*[slice(None)] * axis, slice(None, None, step))]
+
+
+def _transpose(node: Node, g: Node, position: int) -> Node:
+    """Cut each window into pieces of one step. The n-th pieces of all the windows then lie end to end."""
+    (x,), axis, step = node.inputs, node.params["axis"], node.params["step"]
+    count, size = node.shape[axis : axis + 2]
+    layers = []
+    for start in range(0, size, step):
+        pieces = reshape_to(framed(g, axis + 1, [-start], [step]), along(x.shape, axis, count * step))
+        layers.append(framed(pieces, axis, [start], [x.shape[axis]]))
+    return reduce(add, layers)
+
+
+def _element(node: Node, index: Indices) -> Element:
+    axis = node.params["axis"]
+    return (
+        yield node.inputs[0], (*index[:axis], index[axis] * node.params["step"] + index[axis + 1], *index[axis + 2 :])
+    )
+
+
+# Replaces `axis` by two: the number of the window, and the position in it.
+windows: Primitive = Primitive(
+    "windows",
+    Kind.VIEW,
+    infer=_type,
+    numpy=_numpy,
+    jvp=linear_jvp,
+    transpose=_transpose,
+    element=_element,
+    batch=lambda node, x: windows(x, **{**node.params, "axis": node.params["axis"] + 1}),
+)
+
+
+def sliding(
+    x: Node, sizes: Shape, *, steps: Shape, dilations: Shape, before: Shape, lengths: Shape, fill: Any = 0
+) -> Node:
+    """`lengths` windows on the last axes, from `before` ahead of the start: [..., rows, size, columns, size]."""
+    first = x.ndim - len(sizes)
+    spans = [(size - 1) * dilation + 1 for size, dilation in zip(sizes, dilations, strict=True)]
+    x = framed(x, first, before, [(n - 1) * s + span for n, s, span in zip(lengths, steps, spans, strict=True)], fill)
+    for n in reversed(range(len(sizes))):
+        x = every(windows(x, axis=first + n, size=spans[n], step=steps[n]), first + n + 1, dilations[n])
+    return x

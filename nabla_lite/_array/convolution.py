@@ -1,0 +1,85 @@
+"""Convolutions in PyTorch's layout: [examples, channels, ...] by [outputs, channels, ...]."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from .._recording.cell import record
+from ..compiler import primitives as p
+from ..compiler.dtypes import BOOL, Shape
+from ..compiler.graph import Node
+from .axes import checked_integer
+from .operands import TensorLike, promoted
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+Padding = Sequence[tuple[int, int]]  # before and after, on each axis
+
+
+def _grouped(name: str, x: TensorLike, w: TensorLike, groups: int, is_transposed: bool) -> tuple[Node, Node]:
+    """Both with the groups as a first axis."""
+    images, kernel = promoted([x, w])
+    if images.dtype == BOOL:
+        raise TypeError(f"{name}: needs numbers, not bool")
+    examples, channels, *space = images.shape
+    groups = checked_integer(name, "groups", groups, least=1)
+    if kernel.shape[0] % groups or 0 in kernel.shape[2:]:
+        raise ValueError(f"{name}: a weight of shape {kernel.shape} is empty, or does not split into {groups} groups")
+    expected = kernel.shape[0] if is_transposed else kernel.shape[1] * groups
+    if channels != expected:
+        raise ValueError(
+            f"{name}: a weight of shape {kernel.shape} with groups={groups} needs {expected} input channels, but the "
+            f"input of shape {images.shape} has {channels}"
+        )
+    return (
+        _first_two_swapped(p.reshape_to(images, (examples, groups, channels // groups, *space))),
+        p.reshape_to(kernel, (groups, kernel.shape[0] // groups, *kernel.shape[1:])),
+    )
+
+
+def _first_two_swapped(x: Node) -> Node:
+    return p.permute(x, axes=(1, 0, *range(2, x.ndim)))
+
+
+def _ungrouped(x: Node) -> Tensor:
+    groups, examples, channels, *space = x.shape
+    return record(p.reshape_to(_first_two_swapped(x), (examples, groups * channels, *space)))
+
+
+def _overhangs(kernel: Node, dilations: Shape, padding: Padding) -> list[int]:
+    """By how much a step of 1 shortens each axis."""
+    return [(size - 1) * d - sum(pair) for size, d, pair in zip(kernel.shape[3:], dilations, padding, strict=True)]
+
+
+def convolve(
+    name: str, x: TensorLike, w: TensorLike, steps: Shape, padding: Padding, dilations: Shape, groups: int = 1
+) -> Tensor:
+    images, kernel = _grouped(name, x, w, groups, is_transposed=False)
+    overhangs = _overhangs(kernel, dilations, padding)
+    lengths = tuple(
+        (n - lost - 1) // step + 1 for n, lost, step in zip(images.shape[3:], overhangs, steps, strict=True)
+    )
+    if min(lengths) < 1:
+        raise ValueError(
+            f"{name}: a kernel of size {kernel.shape[3:]} with dilation {dilations} does not fit an input of size "
+            f"{images.shape[3:]} with padding {tuple(padding)}"
+        )
+    before = tuple(pair[0] for pair in padding)
+    return _ungrouped(p.conv(images, kernel, steps=steps, dilations=dilations, before=before, lengths=lengths))
+
+
+def convolve_transposed(
+    name: str, x: TensorLike, w: TensorLike, steps: Shape, padding: Padding, dilations: Shape, groups: int
+) -> Tensor:
+    """The gradient of `convolve` with respect to its input."""
+    images, kernel = _grouped(name, x, w, groups, is_transposed=True)
+    overhangs = _overhangs(kernel, dilations, padding)
+    lengths = tuple((n - 1) * step + lost + 1 for n, lost, step in zip(images.shape[3:], overhangs, steps, strict=True))
+    if min(*lengths, *images.shape[3:]) < 1:
+        raise ValueError(f"{name}: an input of size {images.shape[3:]} gives an output of size {lengths}")
+    before = tuple(pair[0] for pair in padding)
+    return _ungrouped(
+        p.transposed_conv(images, kernel, steps=steps, dilations=dilations, before=before, lengths=lengths)
+    )

@@ -1,0 +1,305 @@
+"""Max, average and adaptive pooling: each is a way to cut windows, and a reduction of them."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._array.indexing import take
+from .._array.operands import TensorLike, as_node, from_array
+from .._recording.cell import record
+from .._tensor import Tensor
+from ..compiler import primitives as p
+from ..compiler.dtypes import FLOAT32, INT32, INT64, Array, Shape, extremes
+from ..compiler.graph import Node
+from ..compiler.primitives.windows import along
+from ._layer import settings
+from ._module import Module
+from ._spatial import Size, images, named, per_axis
+
+# (x, what stands for the places outside it) -> [..., rows, row in the window, columns, column in the window]
+Cut = Callable[[Node, Any], Node]
+OutputSize = int | Sequence[int | None] | None
+
+
+def _operand(name: str, x: TensorLike, rank: int) -> Node:
+    node = as_node(images(name, x, rank))
+    if 0 in node.shape[-rank:]:
+        raise ValueError(f"{name}: an input of shape {node.shape} has nothing to pool")
+    return node
+
+
+def _regular(
+    name: str, space: Shape, kernel_size: Size, stride: Size | None, padding: Size, dilation: Size, ceil_mode: bool
+) -> tuple[Shape, dict[str, Shape]]:
+    """The arguments of `p.sliding`."""
+    rank = len(space)
+    sizes, dilations = per_axis(name, "kernel_size", kernel_size, rank), per_axis(name, "dilation", dilation, rank)
+    steps = sizes if stride is None or stride == () else per_axis(name, "stride", stride, rank)
+    before, lengths = per_axis(name, "padding", padding, rank, least=0), []
+    for length, size, step, gap, margin in zip(space, sizes, steps, dilations, before, strict=True):
+        if 2 * margin > size:
+            raise ValueError(f"{name}: padding {before} must be at most half of kernel_size {sizes}")
+        count = (length + 2 * margin - (size - 1) * gap - 1 + (step - 1) * ceil_mode) // step + 1
+        lengths.append(count - (ceil_mode and (count - 1) * step >= length + margin))  # none starts in the padding
+    if min(lengths) < 1:
+        raise ValueError(f"{name}: a window of size {sizes} does not fit an input of size {space}")
+    return sizes, {"steps": steps, "dilations": dilations, "before": before, "lengths": tuple(lengths)}
+
+
+def _adaptive_bounds(name: str, space: Shape, output_size: OutputSize) -> list[tuple[Array, Array]]:
+    """On each axis, where the windows start and stop."""
+    asked = output_size if isinstance(output_size, Sequence) else [output_size] * len(space)
+    if len(asked) == len(space):
+        asked = [length if count is None else count for length, count in zip(space, asked, strict=True)]
+    counts = per_axis(name, "output_size", asked, len(space))  # type: ignore[arg-type]
+    edges = (np.arange(count + 1) * length for length, count in zip(space, counts, strict=True))
+    return [(edge[:-1] // count, -(-edge[1:] // count)) for edge, count in zip(edges, counts, strict=True)]
+
+
+def _cut_between(bounds: list[tuple[Array, Array]], x: Node, fill: Any) -> Node:
+    for axis, (starts, stops) in reversed(list(enumerate(bounds, x.ndim - len(bounds)))):
+        length, count = x.shape[axis], len(starts)
+        if length % count == 0:
+            x = p.reshape_to(x, along(x.shape, axis, count, length // count))
+        else:  # the shorter windows are made up with one element past the end
+            picks = starts[:, None] + np.arange((stops - starts).max())
+            longer = record(p.framed(x, axis, [0], [length + 1], fill))
+            x = as_node(take(longer, np.where(picks < stops[:, None], picks, length), axis))
+    return x
+
+
+def _within_windows(cut: Node, rank: int) -> tuple[tuple[int, ...], Shape]:
+    """The axes to reduce, and the shape that is left."""
+    axes = tuple(range(cut.ndim - 2 * rank + 1, cut.ndim, 2))
+    return axes, tuple(length for axis, length in enumerate(cut.shape) if axis not in axes)
+
+
+def _largest(x: Node, rank: int, cut: Cut, return_indices: bool) -> Any:
+    """As in PyTorch, all of a window's gradient goes to the first of its largest elements."""
+    space = x.shape[-rank:]
+    windows = cut(x, extremes(x.dtype)[0])
+    axes, shape = _within_windows(windows, rank)
+    values = p.stop_gradient(windows)
+    largest = p.reduce_max(values, axes=axes)
+
+    outside = math.prod(space)
+    positions = p.convert(p.reshape_to(p.iota(shape=(outside,)), space), INT32 if outside < 2**31 else INT64)
+    positions = p.broadcast_to(cut(positions, outside), windows.shape)
+    ties = p.bitwise_or(p.equal(values, p.broadcast_to(largest, windows.shape)), p.not_equal(values, values))
+    first = p.reduce_min(p.where(ties, positions, outside), axes=axes)
+    chosen = p.where(p.equal(positions, p.broadcast_to(first, windows.shape)), windows, 0)
+    pooled = record(p.reshape_to(p.overwrite(largest, p.reduce_sum(chosen, axes=axes)), shape))
+    return (pooled, record(p.convert(p.reshape_to(first, shape), INT64))) if return_indices else pooled
+
+
+def _mean(name: str, x: Node, rank: int, cut: Cut, divisors: Array) -> Tensor:
+    if x.dtype.kind != "f":
+        raise TypeError(f"{name}: needs a floating-point input, not {x.dtype}")
+    windows = cut(p.convert(x, np.promote_types(x.dtype, FLOAT32)), 0)
+    axes, shape = _within_windows(windows, rank)
+    total = p.reshape_to(p.reduce_sum(windows, axes=axes), shape)
+    is_even = divisors.min() == divisors.max()
+    divisor = float(divisors.min()) if is_even else p.broadcast_to(from_array(divisors.astype(total.dtype)), shape)
+    return record(p.convert(p.divide(total, divisor), x.dtype))
+
+
+def _areas(bounds: list[tuple[Array, Array]]) -> Array:
+    return functools.reduce(np.multiply.outer, [stops - starts for starts, stops in bounds])
+
+
+def _max_pool(rank: int) -> Callable[..., Any]:
+    name = f"max_pool{rank}d"
+
+    def pool(
+        input: TensorLike,
+        kernel_size: Size,
+        stride: Size | None = None,
+        padding: Size = 0,
+        dilation: Size = 1,
+        ceil_mode: bool = False,
+        return_indices: bool = False,
+    ) -> Any:
+        """The largest element of each window. The stride is the window's size by default."""
+        node = _operand(name, input, rank)
+        sizes, layout = _regular(name, node.shape[-rank:], kernel_size, stride, padding, dilation, ceil_mode)
+        return _largest(node, rank, lambda x, fill: p.sliding(x, sizes, **layout, fill=fill), return_indices)
+
+    return named(name, pool)
+
+
+def _avg_pool(rank: int) -> Callable[..., Tensor]:
+    name = f"avg_pool{rank}d"
+
+    def pool(
+        input: TensorLike,
+        kernel_size: Size,
+        stride: Size | None = None,
+        padding: Size = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> Tensor:
+        """The mean of each window. The stride is the window's size by default."""
+        node = _operand(name, input, rank)
+        sizes, layout = _regular(name, node.shape[-rank:], kernel_size, stride, padding, 1, ceil_mode)
+        if divisor_override == 0:
+            raise ValueError(f"{name}: divisor_override must not be 0")
+        bounds = []
+        for n, length in enumerate(node.shape[-rank:]):
+            starts = np.arange(layout["lengths"][n]) * layout["steps"][n] - layout["before"][n]
+            counted = layout["before"][n] * count_include_pad
+            bounds.append((np.maximum(starts, -counted), np.minimum(starts + sizes[n], length + counted)))
+        divisors = np.array(divisor_override) if divisor_override else _areas(bounds)
+        return _mean(name, node, rank, lambda x, fill: p.sliding(x, sizes, **layout, fill=fill), divisors)
+
+    return named(name, pool)
+
+
+def _adaptive_max_pool(rank: int) -> Callable[..., Any]:
+    name = f"adaptive_max_pool{rank}d"
+
+    def pool(input: TensorLike, output_size: OutputSize, return_indices: bool = False) -> Any:
+        """The largest element of each of `output_size` windows that cover the input. None keeps an axis as it is."""
+        node = _operand(name, input, rank)
+        bounds = _adaptive_bounds(name, node.shape[-rank:], output_size)
+        return _largest(node, rank, functools.partial(_cut_between, bounds), return_indices)
+
+    return named(name, pool)
+
+
+def _adaptive_avg_pool(rank: int) -> Callable[..., Tensor]:
+    name = f"adaptive_avg_pool{rank}d"
+
+    def pool(input: TensorLike, output_size: OutputSize) -> Tensor:
+        """The mean of each of `output_size` windows that cover the input. None keeps an axis as it is."""
+        node = _operand(name, input, rank)
+        bounds = _adaptive_bounds(name, node.shape[-rank:], output_size)
+        return _mean(name, node, rank, functools.partial(_cut_between, bounds), _areas(bounds))
+
+    return named(name, pool)
+
+
+max_pool1d, max_pool2d = map(_max_pool, (1, 2))
+avg_pool1d, avg_pool2d = map(_avg_pool, (1, 2))
+adaptive_max_pool1d, adaptive_max_pool2d = map(_adaptive_max_pool, (1, 2))
+adaptive_avg_pool1d, adaptive_avg_pool2d = map(_adaptive_avg_pool, (1, 2))
+
+
+class _MaxPool(Module):
+    _function: Callable[..., Any]
+
+    def __init__(
+        self,
+        kernel_size: Size,
+        stride: Size | None = None,
+        padding: Size = 0,
+        dilation: Size = 1,
+        return_indices: bool = False,
+        ceil_mode: bool = False,
+    ) -> None:
+        self.kernel_size, self.stride = kernel_size, kernel_size if stride is None else stride
+        self.padding, self.dilation, self.return_indices, self.ceil_mode = padding, dilation, return_indices, ceil_mode
+
+    def forward(self, input: TensorLike) -> Any:
+        return type(self)._function(
+            input, self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode, self.return_indices
+        )
+
+    def extra_repr(self) -> str:
+        return settings(self, "kernel_size", "stride", "padding", "dilation", "ceil_mode")
+
+
+class _AvgPool(Module):
+    _function: Callable[..., Any]
+
+    def __init__(
+        self,
+        kernel_size: Size,
+        stride: Size | None = None,
+        padding: Size = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> None:
+        self.kernel_size, self.stride = kernel_size, kernel_size if stride is None else stride
+        self.padding, self.ceil_mode = padding, ceil_mode
+        self.count_include_pad, self.divisor_override = count_include_pad, divisor_override
+
+    def forward(self, input: TensorLike) -> Any:
+        divisor = self.count_include_pad, self.divisor_override
+        return type(self)._function(input, self.kernel_size, self.stride, self.padding, self.ceil_mode, *divisor)
+
+    def extra_repr(self) -> str:
+        return settings(self, "kernel_size", "stride", "padding")
+
+
+class _AdaptiveAvgPool(Module):
+    _function: Callable[..., Any]
+
+    def __init__(self, output_size: OutputSize) -> None:
+        self.output_size = output_size
+
+    def forward(self, input: TensorLike) -> Any:
+        return type(self)._function(input, self.output_size)
+
+    def extra_repr(self) -> str:
+        return settings(self, "output_size")
+
+
+class _AdaptiveMaxPool(_AdaptiveAvgPool):
+    def __init__(self, output_size: OutputSize, return_indices: bool = False) -> None:
+        self.output_size, self.return_indices = output_size, return_indices
+
+    def forward(self, input: TensorLike) -> Any:
+        return type(self)._function(input, self.output_size, self.return_indices)
+
+
+class MaxPool1d(_MaxPool):
+    """`max_pool1d` as a layer."""
+
+    _function = max_pool1d
+
+
+class MaxPool2d(_MaxPool):
+    """`max_pool2d` as a layer."""
+
+    _function = max_pool2d
+
+
+class AvgPool1d(_AvgPool):
+    """`avg_pool1d` as a layer."""
+
+    _function = avg_pool1d
+
+
+class AvgPool2d(_AvgPool):
+    """`avg_pool2d` as a layer."""
+
+    _function = avg_pool2d
+
+
+class AdaptiveMaxPool1d(_AdaptiveMaxPool):
+    """`adaptive_max_pool1d` as a layer."""
+
+    _function = adaptive_max_pool1d
+
+
+class AdaptiveMaxPool2d(_AdaptiveMaxPool):
+    """`adaptive_max_pool2d` as a layer."""
+
+    _function = adaptive_max_pool2d
+
+
+class AdaptiveAvgPool1d(_AdaptiveAvgPool):
+    """`adaptive_avg_pool1d` as a layer."""
+
+    _function = adaptive_avg_pool1d
+
+
+class AdaptiveAvgPool2d(_AdaptiveAvgPool):
+    """`adaptive_avg_pool2d` as a layer."""
+
+    _function = adaptive_avg_pool2d
