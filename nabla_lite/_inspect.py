@@ -15,6 +15,9 @@ from .runtime.stats import Stats, counts
 
 def xpr(target: Any, /, *args: Any, stage: str = "traced", **kwargs: Any) -> str:
     """The text that `show_graph` prints, by default of the graph as it was recorded."""
+    if callable(target) and not isinstance(target, Cell):
+        replay = (target if isinstance(target, Jitted) else jit(target))._replay(*args, **kwargs)
+        return describe(replay.graph, stage, replay.updates)
     return describe(_graph(target, args, kwargs), stage)
 
 
@@ -27,8 +30,6 @@ def show_graph(target: Any, /, *args: Any, stage: str = "kernels", **kwargs: Any
 
 
 def _graph(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Graph:
-    if callable(target) and not isinstance(target, Cell):
-        return (target if isinstance(target, Jitted) else jit(target)).graph(*args, **kwargs)
     tensors, _ = _tree.flatten(target)
     if args or kwargs or not all(isinstance(tensor, Cell) for tensor in tensors):
         raise TypeError("show_graph and xpr take a tensor, a nest of tensors, or a function and its arguments")

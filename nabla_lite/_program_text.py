@@ -1,6 +1,6 @@
 """A graph as text, at any stage of its compilation."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from .compiler.cpu.kernel import CpuKernel
 from .compiler.cpu.target import host
@@ -9,20 +9,20 @@ from .compiler.graph_text import format_graph, name_nodes, node_lines, signature
 from .compiler.loops.ir import Kernel
 from .compiler.loops.program import Check, Point, Program, every_step
 from .compiler.loops.text import format_kernel
-from .compiler.pipeline import build_program, optimize
+from .compiler.pipeline import Update, build_program, optimize
 from .compiler.primitives import literal
 
 STAGES = ("traced", "optimized", "kernels", "loops", "llvm", "asm")
 
 
-def describe(graph: Graph, stage: str) -> str:
+def describe(graph: Graph, stage: str, updates: Sequence[Update] = ()) -> str:
     if stage == "ptx":
         raise NotImplementedError("stage 'ptx' needs a CUDA back end, and this version compiles for the CPU only")
     if stage not in STAGES:
         raise ValueError(f"stage must be one of {', '.join(map(repr, STAGES))}, not {stage!r}")
     if stage in ("traced", "optimized"):
         return format_graph(graph if stage == "traced" else optimize(graph))
-    program = build_program(graph, host())
+    program = build_program(graph, host(), updates)
     if stage == "kernels":
         return "\n".join(_fused_graph(graph, program))
     comment = {"loops": "#", "llvm": ";", "asm": "#"}[stage]
@@ -70,3 +70,7 @@ def _fused_graph(traced: Graph, program: Program) -> Iterator[str]:
         yield from (f"  {line}" for line in node_lines(nodes, names))
     yield from node_lines((node for node in program.graph.nodes if node not in shown), names)  # reshapes of results
     yield f"outputs: {', '.join(names[node] for node in program.graph.outputs)}"
+    if program.overwrites:
+        overwritten = {overwrite.input for overwrite in program.overwrites.values()}
+        inputs = zip(program.graph.inputs, program.inputs, strict=True)
+        yield f"updated in place: {', '.join(names[node] for node, buffer in inputs if buffer in overwritten)}"

@@ -2,14 +2,14 @@
 
 import os
 import struct
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Container, Sequence
+from typing import NamedTuple, Protocol, TypeVar
 
 from ..compiler.cpu.target import host
 from ..compiler.evaluate import evaluate
 from ..compiler.graph import Graph
 from ..compiler.passes.memory import aligned
-from ..compiler.pipeline import build_program
+from ..compiler.pipeline import Update, build_program
 from . import threads
 from .buffers import Buffer, allocate, block_size, copy_of
 from .launcher import Call
@@ -17,30 +17,58 @@ from .stats import counts
 from .table import Table
 
 
+Outcome = TypeVar("Outcome")
+
+
 class Executable(Protocol):
-    def __call__(self, inputs: Sequence[Buffer], /) -> list[Buffer]:
-        """The outputs. They may share buffers with one another and with inputs, but never with an exposed one."""
+    overwritable: Sequence[int]  # the positions of the inputs whose memory an output can take
+
+    def __call__(
+        self, inputs: Sequence[Buffer], then: Callable[[list[Buffer]], Outcome], given_up: Container[int] = ()
+    ) -> Outcome:
+        """Gives `then` the outputs. They may share buffers with one another and with inputs, but never an exposed one.
+
+        `given_up` has the positions of the inputs that may be overwritten. If one was, an interruption waits for `then`,
+        which may thus be called twice.
+        """
 
 
 def backend() -> str:
     return os.environ.get("NABLA_LITE_BACKEND") or "cpu"
 
 
-def make_executable(graph: Graph) -> Executable:
+def make_executable(graph: Graph, updates: Sequence[Update] = ()) -> Executable:
     if backend() not in ("cpu", "numpy"):
         raise ValueError(f"NABLA_LITE_BACKEND must be 'cpu' or 'numpy', not {backend()!r}")
-    return Evaluated(graph) if backend() == "numpy" else Compiled(graph)
+    return Evaluated(graph) if backend() == "numpy" else Compiled(graph, updates)
 
 
 class Evaluated:
     """Runs the graph as it was recorded, op by op, in NumPy."""
 
+    overwritable: Sequence[int] = ()
+
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
 
-    def __call__(self, inputs: Sequence[Buffer]) -> list[Buffer]:
+    def __call__(
+        self, inputs: Sequence[Buffer], then: Callable[[list[Buffer]], Outcome], given_up: Container[int] = ()
+    ) -> Outcome:
         arrays = [buffer.peek(node.type) for buffer, node in zip(inputs, self._graph.inputs, strict=True)]
-        return list(map(copy_of, evaluate(self._graph, arrays)))
+        return then(list(map(copy_of, evaluate(self._graph, arrays))))
+
+
+class _Output(NamedTuple):
+    size: int
+    input: int | None  # the position of one that it may overwrite
+    is_partial: bool
+
+    def buffer(self, inputs: Sequence[Buffer], given_up: Container[int]) -> Buffer:
+        if self.input is None:
+            return allocate(self.size)
+        if self.input in given_up:
+            return inputs[self.input]
+        return copy_of(inputs[self.input].memory) if self.is_partial else allocate(self.size)
 
 
 class Compiled:
@@ -50,28 +78,45 @@ class Compiled:
     the arena, and last the number 0. A call supplies only the slots' addresses.
     """
 
-    def __init__(self, graph: Graph) -> None:
-        program = build_program(graph, host())
+    def __init__(self, graph: Graph, updates: Sequence[Update]) -> None:
+        program = build_program(graph, host(), updates)
         slots = {buffer: slot for slot, buffer in enumerate(dict.fromkeys([*program.inputs, *program.outputs]))}
         self._output_slots = [slots[buffer] for buffer in program.outputs]
-        self._output_sizes = [block_size(buffer.nbytes) for buffer in list(slots)[len(program.inputs) :]]
+        self._outputs = [
+            _Output(block_size(new.nbytes), old and slots[old.input], bool(old and old.is_partial))
+            for new in list(slots)[len(program.inputs) :]
+            for old in [program.overwrites.get(new)]
+        ]
+        self.overwritable: Sequence[int] = [output.input for output in self._outputs if output.input is not None]
         self._returned_inputs = {slots[buffer] for buffer in program.outputs if slots[buffer] < len(program.inputs)}
         self._arena_bytes = aligned(program.arena_bytes)
         self._table = Table(program, slots, host())
         self._pack = struct.Struct(f"{Call.SLOTS + len(slots) + 2}q").pack
 
-    def __call__(self, inputs: Sequence[Buffer]) -> list[Buffer]:
-        buffers, table = [*inputs, *map(allocate, self._output_sizes)], self._table
-        if table.words.size:
-            pool = threads.pool()
-            arena = allocate(block_size(self._arena_bytes + table.scratch_bytes * pool.threads))
-            scratch = arena.address + self._arena_bytes, table.scratch_bytes
-            addresses = [buffer.address for buffer in buffers]
-            outcome = pool.run(self._pack(*table.header, pool.address, *scratch, *addresses, arena.address, 0))
-            if outcome < 0:
-                raise table.failures[~outcome](arena.memory)
-            counts.launched += outcome
+    def __call__(
+        self, inputs: Sequence[Buffer], then: Callable[[list[Buffer]], Outcome], given_up: Container[int] = ()
+    ) -> Outcome:
+        buffers, table = [*inputs, *[output.buffer(inputs, given_up) for output in self._outputs]], self._table
         for slot in self._returned_inputs:
             if buffers[slot].is_exposed:
                 buffers[slot] = copy_of(buffers[slot].memory)
-        return [buffers[slot] for slot in self._output_slots]
+        outputs = [buffers[slot] for slot in self._output_slots]
+        if not table.words.size:
+            return then(outputs)
+
+        pool = threads.pool()
+        arena = allocate(block_size(self._arena_bytes + table.scratch_bytes * pool.threads))
+        scratch = arena.address + self._arena_bytes, table.scratch_bytes
+        addresses = [buffer.address for buffer in buffers]
+        call = self._pack(*table.header, pool.address, *scratch, *addresses, arena.address, 0)
+        launched: list[int] = []
+        try:
+            launched += map(pool.run, [call])  # stored before Python can raise a pending KeyboardInterrupt
+            if launched[0] < 0:
+                raise table.failures[~launched[0]](arena.memory)
+            counts.launched += launched[0]
+            return then(outputs)
+        except BaseException:
+            if given_up and launched and launched[0] >= 0:
+                then(outputs)
+            raise

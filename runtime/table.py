@@ -36,7 +36,7 @@ class Table:
 
 class _Writer:
     def __init__(self, program: steps.Program, slots: dict[Buffer, int], target: Target) -> None:
-        self.arena, self.slots, self.target = program.arena, dict(slots), target
+        self.arena, self.home, self.slots, self.target = program.arena, program.home, dict(slots), target
         self.arena_slot, self.zero_slot = len(slots), len(slots) + 1
         self.words: list[int] = []
         self.code: list[object] = []  # must live as long as the words that point at it
@@ -44,8 +44,8 @@ class _Writer:
         self.most_arguments = self.registers = self.scratch_bytes = 0
 
     def place(self, buffer: Buffer) -> Place:
-        offset = self.arena.get(buffer.whole, 0) + buffer.start * buffer.dtype.itemsize
-        return self.slots.get(buffer.whole, self.arena_slot), offset
+        home = self.home(buffer)
+        return self.slots.get(home, self.arena_slot), self.arena.get(home, 0) + buffer.start * buffer.dtype.itemsize
 
     def add(self, action: Action, arguments: Sequence[Buffer | Place] = (), a: int = 0, b: int = 0) -> int:
         position = len(self.words)

@@ -152,7 +152,7 @@ x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="builds for
 )
 def test_vectors_have_the_width_of_the_cpu(cpu, features, register):
     target = Target(host().triple, cpu, features)
-    graph = nb.jit(lambda x: softmax(nb.tanh(x @ x))).graph(nb.ones(100, 100))
+    graph = nb.jit(lambda x: softmax(nb.tanh(x @ x)))._replay(nb.ones(100, 100)).graph
     (kernel,) = build_program(graph, target).kernels
     text = assembly(CpuKernel(kernel, target).llvm_ir(), target)
     assert max(name for name in ("xmm", "ymm", "zmm") if name in text) == register

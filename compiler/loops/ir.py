@@ -196,6 +196,7 @@ class Kernel:
     grid: tuple[Var, ...]
     stages: tuple[Stage, ...]
     nodes: tuple[Node, ...] = ()  # what it computes, for people to read
+    is_copy: bool = False  # of all of its first argument to its second
 
     @property
     def tiles(self) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from ..graph import Graph, Node
 from .ir import Buffer, Kernel
@@ -94,6 +94,13 @@ def every_step(steps: Sequence[Step]) -> Iterator[Step]:
             pending += reversed(step.inner)
 
 
+class Overwrite(NamedTuple):
+    """An output may be given the memory of this input."""
+
+    input: Buffer
+    is_partial: bool  # only some elements are written, so any other memory must first be filled from the input
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     graph: Graph  # as optimised
@@ -101,6 +108,11 @@ class Program:
     outputs: tuple[Buffer, ...]  # one may be an input, or stand here twice
     steps: tuple[Step, ...]
     arena: dict[Buffer, int] = field(default_factory=dict)  # the byte offset of each temporary
+    homes: dict[Buffer, Buffer] = field(default_factory=dict)  # for a temporary that lives in another's memory
+    overwrites: dict[Buffer, Overwrite] = field(default_factory=dict)  # by output
+
+    def home(self, buffer: Buffer) -> Buffer:
+        return self.homes.get(buffer.whole, buffer.whole)
 
     @property
     def kernels(self) -> list[Kernel]:

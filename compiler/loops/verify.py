@@ -4,21 +4,22 @@ from ..graph import Type, require
 from ..primitives import parameter
 from .index import Var
 from .ir import Apply, Buffer, Kernel, Matmul, Nest, Order, Stage, reads, writes
-from .program import Callback, Check, Point, Program, every_step
+from .program import Branch, Callback, Check, Loop, Point, Program, every_step
 
 
 def verify_program(program: Program) -> None:
     """Raise IRError unless each kernel is well formed, and reads only what has been written and not yet reused."""
-    written = set(program.inputs)
+    written = {*program.inputs, *(new for new, overwrite in program.overwrites.items() if overwrite.is_partial)}
     resident: list[Buffer] = []
 
     def read(buffer: Buffer) -> None:
         require(
-            buffer.whole in written or not buffer.size,
+            program.home(buffer) in written or not buffer.size,
             "a buffer is read before it is written, or after its memory was reused",
         )
 
     def write(buffer: Buffer) -> None:
+        buffer = program.home(buffer)
         require(buffer not in program.inputs, "an input is overwritten")
         if buffer in program.arena and buffer not in written:
             evicted = [other for other in resident if _overlap(program, buffer, other)]
@@ -30,7 +31,7 @@ def verify_program(program: Program) -> None:
         )
         written.add(buffer)
 
-    outputs = set(program.outputs)
+    outputs, has_overwritten = set(program.outputs), False
     for step in every_step(program.steps):
         if isinstance(step, Kernel):
             verify_kernel(step)
@@ -38,17 +39,24 @@ def verify_program(program: Program) -> None:
                 for buffer in reads(stage):
                     read(buffer)
                 for buffer in writes(stage):
-                    write(buffer.whole)
+                    write(buffer)
         elif isinstance(step, Callback):
             for buffer in (step.failed, *step.outputs):
                 write(buffer)
         elif isinstance(step, Point):  # what goes through a cursor is not followed
-            for buffer in (*step.cursors, *(target.whole for target in step.arguments)):
+            for buffer in (*step.cursors, *map(program.home, step.arguments)):
                 if buffer not in written:
                     write(buffer)
         if isinstance(step, Kernel | Check | Callback):
             for buffer in step.arguments:  # tiles run side by side, so all of these are in use at once
                 read(buffer)
+        overwritten = [
+            program.overwrites[x].input for x in map(program.home, step.arguments) if x in program.overwrites
+        ]
+        require(not (has_overwritten and isinstance(step, Check | Callback)), "a step can fail after an overwrite")
+        if not isinstance(step, Loop | Branch):
+            written.difference_update(overwritten)
+            has_overwritten |= bool(overwritten)
     require(all(buffer in written or not buffer.size for buffer in outputs), "an output is never written")
 
 

@@ -19,12 +19,13 @@ def expand_checks(graph: Graph) -> Graph:
         (indices,), length = node.inputs, node.params["length"]
         if _known_to_fit(indices, length):
             return indices
-        wrapped = p.where(p.less(indices, 0), p.add(indices, length), indices)
+        wraps = node.params.get("wraps", True)
+        wrapped = p.where(p.less(indices, 0), p.add(indices, length), indices) if wraps else indices
         fits = p.less(p.cast(wrapped, dtype=UINT64), length)
         # 0 is never a bad index, so it can stand for "none".
         offenders = p.cast(p.where(fits, 0, indices), dtype=UINT64)
         offender = p.reduce_max(offenders, axes=tuple(range(indices.ndim)))
-        failures.append(stamp(p.fail_if_nonzero(offender, **node.params), node.origin))
+        failures.append(stamp(p.fail_if_nonzero(offender, axis=node.params["axis"], length=length), node.origin))
         return p.where(fits, wrapped, 0)
 
     expanded = rewrite(graph, rule)

@@ -8,7 +8,6 @@ nothing for each other but read the same input.
 
 from __future__ import annotations
 
-import heapq
 import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -50,7 +49,7 @@ class Group:
 
 
 def fuse(definitions: list[Definition], stored: set[Node]) -> list[Group]:
-    """Groups in running order. Each definition joins a producer if it can, else a sibling, else starts a group."""
+    """Each definition joins a producer if it can, else a sibling, else starts a group."""
     groups: list[Group] = []
     writer: dict[Node, Group] = {}
     sources: dict[Node, Definition] = {}
@@ -78,7 +77,7 @@ def fuse(definitions: list[Definition], stored: set[Node]) -> list[Group]:
         )
         for group, member, found in options:
             shared = _shared_cuts(group, member, found)
-            if shared and not _leads_to(group, producers):
+            if shared and not leads_to(group, producers):
                 group.cuts = shared
                 break
         else:
@@ -92,7 +91,7 @@ def fuse(definitions: list[Definition], stored: set[Node]) -> list[Group]:
         if member.fuses and not group.products:
             for node in streamed:
                 readers[node].append(group)
-    return _in_running_order(groups)
+    return groups
 
 
 def _shared_cuts(group: Group, definition: Definition, accesses: Accesses) -> set[int]:
@@ -129,8 +128,8 @@ def _suiting_matmuls(members: dict[Definition, Accesses], shared: set[int]) -> s
     return shared - {elements} if splits_columns else shared
 
 
-def _leads_to(group: Group, targets: Collection[Group]) -> bool:
-    """Whether one of `targets` may need `group` to run first. If so, joining `group` would make a cycle."""
+def leads_to(group: Group, targets: Collection[Group]) -> bool:
+    """Whether one of `targets` may need `group` to run first, so that making `group` wait for them is a cycle."""
     seen, pending = {group}, [group] if any(target is not group for target in targets) else []
     while pending:
         for successor in pending.pop().successors:
@@ -140,20 +139,3 @@ def _leads_to(group: Group, targets: Collection[Group]) -> bool:
                 seen.add(successor)
                 pending.append(successor)
     return False
-
-
-def _in_running_order(groups: list[Group]) -> list[Group]:
-    """As near to the order of the source as their dependencies allow."""
-    waiting = [0] * len(groups)
-    for group in groups:
-        for successor in group.successors:
-            waiting[successor.number] += 1
-    ready = [group.number for group in groups if not waiting[group.number]]
-    order = []
-    while ready:
-        order.append(groups[heapq.heappop(ready)])
-        for successor in order[-1].successors:
-            waiting[successor.number] -= 1
-            if not waiting[successor.number]:
-                heapq.heappush(ready, successor.number)
-    return order

@@ -18,6 +18,7 @@ from ..loops.ir import Buffer, Kernel, Load, Loop, Matmul, Nest, Order, Sort, St
 from .accesses import Accesses, analyse
 from .definitions import Along, Copy, Definition, Product, Reduce, Scatter
 from .fuse import Group
+from .storage import behind_reshapes
 from .tile import Tiling, extents_between
 
 Members = dict[Definition, Accesses]
@@ -56,7 +57,10 @@ class KernelLowering:
                 nest = self.nest(members, read_later)
                 stages.append(_as_sort(nest, first.node) if first.node.op is p.argsort else nest)
         nodes = {node for member, found in self.group.members.items() for node in (member.node, *found.inlined)}
-        return Kernel(self.tiling.grid, tuple(stages), tuple(sorted(nodes, key=lambda node: node.serial)))
+        is_copy = (
+            isinstance(first, Copy) and first.node.op is p.scatter and behind_reshapes(first.source) in self.stored
+        )
+        return Kernel(self.tiling.grid, tuple(stages), tuple(sorted(nodes, key=lambda node: node.serial)), is_copy)
 
     def schedule(self) -> list[Members]:
         """Put each definition in the earliest stage that it can share, or else in a new one."""

@@ -18,14 +18,8 @@ def aligned(size: int) -> int:
 
 def plan_memory(program: Program) -> Program:
     external = {*program.inputs, *program.outputs}
-    used = [
-        list(
-            dict.fromkeys(
-                buffer.whole for buffer in step.arguments if buffer.whole not in external and not buffer.whole.is_cursor
-            )
-        )
-        for step in program.steps
-    ]
+    homes = (dict.fromkeys(map(program.home, step.arguments)) for step in program.steps)
+    used = [[buffer for buffer in buffers if buffer not in external and not buffer.is_cursor] for buffers in homes]
     last_use = {buffer: position for position, buffers in enumerate(used) for buffer in buffers}
 
     arena = _Arena()

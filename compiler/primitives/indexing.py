@@ -23,20 +23,20 @@ def index_error(index: int, axis: int, length: int) -> IndexError:
     return IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")
 
 
-def _check_type(indices: Node, axis: int, length: int) -> Type:
+def _check_type(indices: Node, axis: int, length: int, wraps: bool = True) -> Type:
     require(indices.dtype == INT64 and length > 0, "needs int64 indices into an axis that is not empty")
     return indices.type
 
 
-def _numpy_check(indices: Array, axis: int, length: int) -> Any:
+def _numpy_check(indices: Array, axis: int, length: int, wraps: bool = True) -> Any:
     if indices.size:
         for extreme in (int(indices.max()), int(indices.min())):
-            if not -length <= extreme < length:
+            if not -length * wraps <= extreme < length:
                 raise index_error(extreme, axis, length)
     return np.where(indices < 0, indices + length, indices)
 
 
-# Counts negative indices from the end, and fails if any is out of range.
+# Counts negative indices from the end if it `wraps`, and fails if any is out of range.
 check_index = Primitive("check_index", Kind.EFFECT, infer=_check_type, numpy=_numpy_check)
 
 
@@ -50,7 +50,7 @@ fail_if_nonzero = Primitive(
     "fail_if_nonzero",
     Kind.EFFECT,
     infer=_fail_type,
-    numpy=lambda offender, axis, length: _numpy_check(offender.astype(INT64), axis, length).astype(UINT64),
+    numpy=lambda offender, axis, length: _numpy_check(offender.astype(INT64), axis, length, False).astype(UINT64),
 )
 
 

@@ -5,6 +5,7 @@ An index is applied in three steps: a slice, a reshape that adds and drops axes,
 
 from __future__ import annotations
 
+import itertools
 import operator
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +30,10 @@ def _is_integer(item: object) -> bool:
     return isinstance(item, int | np.integer) and not isinstance(item, bool)
 
 
+def _is_colon(item: object) -> bool:
+    return isinstance(item, slice) and item.start is item.stop is item.step is None
+
+
 def _is_basic(item: object) -> bool:
     return item is None or item is ... or isinstance(item, slice) or _is_integer(item)
 
@@ -51,7 +56,7 @@ def _mask_indices(mask: Node, covered: Shape) -> list[Node]:
     return true_coordinates("indexing with a mask", mask)
 
 
-def _checked(indices: Node, axis: int, length: int) -> Node:
+def checked_indices(indices: Node, axis: int, length: int, wraps: bool = True) -> Node:
     """Indices from 0 to `length`. Computed ones are checked now, and others when the program runs."""
     if indices.dtype.kind == "f" and indices.size:
         raise IndexError(f"indices must be integers, not {indices.dtype} (shape {indices.shape})")
@@ -62,11 +67,11 @@ def _checked(indices: Node, axis: int, length: int) -> Node:
     if indices.value is not None:
         held = indices.value.peek(indices.type)
         return from_array(
-            p.check_index.numpy(held if held.dtype == UINT64 else held.astype(INT64), axis, length).astype(INT64)
+            p.check_index.numpy(held if held.dtype == UINT64 else held.astype(INT64), axis, length, wraps).astype(INT64)
         )
     if indices.dtype == UINT64:
         indices = p.minimum(indices, 2**63 - 1)
-    checked = stamp(p.check_index(p.convert(indices, INT64), axis=axis, length=length), users_line())
+    checked = stamp(p.check_index(p.convert(indices, INT64), axis=axis, length=length, wraps=wraps), users_line())
     if modes.trace is not None:
         modes.trace.effects.append(checked)
     return checked
@@ -99,7 +104,7 @@ class _Key:
                 spans.append(range(start, start + 1))
                 continue
             covered = shape[axis : axis + _axes_used(item)]
-            found = _mask_indices(item, covered) if item.dtype == BOOL else [_checked(item, axis, shape[axis])]
+            found = _mask_indices(item, covered) if item.dtype == BOOL else [checked_indices(item, axis, shape[axis])]
             arrays.update(enumerate(found, start=len(view)))
             spans += map(range, covered)
             view += covered or [1]  # a lone True or False adds an axis
@@ -108,6 +113,8 @@ class _Key:
         self.part = tuple(map(len, spans))
         self.steps = tuple(span.step if len(span) > 1 else 1 for span in spans)
         self.is_whole = self.part == shape and all(step == 1 for step in self.steps)
+        whole = itertools.takewhile(lambda item: item is ... or _is_colon(item), reversed(items))
+        self.picked_axes = len(shape) - sum(item is not ... for item in whole)  # those before the last colons
         # Only a start that could be otherwise is a run-time number.
         self.starts = [
             number(span.start, INT64) if 0 < len(span) < length else p.offset(span.start if span else 0)
@@ -151,14 +158,25 @@ class _Key:
             value = p.reshape(value, shape=value.shape[1:])
         value = stretched("assignment", p.convert(value, x.dtype), shape)
         if self.indices:
-            base, updates = _permuted(self._basic(x), self.arrays_first), _permuted(value, p.inverse_order(self.placed))
-            value = _permuted(
-                p.scatter(base, updates, *self.indices, accumulate=accumulate), p.inverse_order(self.arrays_first)
-            )
-        elif accumulate:
-            value = p.add(self._basic(x), value)
-        value = p.reshape_to(value, self.part)
+            return self._scattered(x, value, accumulate)
+        value = p.reshape_to(p.add(self._basic(x), value) if accumulate else value, self.part)
         return value if self.is_whole else p.update_slice(x, value, *self.starts, steps=self.steps)
+
+    def _scattered(self, x: Node, value: Node, accumulate: bool) -> Node:
+        """One scatter into `x` itself, which can then happen in place. Its coordinates are this index, read from a grid."""
+        if not value.size:
+            return x
+        if self.picked_axes == 0:  # only a lone True indexes no axis
+            return p.reshape_to(p.add(p.reshape_to(x, value.shape), value) if accumulate else value, x.shape)
+        rest = x.ndim - self.picked_axes
+        picks = value.shape[: value.ndim - rest]
+        coordinates = []
+        for axis, length in enumerate(x.shape[: self.picked_axes]):
+            grid = p.broadcast_to(
+                p.reshape_to(p.iota(shape=(length,)), (length,) + (1,) * (x.ndim - axis - 1)), x.shape
+            )
+            coordinates.append(p.reshape_to(p.framed(self.get(grid), len(picks), [0] * rest, [1] * rest), picks))
+        return p.scatter(x, value, *coordinates, accumulate=accumulate)
 
 
 def _permuted(x: Node, axes: tuple[int, ...]) -> Node:
@@ -224,7 +242,7 @@ def take_along_axis(x: TensorLike, indices: TensorLike, /, axis: int = -1) -> Te
         raise ValueError(f"take_along_axis: indices of shape {picks.shape} do not match shape {node.shape}")
     if picks.dtype == BOOL:
         raise IndexError(f"take_along_axis: indices must be integers, not bool (shape {picks.shape})")
-    return record(picked_along(node, _checked(picks, axis, node.shape[axis]), axis))
+    return record(picked_along(node, checked_indices(picks, axis, node.shape[axis]), axis))
 
 
 def picked_along(x: Node, picks: Node, axis: int) -> Node:

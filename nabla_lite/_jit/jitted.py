@@ -17,10 +17,10 @@ from .. import _tree
 from .._array.creation import from_numpy
 from .._recording.cell import Cell, here
 from .._recording.modes import modes
-from ..compiler.graph import Graph
 from ..runtime.executable import backend
 from ..runtime.stats import counts
 from .bindings import Binding, Bindings
+from .check import is_checking, require_same
 from .floats import FloatLog
 from .places import Places
 from .replay import Replay
@@ -138,10 +138,10 @@ class Jitted:
         replay, cells, floats = self._prepare(_Call(args, kwargs, self._static))
         return replay.run(cells, floats)
 
-    def graph(self, *args: Any, **kwargs: Any) -> Graph:
+    def _replay(self, *args: Any, **kwargs: Any) -> Replay:
         if modes.trace is not None:
             raise RuntimeError("the graph of a function cannot be shown from inside a jitted function")
-        return self._prepare(_Call(args, kwargs, self._static))[0].graph
+        return self._prepare(_Call(args, kwargs, self._static))[0]
 
     def _prepare(self, call: _Call) -> tuple[Replay, list[Any], list[Any]]:
         """The replay that fits, with the outside tensors and the floats that it needs."""
@@ -153,6 +153,8 @@ class Jitted:
             if situation(cells) == replay.situation and call.identities(recognisable) == identities:
                 floats = replay.floats.replay(call.floats)
                 if floats is not None:
+                    if is_checking():
+                        require_same(getattr(self, "__name__", "the function"), replay, self._trace(call).replay)
                     return replay, cells, floats
 
         variant = self._trace(call)

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,8 @@ from .._recording.backward import FREED
 from .._recording.cell import Cell, here, new_tensor
 from .._recording.updates import Assignment, commit, lineage, repointing, require_alone, severed_view
 from ..compiler.dtypes import scalar_of
-from ..compiler.graph import Graph, ancestry
+from ..compiler.graph import Graph, Node, ancestry
+from ..runtime.buffers import Buffer
 from ..runtime.executable import Executable, make_executable
 from .floats import FloatLog, TracedFloat
 from .history import History
@@ -67,26 +68,50 @@ class Replay:
         self._history = History(inputs, outputs, positions)
         self.graph = Graph(inputs, (*outputs, *self._history.kept), tuple(trace.effects))
 
+        # A history holds on to every input. Scalars gain nothing, and the random counter is shared between threads.
+        new = {target: position for position, target in enumerate(self._outputs) if target in self.updated}
+        self.updates = [
+            (position, new[x.position])
+            for position, x in enumerate(() if self._history.kept else stand_ins)
+            if x.position in new and x.node.shape and x.node.type == x.tensor._node.type
+        ]
+
     @cached_property
     def _executable(self) -> Executable:
-        return make_executable(self.graph)
+        return make_executable(self.graph, self.updates)
 
     @cached_property
     def kernels_text(self) -> str:
-        return describe(self.graph, "kernels")
+        return describe(self.graph, "kernels", self.updates)
+
+    @property
+    def constant_bytes(self) -> list[bytes]:
+        return [node.value.peek(node.type).tobytes() for node in self._constants]
 
     def run(self, cells: list[Any], floats: list[Any]) -> Any:
-        """Nothing changes until the program has run, and then everything changes at once."""
         if self._shows_graph:
             print(self.kernels_text)
+        lazy.realize([cells[position]._node for position in self._read])
+        given_up = self._unshared(cells) if self._executable.overwritable else ()
         inputs = [cells[position]._node for position in self._read]
-        lazy.realize(inputs)
         inputs += [from_array(scalar_of(floats[position], dtype)) for position, dtype in self.floats.inputs]
         inputs += self._constants
-        buffers = self._executable([node.value for node in inputs])
-        with_history = self._history.results(inputs, buffers[len(self._outputs) :])
+        return self._executable([node.value for node in inputs], partial(self._store, cells, floats, inputs), given_up)
 
-        outside = len(cells)
+    def _unshared(self, cells: list[Any]) -> set[int]:
+        """The inputs whose memory nothing can see but their own tensors, which the call is about to repoint."""
+        if any(cells[target]._view for target in self.updated):  # writing through to another tensor can fail
+            return set()
+        positions = self._executable.overwritable
+        nodes = [cells[self._read[position]]._node for position in positions]
+        counts = zip(positions, lazy.references(nodes), lazy.references([node.value for node in nodes]), strict=True)
+        alone = (position for position, of_node, of_buffer in counts if of_node == of_buffer == 1)
+        return {position for position in alone if not cells[self._read[position]]._node.value.was_exposed}
+
+    def _store(self, cells: list[Any], floats: list[Any], inputs: list[Node], buffers: list[Buffer]) -> Any:
+        """Point every tensor and place at its new value, all at once, and give what the function returned."""
+        with_history = self._history.results(inputs, buffers[len(self._outputs) :])
+        cells, outside = list(cells), len(cells)
         assignments: list[Assignment] = []
         for (target, traced), buffer in zip(self._outputs.items(), buffers, strict=False):
             keeps_value = target < outside and target not in self.updated

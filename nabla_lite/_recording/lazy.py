@@ -124,7 +124,7 @@ def realize(wanted: Sequence[Node]) -> None:
         if len(_programs) > _MOST_PROGRAMS:
             _programs.popitem(last=False)
 
-    buffers = executable([node.value for node in graph.inputs])
+    buffers = executable([node.value for node in graph.inputs], list)
     with _lock:
         for node, buffer in zip(graph.outputs, buffers, strict=True):
             if node.value is None:

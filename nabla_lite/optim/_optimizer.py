@@ -8,7 +8,8 @@ from typing import Any
 from .. import tree
 from .._array.creation import tensor
 from .._jit.places import LoggedAttributes, LoggedDict
-from .._recording.modes import modes, untraced
+from .._recording.modes import untraced
+from .._recording.untraced import require_untraced
 from .._tensor import Tensor
 from ..nn._module import clear_gradients
 
@@ -45,14 +46,13 @@ class _Parameters(list[Tensor]):
 
 
 class Optimizer(LoggedAttributes):
-    """A subclass gives its `defaults`, and a `step` that reads `param_groups` and keeps tensors in `state[parameter]`."""
+    """A subclass gives its `defaults`, and a `step` that reads `param_groups` and keeps state in `state[parameter]`."""
 
     __module__ = "nabla_lite.optim"
 
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
         name = type(self).__name__
-        if modes.trace is not None:
-            raise RuntimeError(f"{name}: make the optimiser outside the traced function, so that its state lasts")
+        require_untraced(f"making the optimiser {name}")
         if isinstance(params, Tensor) or not isinstance(params, Iterable):
             raise TypeError(f"{name}: expected tensors, such as `model.parameters()`, not one {type(params).__name__}")
         given: list[Any] = list(params)

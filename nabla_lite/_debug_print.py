@@ -1,0 +1,43 @@
+"""Printing from inside a compiled program."""
+
+from typing import Any
+
+import numpy as np
+
+from . import _tree
+from ._array.operands import as_node
+from ._jit.floats import TracedFloat
+from ._recording.cell import Cell, detached, peek
+from ._recording.modes import modes, users_line
+from .compiler import primitives as p
+from .compiler.dtypes import FLOAT64, INT64, Array
+from .compiler.graph import Type, stamp
+from .compiler.regions.callback import callback
+
+
+def debug_print(fmt: str, *args: Any, **kwargs: Any) -> None:
+    """Print `fmt.format(*args, **kwargs)` with the tensors' values. Under `jit`, that happens each time it runs."""
+    if not isinstance(fmt, str):
+        raise TypeError(f"debug_print: expected a format, as in debug_print('{{}}', x), not {type(fmt).__name__}")
+    leaves, structure = _tree.flatten((args, kwargs))
+    values = {n: leaf for n, leaf in enumerate(leaves) if isinstance(leaf, Cell) or type(leaf) is TracedFloat}
+    others, positions = [None if n in values else leaf for n, leaf in enumerate(leaves)], list(values)
+
+    def text(arrays: Any) -> str:
+        found = dict(zip(positions, (array[()] for array in arrays), strict=False))
+        args, kwargs = _tree.unflatten(structure, [found.get(n, other) for n, other in enumerate(others)])
+        return fmt.format(*args, **kwargs)
+
+    def show(*arrays: Array) -> list[Array]:
+        print(text(arrays), flush=True)
+        return [np.zeros((), INT64)]
+
+    trace = modes.trace
+    if trace is None:
+        show(*(peek(value, "debug_print") for value in values.values()))
+        return
+    operands = [detached(as_node(x, None if isinstance(x, Cell) else FLOAT64)) for x in values.values()]
+    text(np.broadcast_to(np.zeros((), x.dtype), x.shape) for x in operands)  # a wrong format fails at its own line
+    # The call waits for the effect before it. Its result is a 0, and a check of that is an effect in its turn.
+    (zero,) = p.results(callback(*operands, *trace.effects[-1:], function=show, types=(Type((), INT64),)))
+    trace.effects.append(stamp(p.check_index(zero, axis=0, length=1), users_line()))
