@@ -20,7 +20,9 @@ def debug_print(fmt: str, *args: Any, **kwargs: Any) -> None:
     if not isinstance(fmt, str):
         raise TypeError(f"debug_print: expected a format, as in debug_print('{{}}', x), not {type(fmt).__name__}")
     leaves, structure = _tree.flatten((args, kwargs))
-    values = {n: leaf for n, leaf in enumerate(leaves) if isinstance(leaf, Cell) or type(leaf) is TracedFloat}
+    values: dict[int, Any] = {
+        n: leaf for n, leaf in enumerate(leaves) if isinstance(leaf, Cell) or type(leaf) is TracedFloat
+    }
     others, positions = [None if n in values else leaf for n, leaf in enumerate(leaves)], list(values)
 
     def text(arrays: Any) -> str:

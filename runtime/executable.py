@@ -16,7 +16,6 @@ from .launcher import Call
 from .stats import counts
 from .table import Table
 
-
 Outcome = TypeVar("Outcome")
 
 
@@ -28,8 +27,8 @@ class Executable(Protocol):
     ) -> Outcome:
         """Gives `then` the outputs. They may share buffers with one another and with inputs, but never an exposed one.
 
-        `given_up` has the positions of the inputs that may be overwritten. If one was, an interruption waits for `then`,
-        which may thus be called twice.
+        `given_up` has the positions of the inputs that may be overwritten. If one was, an interruption waits for
+        `then`, which may thus be called twice.
         """
 
 

@@ -1,6 +1,6 @@
 """Let a value take over the memory of the one that it replaces.
 
-A scatter begins by copying its operand. If nothing reads that operand afterwards, the two share memory and the copy goes.
+A scatter begins by copying its operand. If nothing reads that operand afterwards, they share memory and the copy goes.
 
 An output may overwrite its input if nothing reads the input afterwards and nothing that can fail comes afterwards. This
 only grants permission: at each call, the runtime still has to see that nobody else holds the input.

@@ -163,7 +163,7 @@ class _Key:
         return value if self.is_whole else p.update_slice(x, value, *self.starts, steps=self.steps)
 
     def _scattered(self, x: Node, value: Node, accumulate: bool) -> Node:
-        """One scatter into `x` itself, which can then happen in place. Its coordinates are this index, read from a grid."""
+        """One scatter into `x` itself, so that it can happen in place. Indexing a grid gives its coordinates."""
         if not value.size:
             return x
         if self.picked_axes == 0:  # only a lone True indexes no axis

@@ -15,7 +15,8 @@ def is_checking() -> bool:
 
 def require_same(name: str, kept: Replay, fresh: Replay) -> None:
     if not _alike(kept.graph.structure, fresh.graph.structure):
-        lines = difflib.unified_diff(*(format_graph(x.graph).splitlines() for x in (kept, fresh)), n=0, lineterm="")
+        old, new = (format_graph(replay.graph).splitlines() for replay in (kept, fresh))
+        lines = difflib.unified_diff(old, new, n=0, lineterm="")
         difference = "\n".join([line for line in list(lines)[2:] if not line.startswith("@")][:10])
     elif kept.constant_bytes != fresh.constant_bytes:
         difference = "The contents of an array or a list differ."
