@@ -134,7 +134,7 @@ def holding_itself():
 @pytest.mark.parametrize(
     ("value", "message"),
     [
-        (nb.data.DataLoader([]), r" is a DataLoader.*Save its state_dict\(\)"),
+        (nb.nn.ReLU(), r" is a ReLU.*Save its state_dict\(\)"),
         (lambda: 0, " is a function.*Leave it out"),
         (collections.Counter(), r" is a Counter.*dict\(\)"),
         (collections.namedtuple("Pair", "a b")(1, 2), r" is a Pair.*tuple\(\)"),

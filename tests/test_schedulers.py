@@ -1,7 +1,6 @@
 """Learning-rate schedulers. test_training_aids_torch.py compares their values with PyTorch's."""
 
 import math
-import types
 
 import pytest
 from schedules import SCHEDULES, follow
@@ -11,7 +10,7 @@ from nabla_lite.optim import lr_scheduler as s
 
 
 def new_optimizer():
-    return types.SimpleNamespace(param_groups=[{"lr": 0.1}, {"lr": 0.5}])
+    return nb.optim.SGD([{"params": [nb.zeros(1)], "lr": lr} for lr in (0.1, 0.5)])
 
 
 def rates(scheduler, steps):

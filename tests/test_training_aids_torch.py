@@ -1,14 +1,11 @@
 """Checkpoints, batches and schedules, against PyTorch's."""
 
-import types
-
 import numpy as np
 import pytest
 from helpers import assert_same
 from schedules import SCHEDULES, SINGLE, follow
 
 import nabla_lite as nb
-from nabla_lite.optim import lr_scheduler
 
 torch = pytest.importorskip("torch")
 safetensors_torch = pytest.importorskip("safetensors.torch")
@@ -43,15 +40,12 @@ def test_batches_of_pytorchs_data_sets():
                 assert_same(got, expected.numpy())
 
 
-def both_optimizers(**extra):
-    ours = types.SimpleNamespace(param_groups=[{"lr": lr, **extra} for lr in (0.1, 0.5)])
-    theirs = torch.optim.SGD([{"params": [torch.zeros(1)], "lr": lr, **extra} for lr in (0.1, 0.5)])
-    return (lr_scheduler, ours), (torch.optim.lr_scheduler, theirs)
-
-
 def assert_same_rates(make, **extra):
-    got, expected = (follow(o, make(module, o), range(30)) for module, o in both_optimizers(**extra))
-    np.testing.assert_allclose(got, expected, rtol=1e-14, atol=1e-17)
+    def rates(library):
+        optimizer = library.optim.SGD([{"params": [library.zeros(1)], "lr": lr, **extra} for lr in (0.1, 0.5)])
+        return follow(optimizer, make(library.optim.lr_scheduler, optimizer), range(30))
+
+    np.testing.assert_allclose(rates(nb), rates(torch), rtol=1e-14, atol=1e-17)
 
 
 @pytest.mark.filterwarnings("ignore:Detected call of")  # the optimisers never step here
