@@ -12,7 +12,7 @@ from ._core import realize
 from ._debug_print import debug_print
 from ._inspect import show_graph, stats, xpr
 from ._jit.jitted import jit
-from ._random import get_rng_state, manual_seed, rand, randint, randn, randperm, set_rng_state
+from ._random import get_rng_state, manual_seed, rand, rand_like, randint, randn, randn_like, randperm, set_rng_state
 from ._recording.modes import enable_grad, no_grad
 from ._sampling import multinomial
 from ._spellings.graph import compute_gradients, find_topo_sort
@@ -33,7 +33,8 @@ __all__ = [
     "Op", "Tensor", "TensorOp", "TensorTuple", "TensorTupleOp", "checkpoint", "compute_gradients", "cond", "custom_vjp",
     "data", "debug_print", "elementwise", "enable_grad", "find_topo_sort", "get_rng_state", "grad", "hessian", "jacfwd",
     "jacrev", "jit", "jvp", "linalg", "load", "manual_seed", "multinomial", "nn", "no_grad", "ops", "optim", "rand",
-    "randint", "randn", "randperm", "realize", "save", "scan", "select_backend", "set_num_threads", "set_rng_state",
-    "show_graph", "stats", "stop_gradient", "tree", "value_and_grad", "vjp", "vmap", "while_loop", "xpr",
+    "rand_like", "randint", "randn", "randn_like", "randperm", "realize", "save", "scan", "select_backend",
+    "set_num_threads", "set_rng_state", "show_graph", "stats", "stop_gradient", "tree", "value_and_grad", "vjp", "vmap",
+    "while_loop", "xpr",
 ]  # fmt: skip
 __all__ += _namespace.__all__

@@ -116,6 +116,20 @@ def randn(*shape: ShapeLike, dtype: DTypeLike = None, device: DeviceLike = None,
     return created("randn", p.convert(p.multiply(radius, p.cos(angle)), wanted), device, requires_grad)
 
 
+def rand_like(
+    x: TensorLike, /, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    shape, own = as_node(x).type
+    return rand(shape, dtype=own if dtype is None else dtype, device=device, requires_grad=requires_grad)
+
+
+def randn_like(
+    x: TensorLike, /, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    shape, own = as_node(x).type
+    return randn(shape, dtype=own if dtype is None else dtype, device=device, requires_grad=requires_grad)
+
+
 def randint(
     low: int,
     high: int | ShapeLike | None = None,

@@ -70,12 +70,10 @@ def assert_match(ours, theirs):
 
 @pytest.fixture(params=["lazy", "jit"])
 def mode(request):
-    """Compiled in float32 under `jit`. Lazily, float64 on the reference evaluator pins the formula to more digits."""
+    """float32 under `jit`, and without it float64, which pins a formula to more digits."""
     if request.param == "jit":
-        yield types.SimpleNamespace(wrap=nb.jit, dtype="float32")
-    else:
-        with numpy_backend():
-            yield types.SimpleNamespace(wrap=lambda function: function, dtype="float64")
+        return types.SimpleNamespace(wrap=nb.jit, dtype="float32")
+    return types.SimpleNamespace(wrap=lambda function: function, dtype="float64")
 
 
 def rows(text):
@@ -129,6 +127,7 @@ normal(3, 4), ints(4, 2, 5), uniform(4, 3) | a.gather(1, b), a.t().norm(), a.nor
       | a.eq(a[0]), a.ge(0), b.type_as(a), a[0].expand_as(a), a.unflatten(1, (-1, 2)), a.mul(2).sub(1).div(3).neg()
       | (a * 1).clamp_(-0.5, 0.5).addcmul_(a, a, value=2).addcdiv_(a, c.t()).masked_fill_(a > 1, 7)
       | (a * 1).lerp_(c.t(), 0.25), (a * 1).lerp_(c.t(), c.t())
+      | a.mm(c), a.amax(1), a.triu(diagonal=1), a.flip(dims=[0]), a.repeat_interleave(2, 0), b.new_ones(2, 3)
 """)
 
 

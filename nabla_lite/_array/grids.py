@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .._recording.cell import detached, record
 from ..compiler import primitives as p
 from ..compiler.dtypes import FLOAT32, FLOAT64, Shape
 from ..compiler.graph import Node
 from ..compiler.primitives import special
-from .axes import checked_integer, checked_shape, with_length
+from .axes import checked_integer, checked_shape, no_more, one_spelling, with_length
 from .creation import created
 from .devices import DeviceLike
 from .dtypes import DTypeLike, as_dtype
@@ -24,8 +24,10 @@ def _along(values: Node, axis: int, shape: Shape) -> Node:
     return p.broadcast_to(p.reshape_to(values, with_length((1,) * len(shape), axis, values.size)), shape)
 
 
-def _past_diagonal(name: str, shape: Shape, k: int) -> Node:
+def _past_diagonal(name: str, shape: Shape, k: int, /, **spellings: Any) -> Node:
     """How far each element is to the right of the `k`th diagonal of its matrix."""
+    k = one_spelling(name, k, 0, spellings, "diagonal")
+    no_more(name, spellings)
     if len(shape) < 2:
         raise ValueError(f"{name}: shape {shape} has fewer than the two axes of a matrix")
     *_, height, width = shape
@@ -50,16 +52,16 @@ def eye(
     return created("eye", ones, device, requires_grad)
 
 
-def tril(x: TensorLike, /, k: int = 0) -> Tensor:
+def tril(x: TensorLike, /, k: int = 0, **spellings: Any) -> Tensor:
     """Each matrix, with zeros above its `k`th diagonal."""
     node = as_node(x)
-    return record(p.where(p.less_equal(_past_diagonal("tril", node.shape, k), 0), node, 0))
+    return record(p.where(p.less_equal(_past_diagonal("tril", node.shape, k, **spellings), 0), node, 0))
 
 
-def triu(x: TensorLike, /, k: int = 0) -> Tensor:
+def triu(x: TensorLike, /, k: int = 0, **spellings: Any) -> Tensor:
     """Each matrix, with zeros below its `k`th diagonal."""
     node = as_node(x)
-    return record(p.where(p.less_equal(0, _past_diagonal("triu", node.shape, k)), node, 0))
+    return record(p.where(p.less_equal(0, _past_diagonal("triu", node.shape, k, **spellings)), node, 0))
 
 
 def linspace(

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any, Self
 from .. import _random
 from .._array import (
     activations,
+    creation,
     elementwise,
     grids,
     indexing,
     manipulation,
     ordering,
     reductions,
+    repetition,
     rounding,
     shifting,
     statistics,
@@ -67,11 +69,15 @@ class PyTorchHabits(CoreTensor):
     le = elementwise.less_equal
     gt = elementwise.greater
     ge = elementwise.greater_equal
+    amax = reductions.max
+    amin = reductions.min
     tril = grids.tril
     triu = grids.triu
 
     def matmul(self, other: TensorLike) -> Tensor:
         return matmul(self, other)
+
+    mm = bmm = matmul
 
     def masked_fill(self, mask: TensorLike, value: TensorLike) -> Tensor:
         return elementwise.where(mask, value, self).astype(self.dtype)
@@ -148,8 +154,11 @@ class PyTorchHabits(CoreTensor):
 
     swapaxes = swapdims
 
-    def flip(self, *dims: Any) -> Tensor:
-        return shifting.flip(self, axis=integers("flip", "axes", dims) if dims else None)
+    def flip(self, *axes: Any, dims: Any = None) -> Tensor:
+        return shifting.flip(self, axis=integers("flip", "axes", axes) if axes else dims)
+
+    def repeat_interleave(self, repeats: TensorLike, dim: Int | None = None) -> Tensor:
+        return repetition.repeat(self, repeats, dim)
 
     def unbind(self, dim: Int = 0) -> tuple[Tensor, ...]:
         return shifting.unstack(self, axis=dim)
@@ -220,8 +229,16 @@ class PyTorchHabits(CoreTensor):
     def type_as(self, other: TensorLike) -> Tensor:
         return self.astype(as_node(other).dtype)
 
-    def to(self, target: Any = None, /, dtype: Any = None, *, device: Any = None) -> Self | Tensor:
-        """Takes a device, a dtype or both."""
+    def new_zeros(self, *shape: Any, dtype: Any = None) -> Tensor:
+        return creation.zeros(*shape, dtype=self.dtype if dtype is None else dtype)
+
+    def new_ones(self, *shape: Any, dtype: Any = None) -> Tensor:
+        return creation.ones(*shape, dtype=self.dtype if dtype is None else dtype)
+
+    def to(
+        self, target: Any = None, /, dtype: Any = None, *, device: Any = None, non_blocking: builtins.bool = False
+    ) -> Self | Tensor:
+        """Takes a device, a dtype or both. `non_blocking` changes nothing."""
         names_device = isinstance(target, Device) or (isinstance(target, str) and target.startswith(("cpu", "cuda")))
         device, dtype = (target, dtype) if names_device else (device, dtype if target is None else target)
         moved = self.to_device(device)

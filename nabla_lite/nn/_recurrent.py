@@ -92,9 +92,13 @@ class _Stack(Recurrence):
             self._weight(kind, layer, direction)
             for kind in ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
         )
+        # What a loop is given is stored, so this transposes the weight in memory, once. That halves the time of a
+        # training step, but would slow a single sequence or a single step, which read the weight best as it is.
+        transposed = weight_hh.t() if x.ndim == 3 and min(x.shape[:2]) > 1 else None
 
         def step(state: State, projected: Tensor) -> tuple[State, Tensor]:
-            h, *rest = self._step(projected, linear(state[0], weight_hh, bias_hh), state)
+            weight = weight_hh if transposed is None else transposed.t()
+            h, *rest = self._step(projected, linear(state[0], weight, bias_hh), state)
             h = h if weight_hr is None else linear(h, weight_hr)
             return (h, *rest), h
 
