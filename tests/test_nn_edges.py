@@ -113,10 +113,10 @@ def test_a_mistake_is_named(source, expected):
 def test_a_bad_id_stops_compiled_code_and_changes_nothing(loss, bad):
     w = nb.ones(2, 4, requires_grad=True)
     function = eval(f"lambda w, ids: {loss}", NAMES)
-    with pytest.raises(IndexError):
+    with pytest.raises(IndexError, match=f"index {bad} is out of bounds"):
         nb.jit(lambda ids: function(w, ids).backward())(np.array([1, bad]))
     assert w.grad is None
-    with pytest.raises(IndexError):
+    with pytest.raises(IndexError, match=f"index {bad} is out of bounds"):
         nb.grad(function)(w, nb.tensor([1, bad]) + 0).realize()
 
 
@@ -310,6 +310,14 @@ def test_a_batch_that_is_refused_leaves_the_statistics_alone():
     assert [buffer.tolist() for buffer in layer.buffers()] == [[0, 0], [1, 1], 0]
 
 
+def test_batch_norm_can_be_told_to_stop_tracking():
+    layer, x = nn.BatchNorm1d(1, eps=0), np.float32([[2], [4]])
+    layer.track_running_stats = False
+    assert (layer(x).tolist(), layer.eval()(x).tolist()) == ([[-1], [1]], [[2], [4]])
+    layer.running_mean = layer.running_var = None
+    assert layer(x).tolist() == [[-1], [1]]
+
+
 def test_pretrained_embeddings_are_frozen_copies():
     table = np.float32([[1, 2], [3, 4]])
     frozen, trained = nn.Embedding.from_pretrained(table), nn.Embedding.from_pretrained(table, False, padding_idx=0)
@@ -318,6 +326,16 @@ def test_pretrained_embeddings_are_frozen_copies():
     trained([0, 1, 1]).sum().backward()
     assert (trained.weight.tolist(), trained.weight.grad.tolist()) == ([[1, 2], [3, 4]], [[0, 0], [2, 2]])
     assert nn.Embedding(3, 2, padding_idx=-1).weight[2].tolist() == [0, 0]
+
+
+def test_equal_gradients_are_each_clipped_once(run):
+    def clipped(a, b):
+        (a.requires_grad_() + b.requires_grad_()).sum().backward()
+        return nn.utils.clip_grad_norm_([a, b], 1.0), a.grad, b.grad
+
+    norm, *gradients = run(clipped, np.ones(2), np.ones(2))
+    assert norm.item() == 2
+    np.testing.assert_allclose(gradients, np.full((2, 2), 0.5), rtol=1e-6)
 
 
 def test_an_infinite_gradient_norm_can_be_an_error():

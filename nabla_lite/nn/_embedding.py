@@ -6,13 +6,14 @@ from .._array.creation import arange
 from .._array.devices import DeviceLike
 from .._array.dtypes import DTypeLike
 from .._array.elementwise import where
-from .._array.indexing import take
-from .._array.operands import TensorLike
+from .._array.operands import TensorLike, as_node
+from .._recording.cell import record
 from .._tensor import Tensor
+from ..compiler import primitives as p
 from ._initializers import normal_, zeros_
 from ._layer import listed, new_parameter, settings
 from ._module import Module
-from ._operands import as_tensor, shaped, unwrapped_ids
+from ._operands import as_tensor, checked_ids, shaped
 from ._parameter import Parameter
 
 
@@ -48,15 +49,14 @@ def embedding(
     _refuse("embedding", max_norm, scale_grad_by_freq, sparse)
     table = _table("embedding", weight)
     padding = _padding_row("embedding", padding_idx, len(table))
-    ids = unwrapped_ids("embedding", "id", input, len(table))
-    rows = take(table, ids, axis=0)
+    ids = checked_ids("embedding", "id", input, len(table))
+    rows = record(p.gather(as_node(table), as_node(ids)))
     return rows if padding is None else where(ids[..., None] == padding, rows.detach(), rows)
 
 
 def class_numbers(name: str, labels: TensorLike, count: int, exempt: int | None = None) -> Tensor:
-    """The labels, checked. They pass through an index so that a bad one stops a compiled program too."""
-    narrow = "int32" if count < 2**31 else "int64"  # twice as many of these fit in a vector
-    return take(arange(count), unwrapped_ids(name, "label", labels, count, exempt), axis=0).astype(narrow)
+    """The labels, checked, and if possible in int32: twice as many of those fit in a vector."""
+    return checked_ids(name, "label", labels, count, exempt).astype("int32" if count < 2**31 else "int64")
 
 
 def one_hot(tensor: TensorLike, num_classes: int = -1) -> Tensor:

@@ -148,7 +148,7 @@ class _BatchNorm(_Norm):
                 f"{type(self).__name__}: needs an input of shape {layouts} with C = {self.num_features}, not {x.shape}"
             )
         batches = self.num_batches_tracked
-        if batches is None or (self.training and not self.track_running_stats):
+        if batches is None or self.running_mean is None or (self.training and not self.track_running_stats):
             return batch_norm(x, None, None, self.weight, self.bias, True, eps=self.eps)
         momentum = 1 / (batches.double() + 1) if self.momentum is None else self.momentum
         y = batch_norm(

@@ -6,11 +6,12 @@ from typing import Any
 
 from .._array.dtypes import common_dtype, floating
 from .._array.elementwise import where
+from .._array.indexing import checked_indices
 from .._array.operands import TensorLike, as_node
 from .._recording.cell import record
 from .._recording.modes import users_line
 from .._tensor import Tensor
-from ..compiler.dtypes import FLOAT32, FLOAT64, INT64, Shape
+from ..compiler.dtypes import FLOAT32, FLOAT64, INT64, DType, Shape
 
 _warnings_shown: dict[Any, Any] = {}
 _has_warned_of_widening = False
@@ -26,10 +27,13 @@ def widened(x: TensorLike) -> Tensor:
     return given if given.dtype == FLOAT64 else given.astype(FLOAT32, copy=False)
 
 
+def shared_dtype(*operands: TensorLike) -> DType:
+    """The float dtype that the operands promote to. None stands for an operand that was left out."""
+    return floating(common_dtype([as_tensor(operand).dtype for operand in operands if operand is not None]))
+
+
 def narrowed(result: Tensor, *operands: TensorLike) -> Tensor:
-    """`result` in the float dtype that the operands share. None stands for an operand that was left out."""
-    dtypes = [as_tensor(operand).dtype for operand in operands if operand is not None]
-    return result.astype(floating(common_dtype(dtypes)), copy=False)
+    return result.astype(shared_dtype(*operands), copy=False)
 
 
 def shaped(name: str, what: str, x: TensorLike, *allowed: Shape) -> Tensor:
@@ -72,20 +76,19 @@ def warn_if_widening(name: str, x: Tensor, weight: Tensor) -> None:
         warn(f"{name}: float64 input makes this float32 model compute in float64, which is slower. {advice}")
 
 
-def unwrapped_ids(name: str, what: str, ids: TensorLike, count: int, exempt: int | None = None) -> Tensor:
-    """`ids` as an index into `count` things, where a negative one fails instead of counting from the end.
+def checked_ids(name: str, what: str, ids: TensorLike, count: int, exempt: int | None = None) -> Tensor:
+    """In int64, each from 0 up to `count`, with 0 in place of `exempt`. Unlike an index, a negative id is an error.
 
-    Ids that are computed are checked now. The others fail when the program indexes with them. `exempt` becomes 0.
+    Ids that are computed are checked now, and others when the program runs.
     """
     node = as_node(ids)
     if node.dtype.kind not in "iu":
         raise TypeError(f"{name}: each {what} must be an integer, not {node.dtype} (shape {node.shape})")
-    if node.value is not None:
-        held = node.value.peek(node.type)
-        bad = held[((held < 0) | (held >= count)) & (held != exempt)]
-        if bad.size:
-            raise IndexError(f"{name}: {what} {bad[0]} is out of bounds: each must be from 0 to {count - 1}")
-    index = record(node).astype(INT64, copy=False)
-    if exempt is not None:
-        index = where(index == exempt, 0, index)
-    return index if node.value is not None else where(index < 0, index - count, index)
+    index = record(node) if exempt is None else where(record(node) == exempt, 0, record(node))
+    if node.value is None:
+        return record(checked_indices(as_node(index), 0, count, wraps=False))
+    held = node.value.peek(node.type)
+    bad = held[((held < 0) | (held >= count)) & (held != exempt)]
+    if bad.size:
+        raise IndexError(f"{name}: {what} {bad[0]} is out of bounds: each must be from 0 to {count - 1}")
+    return index.astype(INT64)

@@ -14,7 +14,7 @@ from ._cells import GRURecurrence, LSTMRecurrence, PlainRecurrence, Recurrence, 
 from ._dropout import dropout
 from ._layer import init_by_fan_in, listed, new_parameter, settings
 from ._linear import linear
-from ._operands import as_tensor, narrowed, require_fraction
+from ._operands import as_tensor, require_fraction, shared_dtype
 
 
 def _suffix(layer: int, direction: int) -> str:
@@ -70,7 +70,7 @@ class _Stack(Recurrence):
         x = x.swapdims(0, 1) if swaps else x
         widths = (self.proj_size or self.hidden_size, self.hidden_size)[: self._state_parts]
         shapes = [(self.num_layers * directions, *x.shape[1:-1], width) for width in widths]
-        firsts = first_state(name, hx, shapes, narrowed(x, x, self._weight("weight_ih", 0, 0)).dtype)
+        firsts = first_state(name, hx, shapes, shared_dtype(x, self._weight("weight_ih", 0, 0)))
 
         lasts: list[State] = []
         for layer in range(self.num_layers):
