@@ -4,8 +4,6 @@ The forward pass, `backward()` and the update are one jitted step, which runs as
 """
 
 import argparse
-import itertools
-import math
 import time
 
 import numpy as np
@@ -24,37 +22,26 @@ parser.add_argument("--seed", type=int, default=0)
 options = parser.parse_args()
 
 started = time.perf_counter()
-rng = np.random.default_rng(options.seed)
+nb.manual_seed(options.seed)
 images, labels = load_digits(return_X_y=True)
 train_images, test_images, train_labels, test_labels = train_test_split(
     (images / 8 - 1).astype(np.float32), labels, test_size=0.25, stratify=labels, random_state=options.seed
 )
+loader = nb.data.DataLoader(
+    (train_images, train_labels), min(options.batch_size, len(train_images)), shuffle=True, drop_last=True
+)
 
-params = []
-for inputs, outputs in itertools.pairwise([64, options.hidden, 10]):
-    weight = rng.standard_normal((inputs, outputs), np.float32) / math.sqrt(inputs)
-    params += [nb.tensor(weight, requires_grad=True), nb.zeros(outputs, requires_grad=True)]
-velocities = [nb.zeros_like(param) for param in params]
-
-
-def model(x):
-    w1, b1, w2, b2 = params
-    return nb.tanh(x @ w1 + b1) @ w2 + b2
-
-
-def cross_entropy(logits, targets):
-    shifted = logits - logits.max(-1, keepdims=True).detach()
-    return (nb.log(nb.exp(shifted).sum(-1)) - shifted[nb.arange(len(targets)), targets]).mean()
+model = nb.nn.Sequential(nb.nn.Linear(64, options.hidden), nb.nn.Tanh(), nb.nn.Linear(options.hidden, 10))
+optimizer = nb.optim.SGD(model.parameters(), lr=options.learning_rate, momentum=0.9)
+scheduler = nb.optim.lr_scheduler.CosineAnnealingLR(optimizer, options.epochs)
 
 
 @nb.jit
-def step(x, targets, learning_rate):
-    loss = cross_entropy(model(x), targets)
+def step(x, targets):
+    loss = nb.nn.functional.cross_entropy(model(x), targets)
     loss.backward()
-    for param, velocity in zip(params, velocities, strict=True):
-        velocity.data = 0.9 * velocity + param.grad
-        param.data -= learning_rate * velocity
-        param.clear_grad()
+    optimizer.step()
+    optimizer.zero_grad()
     return loss
 
 
@@ -64,14 +51,12 @@ def accuracy(x, targets):
     return (model(x).argmax(-1) == targets).mean()
 
 
-size = min(options.batch_size, len(train_images))
-nb.show_graph(step, train_images[:size], train_labels[:size], options.learning_rate)
+nb.show_graph(step, *next(iter(loader)))
 
 with trange(options.epochs, unit="epoch") as progress:
-    for epoch in progress:
-        rate = options.learning_rate * (1 + math.cos(math.pi * epoch / options.epochs)) / 2  # a float: no recompiling
-        batches = rng.permutation(len(train_images))[: len(train_images) // size * size].reshape(-1, size)
-        losses = [step(train_images[batch], train_labels[batch], rate).item() for batch in batches]
+    for _ in progress:
+        losses = [step(x, targets).item() for x, targets in loader]
+        scheduler.step()  # a new learning rate compiles nothing
         progress.set_postfix(loss=f"{np.mean(losses):.4f}", refresh=False)
 
 print(f"accuracy on {len(test_images)} held-out images: {accuracy(test_images, test_labels):.1%}")

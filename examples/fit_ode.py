@@ -7,7 +7,6 @@ import argparse
 
 import matplotlib.pyplot as plt
 import numpy as np
-from adam import Adam
 from tqdm import trange
 
 import nabla_lite as nb
@@ -45,20 +44,23 @@ observed = truth * nb.exp(0.05 * nb.randn(truth.shape))  # synthetic, with 5% no
 
 log_rates = nb.tensor(np.log([0.8, 0.3, 0.6, 0.15]), dtype="float32", requires_grad=True)
 first_guess = simulate(nb.exp(log_rates)).numpy()
-optimizer = Adam([log_rates])
+optimizer = nb.optim.Adam([log_rates], lr=0.02)
+scheduler = nb.optim.lr_scheduler.LinearLR(optimizer, start_factor=1, end_factor=0, total_iters=options.steps)
 
 
 @nb.jit
-def step(learning_rate):
+def step():
     loss = (nb.log(simulate(nb.exp(log_rates))[::SEEN_EVERY] / observed) ** 2).mean()
     loss.backward()
-    optimizer.step(learning_rate)
+    optimizer.step()
+    optimizer.zero_grad()
     return loss
 
 
 with trange(options.steps, unit="step") as progress:
-    for number in progress:
-        loss = step(0.02 * (1 - number / options.steps))
+    for _ in progress:
+        loss = step()
+        scheduler.step()
         progress.set_postfix(loss=f"{loss:.4f}", refresh=False)
 
 rates = nb.exp(log_rates)

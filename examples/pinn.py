@@ -5,15 +5,14 @@ and training differentiates that once more.
 """
 
 import argparse
-import itertools
 import math
 
 import matplotlib.pyplot as plt
 import numpy as np
-from adam import Adam
 from tqdm import trange
 
 import nabla_lite as nb
+from nabla_lite import nn
 
 DAMPING, FREQUENCY = 1.0, 10.0
 
@@ -23,21 +22,14 @@ parser.add_argument("--plot", default="pinn.png", help="where to write the pictu
 options = parser.parse_args()
 
 nb.manual_seed(0)
-layers = [
-    (nb.randn(inputs, outputs) / math.sqrt(inputs), nb.randn(outputs) / 2)
-    for inputs, outputs in itertools.pairwise([1, 32, 32, 1])
-]
-params = [param.requires_grad_() for layer in layers for param in layer]
-optimizer = Adam(params)
+network = nn.Sequential(nn.Linear(1, 32), nn.Tanh(), nn.Linear(32, 32), nn.Tanh(), nn.Linear(32, 1))
+optimizer = nb.optim.Adam(network.parameters(), lr=5e-3)
+scheduler = nb.optim.lr_scheduler.LinearLR(optimizer, start_factor=1, end_factor=0, total_iters=options.steps)
 
 
 def solution(t):
     """At one time. Its form meets both initial conditions whatever the weights are."""
-    hidden = (6 * t - 3).reshape(1)
-    for weight, bias in layers[:-1]:
-        hidden = nb.tanh(hidden @ weight + bias)
-    weight, bias = layers[-1]
-    return 1 + nb.tanh(5 * t) ** 2 * (hidden @ weight + bias)[0]
+    return 1 + nb.tanh(5 * t) ** 2 * network((6 * t - 3).reshape(1))[0]
 
 
 def residual(t):
@@ -46,16 +38,18 @@ def residual(t):
 
 
 @nb.jit
-def step(learning_rate):
+def step():
     loss = (nb.vmap(residual)(nb.rand(128)) ** 2).mean()
     loss.backward()
-    optimizer.step(learning_rate)
+    optimizer.step()
+    optimizer.zero_grad()
     return loss
 
 
 with trange(options.steps, unit="step") as progress:
     for number in progress:
-        loss = step(5e-3 * (1 - number / options.steps))
+        loss = step()
+        scheduler.step()
         if number % 200 == 0:
             progress.set_postfix(loss=f"{loss:.2e}", refresh=False)
 
