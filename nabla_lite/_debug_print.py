@@ -40,6 +40,6 @@ def debug_print(fmt: str, *args: Any, **kwargs: Any) -> None:
         return
     operands = [detached(as_node(x, None if isinstance(x, Cell) else FLOAT64)) for x in values.values()]
     text(np.broadcast_to(np.zeros((), x.dtype), x.shape) for x in operands)  # a wrong format fails at its own line
-    # The call waits for the effect before it. Its result is a 0, and a check of that is an effect in its turn.
-    (zero,) = p.results(callback(*operands, *trace.effects[-1:], function=show, types=(Type((), INT64),)))
-    trace.effects.append(stamp(p.check_index(zero, axis=0, length=1), users_line()))
+    earlier = trace.effects[-1:]  # as an operand, it keeps the prints in order
+    (zero,) = p.results(callback(*operands, *earlier, function=show, types=(Type((), INT64),)))
+    trace.wait_for(stamp(zero, users_line()))

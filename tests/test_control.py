@@ -206,3 +206,19 @@ def test_a_lane_that_has_finished_has_no_index_checked(run):
     assert run(nb.vmap(total_from, (None, 0)), [1.0, 2.0, 3.0], [0, 2]).tolist() == [6, 3]
     with pytest.raises(IndexError, match="index -4"):
         run(nb.vmap(total_from, (None, 0)), [1.0, 2.0, 3.0], [-4, 2]).realize()
+
+
+@pytest.mark.parametrize(
+    "region",
+    [
+        lambda look_up: nb.scan(lambda carry, _: (carry, look_up()), 0, length=2),
+        lambda look_up: nb.checkpoint(look_up)(),
+        lambda look_up: nb.cond(True, lambda: (look_up(), None)[1], lambda: None),
+        lambda look_up: nb.while_loop(lambda n: n + look_up() < 0, lambda n: n, 0.0),
+    ],
+)
+def test_a_bad_index_raises_even_if_the_regions_results_are_unused(region):
+    function = nb.jit(lambda index: (region(lambda: nb.ones(3)[index]), index)[1])
+    assert function(nb.tensor(2)).item() == 2
+    with pytest.raises(IndexError, match="index 3"):
+        function(nb.tensor(3))

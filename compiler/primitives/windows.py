@@ -19,9 +19,7 @@ def framed(x: Node, axis: int, before: Sequence[int], lengths: Sequence[int], fi
     """Pads and crops the axes from `axis` on: `result[i] = x[i - before]` where there is one, and else `fill`."""
     margins = [*[0] * axis, *before, *[0] * (x.ndim - axis - len(before))]
     shape = (*x.shape[:axis], *lengths, *x.shape[axis + len(lengths) :])
-    kept = tuple(min(old + n, new) - max(n, 0) for old, new, n in zip(x.shape, shape, margins, strict=True))
-    if any(length <= 0 for length in kept):
-        return full(shape, fill, x.dtype)
+    kept = tuple(max(0, min(old + n, new) - max(n, 0)) for old, new, n in zip(x.shape, shape, margins, strict=True))
     ones = (1,) * x.ndim
     if kept != x.shape:
         x = slice_(x, *(offset(max(-n, 0)) for n in margins), shape=kept, steps=ones)

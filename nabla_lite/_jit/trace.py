@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._recording.cell import Cell, adopt
 from ..compiler import primitives as p
-from ..compiler.graph import Node
+from ..compiler.graph import Node, stamp
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -100,6 +100,10 @@ class Trace:
                 self.cells.append(None)
             cell._grad = holder.gradient = None if outside is None else self.stand_in_for(outside)
         return cell._grad
+
+    def wait_for(self, zero: Node) -> None:
+        """Have the program compute `zero` whether or not it is used. A check that cannot fail does that."""
+        self.effects.append(stamp(p.check_index(zero, axis=0, length=1), zero.origin))
 
     def outside_of(self, cell: Cell) -> Cell | None:
         return self._by_tensor[id(cell)].outside if id(cell) in self._by_tensor else None

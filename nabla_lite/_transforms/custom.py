@@ -81,7 +81,7 @@ def with_rule(name: str, function: Callable[..., Any], args: Sequence[Any], rule
     """`function(*args)`, to be differentiated by `rule`."""
     tracer, arguments = RegionTracer(name), Nest.of(tuple(as_tensors(args)))
     returned = tracer.run(function, arguments)
-    tracer.close()
+    tracer.close(keeps_effects=False)
     takes, gives = (nest.like([p.parameter(type=x.type) for x in nest.nodes]) for nest in (arguments, returned))
 
     def pullback(operands: Nodes, results: Nodes, cotangents: Nodes) -> MaybeNodes:

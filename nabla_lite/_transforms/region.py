@@ -111,9 +111,18 @@ class RegionTracer:
         trace.effects.clear()
         return returned
 
-    def close(self) -> None:
-        """Find the `state` and the `constants` that the bodies need beyond their formals."""
+    def close(self, keeps_effects: bool = True) -> None:
+        """Find the `state` and the `constants` that the bodies need beyond their formals.
+
+        A region with effects must run even if its results are unused. So it carries a 0 as one more piece of state,
+        which the enclosing trace then waits for.
+        """
         self._updated = list(dict.fromkeys(stand_in for run in self._runs for stand_in in run.updates))
+        self._token = None
+        if keeps_effects and modes.trace and any(run.effects for run in self._runs):
+            self._token = new_tensor(p.offset(0))
+            self.trace.capture(self._token)
+            self._updated.append(self.trace.stand_ins[id(self._token)])
         stand_ins = {stand_in.node: stand_in for stand_in in self.trace.stand_ins.values()}
         own = {*(node for run in self._runs for node in run.formals), *(stand_in.node for stand_in in self._updated)}
         roots = [node for run in self._runs for node in (*run.outputs, *run.updates.values(), *run.effects)]
@@ -155,4 +164,6 @@ class RegionTracer:
             stamp(node, users_line())
         for cell, node, unseen in zip(self.updated, results, self._unseen, strict=False):
             update(cell, node, by_tracked=False, unseen=unseen)
+        if self._token is not None and modes.trace:
+            modes.trace.wait_for(self._token._node)
         return list(results[len(self.updated) :])

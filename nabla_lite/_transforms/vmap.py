@@ -68,7 +68,7 @@ def vmap(
 
         types = [Type((), INT64), *(Type(x.shape[1:], x.dtype) for x in batches)]
         returned = tracer.run(one_example, Nest.of(tuple(new_tensor(p.parameter(type=type)) for type in types)))
-        tracer.close()
+        tracer.close(keeps_effects=False)
         body = tracer.body()
         copies = batch(body, [*tracer.state, p.iota(shape=(size,)), *batches, *tracer.constants])
         if modes.trace:

@@ -1,0 +1,434 @@
+"""Modules and optimisers under `jit`: their state needs no declaring, and every change in it is noticed."""
+
+import copy
+import dataclasses
+import gc
+import pickle
+import weakref
+
+import numpy as np
+import pytest
+from helpers import assert_same, counting
+
+import nabla_lite as nb
+from nabla_lite import nn
+
+SHIFT = 0.0
+
+
+def same_with_and_without_jit(scenario):
+    """`scenario(wrap)` yields tensors or numbers. Returns the number of traces."""
+
+    def values(wrap):
+        nb.manual_seed(0)
+        return [np.array(value) for value in scenario(wrap)]
+
+    plain = values(lambda function: function)
+    with counting() as grown:
+        jitted = values(nb.jit)
+    assert len(plain) == len(jitted) > 0
+    for got, wanted in zip(jitted, plain, strict=True):
+        assert_same(got, wanted, slack=10)
+    return grown["traces"]
+
+
+def training_step(model, optimizer):
+    def step(x):
+        optimizer.zero_grad()
+        loss = (model(x) ** 2).mean()
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    return step
+
+
+def test_a_step_updates_parameters_gradients_moments_statistics_and_the_random_counter():
+    def scenario(wrap):
+        model = nn.Sequential(nn.Linear(3, 4, bias=False), nn.BatchNorm1d(4), nn.Dropout(0.3))
+        optimizer = nb.optim.AdamW(model.parameters(), lr=0.1)
+        step = wrap(training_step(model, optimizer))
+        for _ in range(3):
+            yield step(nb.randn(8, 3))
+        yield from model.state_dict().values()
+        yield from (parameter.grad for parameter in model.parameters())
+        yield from (value for state in optimizer.state.values() for value in state.values())
+        yield nb.get_rng_state()
+
+    assert same_with_and_without_jit(scenario) == 1
+
+
+class Memory(nn.Module):
+    def __init__(self, start):
+        super().__init__()
+        self.start = self.state = start
+
+    def forward(self, x):
+        self.state = self.state * 2 + self.start + x
+        return self.state
+
+
+def test_a_tensor_assigned_to_an_attribute_is_an_update():
+    def scenario(wrap):
+        memory = Memory(nb.ones(2))
+        call = wrap(memory)
+        results = [call(nb.ones(2)) for _ in range(3)]
+        assert results[-1] is memory.state
+        yield from (*results, memory.start)
+        memory.state = nb.zeros(2)
+        yield call(nb.ones(2))
+
+    assert same_with_and_without_jit(scenario) == 2  # at first the two attributes are one tensor
+
+
+def test_attributes_may_start_absent_or_none_hold_nests_and_be_deleted():
+    class Carrier(nn.Module):
+        def forward(self, x):
+            h, c = getattr(self, "state", None) or (x, x)
+            self.state, self.seen = (h + c, c * 2), {"last": [x + 1]}
+            if hasattr(self, "doomed"):
+                del self.doomed
+            return h
+
+    def scenario(wrap):
+        carrier = Carrier()
+        carrier.doomed = 1
+        call = wrap(carrier)
+        for n in range(7):
+            yield call(nb.full((2,), float(n)))
+            yield from (*carrier.state, carrier.seen["last"][0], hasattr(carrier, "doomed"))
+            if n == 3:
+                carrier.state = None
+
+    assert same_with_and_without_jit(scenario) == 3
+
+
+def test_an_assigned_attribute_keeps_its_history():
+    def scenario(wrap):
+        memory, x = Memory(nb.ones(2)), nb.ones(2, requires_grad=True)
+        call = wrap(memory)
+        for _ in range(3):
+            call(x)
+        memory.state.sum().backward()
+        yield x.grad
+
+    same_with_and_without_jit(scenario)
+
+
+def test_a_parameter_that_is_made_on_the_first_call():
+    class Late(nn.Module):
+        def forward(self, x):
+            if not hasattr(self, "scale"):
+                self.scale = nn.Parameter(x.abs().max())
+            return x / self.scale
+
+    def scenario(wrap):
+        late = Late()
+        call = wrap(lambda x: late(x).detach())
+        yield from (call(nb.tensor([1.0, n])) for n in (2.0, 3.0, 4.0))
+        assert [type(parameter) for parameter in late.parameters()] == [nn.Parameter]
+
+    assert same_with_and_without_jit(scenario) == 2
+
+
+def test_python_values_in_a_module_are_never_stale():
+    class Counter(nn.Module):
+        calls = 0
+
+        def forward(self, x):
+            self.calls += 1
+            return x * self.calls
+
+    def scenario(wrap):
+        call = wrap(Counter())
+        yield from (call(nb.ones(1)) for _ in range(3))
+
+    same_with_and_without_jit(scenario)
+
+
+FLOATS = {
+    "SGD": {"lr": 0.1, "momentum": 0.9, "dampening": 0.2, "weight_decay": 0},
+    "Adam": {"lr": 0.1, "betas": (0.9, 0.99), "eps": 1e-3, "weight_decay": 0},
+    "AdamW": {"lr": 0.1, "betas": (0.9, 0.99), "eps": 1e-3, "weight_decay": 0.1},
+    "RMSprop": {"lr": 0.1, "alpha": 0.9, "eps": 1e-3, "weight_decay": 0, "momentum": 0.5},
+}
+
+
+@pytest.mark.parametrize("name", FLOATS)
+def test_any_float_in_a_group_changes_without_a_new_trace(name):
+    def scenario(wrap):
+        model = nn.Linear(2, 2)
+        optimizer = getattr(nb.optim, name)([{"params": model.weight}, {"params": model.bias}], **FLOATS[name])
+        step, x = wrap(training_step(model, optimizer)), nb.randn(3, 2)
+        for key in FLOATS[name]:
+            for value in (0.0, np.float64(0.25), np.float32(0.5)):
+                step(x)
+                optimizer.param_groups[0][key] = (value, 0.8) if key == "betas" else value
+                yield model.weight
+        yield step(x)
+
+    assert same_with_and_without_jit(scenario) == 1
+
+
+def test_changes_to_an_optimiser_are_noticed():
+    def scenario(wrap):
+        model = nn.Linear(2, 2)
+        optimizer = nb.optim.SGD([model.weight], lr=0.1)
+        step, x = wrap(training_step(model, optimizer)), nb.randn(3, 2)
+        changes = [
+            lambda: optimizer.param_groups[0].update(momentum=0.9),
+            lambda: optimizer.param_groups[0].update(nesterov=True),
+            lambda: optimizer.add_param_group({"params": [model.bias], "lr": 0.01}),
+            lambda: optimizer.state.clear(),
+            lambda: optimizer.load_state_dict(saved),
+            lambda: optimizer.param_groups[0].update(lr=nb.tensor(0.3)),
+            lambda: model.weight.requires_grad_(False),
+        ]
+        for position, change in enumerate(changes):
+            yield from (step(x), step(x))
+            if position == 3:
+                saved = optimizer.state_dict()
+            change()
+        yield from (step(x), model.weight, model.bias)
+
+    same_with_and_without_jit(scenario)
+
+
+def test_a_learning_rate_that_the_step_itself_sets():
+    def scenario(wrap):
+        weight = nb.ones(2, requires_grad=True)
+        optimizer = nb.optim.SGD([weight], lr=0.1)
+
+        @wrap
+        def step(decay):
+            optimizer.param_groups[0]["lr"] *= decay
+            optimizer.step(lambda: (optimizer.zero_grad(), (weight**2).sum().backward()))
+
+        for decay in (0.5, 0.9, 0.7):
+            step(decay)
+            yield from (weight, optimizer.param_groups[0]["lr"])
+
+    assert same_with_and_without_jit(scenario) == 1
+
+
+def test_an_optimiser_that_a_user_writes():
+    class Averaging(nb.optim.Optimizer):
+        def __init__(self, params):
+            super().__init__(params, {"lr": 0.1})
+
+        @nb.no_grad()
+        def step(self):
+            for group in self.param_groups:
+                for parameter in group["params"]:
+                    state = self.state[parameter]
+                    if len(state) == 0:
+                        state["mean"] = nb.zeros_like(parameter)
+                    state["mean"] = (state["mean"] + parameter.grad) / 2
+                    parameter.add_(state["mean"], alpha=-group["lr"])
+
+    def scenario(wrap):
+        model = nn.Linear(2, 2)
+        step, x = wrap(training_step(model, Averaging(model.parameters()))), nb.randn(3, 2)
+        yield from (step(x) for _ in range(5))
+
+    assert same_with_and_without_jit(scenario) == 2
+
+
+class Shifted(nn.Module):
+    def forward(self, x):
+        return x + SHIFT
+
+
+@pytest.mark.parametrize("passed", [False, True], ids=["captured", "as an argument"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: model.eval(),
+        lambda model: model[1].eval(),
+        lambda model: setattr(model[1], "p", 0.1),
+        lambda model: setattr(model[0], "weight", nn.Parameter(nb.eye(4))),
+        lambda model: setattr(model[0], "bias", None),
+        lambda model: model.__setitem__(0, nn.Tanh()),
+        lambda model: model.append(nn.Tanh()),
+        lambda model: setattr(model[2], "forward", nb.exp),
+        lambda model: model[0].register_forward_hook(lambda module, args, output: output * 2),
+        lambda model: model.load_state_dict({key: value * 2 for key, value in model.state_dict().items()}),
+        lambda model: model.double(),
+        lambda model: globals().update(SHIFT=1.0),
+    ],
+)
+def test_changes_to_a_model_are_noticed(change, passed):
+    def scenario(wrap):
+        globals().update(SHIFT=0.0)
+        model, x = nn.Sequential(nn.Linear(4, 4), nn.Dropout(), Shifted()), nb.randn(4, 4)
+        call = wrap(lambda given, x: (given if passed else model)(x))
+        yield call(model if passed else None, x)
+        change(model)
+        yield call(model if passed else None, x)
+
+    same_with_and_without_jit(scenario)
+
+
+def test_modes_flip_back_without_a_trace_and_may_be_set_inside():
+    def scenario(wrap):
+        model, x = nn.Sequential(nn.BatchNorm1d(2), nn.Dropout()), nb.randn(4, 2)
+        call, evaluate = wrap(model), wrap(lambda x: nn.Softmax(-1)(model.eval()(x)))
+        for n in range(3):
+            model.train().note = n
+            yield from (call(x), evaluate(x), model.training, call(x))
+
+    assert same_with_and_without_jit(scenario) == 3
+
+
+def test_each_instance_of_a_jitted_method_has_its_own_state():
+    class Total(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", nb.zeros(2))
+
+        @nb.jit
+        def forward(self, x):
+            self.total = self.total + x
+            return self.total
+
+    first, second = Total(), Total()
+    first(nb.ones(2)), first(nb.ones(2)), second(nb.ones(2))
+    twins = copy.deepcopy(first), first
+    assert [twin(nb.ones(2)).tolist() for twin in twins] == [[3, 3], [3, 3]]
+    assert second.state_dict()["total"].tolist() == [1, 1]
+    alive = weakref.ref(second)
+    del second
+    gc.collect()
+    assert alive() is None
+
+
+def test_modules_inside_loops_and_checkpoints():
+    def scenario(wrap):
+        block = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2))
+
+        def loss(xs):
+            _, ys = nb.scan(lambda carry, x: (carry, nb.checkpoint(block)(x)), 0, xs)
+            block.zero_grad()
+            (ys**3).sum().backward()
+            return ys
+
+        step = wrap(loss)
+        for _ in range(2):
+            yield from (step(nb.randn(3, 4, 2)), block[0].weight.grad, *block.buffers())
+
+    assert same_with_and_without_jit(scenario) == 1
+
+
+@pytest.mark.parametrize("held", [[], [nb.ones(1)]], ids=["empty", "with a tensor"])
+def test_a_tensor_that_is_put_in_a_modules_list_raises(held):
+    module = nn.Module()
+    module.log = list(held)
+    with pytest.raises(RuntimeError, match="assign it to an attribute"):
+        nb.jit(lambda x: module.log.append(x + 1))(nb.ones(1))
+
+
+def test_a_failed_trace_leaves_a_module_and_an_optimiser_as_they_were():
+    model = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2), Memory(nb.ones(2)))
+    optimizer = nb.optim.Adam(model.parameters())
+    before, state = copy.deepcopy(model.state_dict()), model[2].state
+
+    @nb.jit
+    def step(x):
+        loss = training_step(model, optimizer)(x)
+        optimizer.param_groups[0]["lr"] = 5.0
+        model.eval()
+        return loss.item()
+
+    with pytest.raises(RuntimeError, match="needs a tensor's value"):
+        step(nb.randn(3, 2))
+    assert (model.training, optimizer.param_groups[0]["lr"], model[0].weight.grad) == (True, 1e-3, None)
+    assert model[2].state is state
+    assert all((value == before[key]).all() for key, value in model.state_dict().items())
+    assert all((value == 0).all() for state in optimizer.state.values() for value in state.values())
+
+
+def test_an_optimiser_cannot_be_made_inside():
+    with pytest.raises(RuntimeError, match="outside the function"):
+        nb.jit(lambda w: nb.optim.Adam([w]).step())(nb.ones(1, requires_grad=True))
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda pair: pickle.loads(pickle.dumps(pair))])
+def test_a_copy_of_a_model_and_its_optimiser_trains_alike(duplicate):
+    model, x = nn.Linear(2, 2), nb.randn(3, 2)
+    pair = model, nb.optim.Adam(model.parameters(), lr=0.1)
+    training_step(*pair)(x)
+    steps = [nb.jit(training_step(*each)) for each in (pair, duplicate(pair))]
+    first, second = ([step(x).item() for _ in range(3)] for step in steps)
+    assert first == second
+    assert first[2] < first[0]
+
+
+def test_debug_print_prints_at_every_call_and_in_order(capsys):
+    @nb.jit
+    def function(x, rate):
+        nb.debug_print("total {:.1f} at {rate}", nb.exp(x * 0).sum(), rate=rate)
+        nb.debug_print("{[0]} {}", [x], "text")
+        return x + 1
+
+    function(nb.arange(2.0), 0.1)
+    function(nb.arange(2.0) + 1, 0.2)
+    nb.debug_print("{}", nb.tensor([1, 2]))
+    assert capsys.readouterr().out == "total 2.0 at 0.1\n[0. 1.] text\ntotal 2.0 at 0.2\n[1. 2.] text\n[1 2]\n"
+    with pytest.raises(IndexError):
+        nb.jit(lambda x: nb.debug_print("{} {}", x))(nb.ones(1))
+
+
+def test_debug_print_inside_transforms(capsys):
+    def shown(x):
+        nb.debug_print("{}", x)
+        return x * x
+
+    programs = [
+        lambda xs: nb.scan(lambda carry, x: (carry, shown(x)), 0, xs)[1],
+        lambda xs: nb.scan(lambda carry, x: (carry, shown(x)), 0, xs) and xs,
+        nb.vmap(shown),
+        nb.grad(lambda xs: shown(xs[0]) + shown(xs[1])),
+        lambda xs: [nb.cond(x > 0, shown, lambda x: x, x) for x in (xs[0], -xs[0], xs[1])],
+    ]
+    for program in programs:
+        nb.jit(program)(nb.tensor([1.0, 2.0]))
+        assert capsys.readouterr().out == "1.0\n2.0\n"
+
+
+@dataclasses.dataclass
+class Frozen:
+    array: np.ndarray
+    numbers: list
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda x, state: x * np.random.default_rng().random(),
+        lambda x, state: x * state.array,
+        lambda x, state: x * state.numbers[0],
+    ],
+)
+def test_frozen_state_is_caught_by_the_check(body, monkeypatch):
+    state = Frozen(np.ones(2, "float32"), [1.0])
+    function, x = nb.jit(lambda x: body(x, state)), nb.ones(2)
+    first = function(x).tolist()
+    state.array[:], state.numbers[0] = 2, 2.0
+    assert function(x).tolist() == first
+    monkeypatch.setenv("NABLA_LITE_CHECK_JIT", "1")
+    with pytest.raises(RuntimeError, match=r"NABLA_LITE_CHECK_JIT.*frozen"):
+        function(x)
+
+
+def test_the_check_passes_an_honest_step(monkeypatch, capsys):
+    monkeypatch.setenv("NABLA_LITE_CHECK_JIT", "1")
+
+    def scenario(wrap):
+        model = nn.Sequential(nn.Linear(2, 2), nn.Dropout())
+        optimizer = nb.optim.Adam(model.parameters())
+        step = wrap(lambda x: nb.debug_print("{}", x) or training_step(model, optimizer)(x))
+        for n in range(3):
+            optimizer.param_groups[0]["lr"] = 0.1 * n
+            yield step(nb.randn(3, 2))
+
+    assert same_with_and_without_jit(scenario) == 3
