@@ -51,6 +51,8 @@ class Tensor(LibraryMethods, PyTorchHabits):
         check_device("Tensor", device)
         if (array is None) == (shape is None):
             raise TypeError("Tensor takes either data or shape=")
+        if requires_grad not in (None, False, True) or (isinstance(array, int) and requires_grad.__class__ is int):
+            raise TypeError(f"Tensor: the second argument is requires_grad. For a shape, use nb.empty({array}, ...)")
         if requires_grad is None:
             requires_grad = shape is None and (dtype is None or as_dtype(dtype).kind == "f")
         if shape is None:

@@ -128,6 +128,14 @@ normal(3, 4), ints(4, 2, 5), uniform(4, 3) | a.gather(1, b), a.t().norm(), a.nor
       | (a * 1).clamp_(-0.5, 0.5).addcmul_(a, a, value=2).addcdiv_(a, c.t()).masked_fill_(a > 1, 7)
       | (a * 1).lerp_(c.t(), 0.25), (a * 1).lerp_(c.t(), c.t())
       | a.mm(c), a.amax(1), a.triu(diagonal=1), a.flip(dims=[0]), a.repeat_interleave(2, 0), b.new_ones(2, 3)
+normal(2, 4, 7, 6), normal(6, 2, 3, 2), normal(6) | conv2d(a, b, c, (2, 1), (1, 2), (1, 3), 2)
+      | conv2d(a[0, :2], b[:, :, :, :1], padding="same", dilation=2), conv2d(a, b[:4, :1], stride=3, groups=4)
+      | conv1d(a[:, :2, 0], b[..., 0], c, 2, 3, 2), conv_transpose1d(a[0, 0].t(), b[..., 0], c[:2], 3, 1, 2)
+      | conv_transpose2d(a, b[:4], c[:4], (2, 3), (2, 0), (1, 0), 2, (2, 1))
+normal(2, 3, 7, 6).round() | max_pool2d(a, 2), max_pool2d(a, (3, 2), 2, 1, (1, 2), True, True), max_pool1d(a[0], 3, 1)
+      | avg_pool2d(a, 3, 2, 1), avg_pool2d(a, 3, 2, 1, True, False), avg_pool2d(a, (2, 3), 3, 1, True)
+      | avg_pool1d(a[0], 4, 1, 2), avg_pool2d(a[0], 2, divisor_override=3)
+      | adaptive_avg_pool2d(a, (3, 2)), adaptive_avg_pool1d(a[0], 8), adaptive_max_pool2d(a, (4, None), True)
 """)
 
 
@@ -182,6 +190,10 @@ uniform(3, 4), uniform(3, 4) | BCELoss(lib.ones(4))
       | KLDivLoss(reduction="batchmean")
 normal(3, 4), ints(4, 3) | CrossEntropyLoss(lib.ones(4), label_smoothing=0.1)
       | NLLLoss(ignore_index=2)
+normal(2, 4, 5, 6) | Conv2d(4, 2, 3, 2, 1, groups=2, bias=False)
+      | Conv2d(4, 2, (2, 3), padding="same", padding_mode="reflect")
+      | Sequential(ConvTranspose2d(4, 2, 4, 2, 1, 1), MaxPool2d(3, 2), AvgPool2d(2, 1), AdaptiveMaxPool2d((2, 1)))
+normal(2, 4, 9) | Sequential(Conv1d(4, 3, 2, dilation=2), ConvTranspose1d(3, 2, 3), MaxPool1d(2), AdaptiveAvgPool1d(3))
 """)
 
 

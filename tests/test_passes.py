@@ -138,3 +138,7 @@ def test_index_arithmetic_agrees_with_integers_and_keeps_its_bounds(rng):
             assert (
                 index.low <= formula(*values) == value_of(index, dict(zip((i, j), values, strict=True))) <= index.high
             )
+
+
+def test_the_gradient_of_a_square_needs_no_pow():
+    assert "pow" not in nb.xpr(nb.grad(lambda x: (x**2 + x**3).sum()), nb.ones(8), stage="optimized")

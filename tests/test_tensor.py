@@ -162,3 +162,9 @@ def test_assignment_through_a_mask(run):
         return x
 
     assert run(clamped, [-1.0, 2.0]).tolist() == [0, 2]
+
+
+def test_lengths_are_not_taken_for_data_and_requires_grad():
+    for lengths in ((2, 3), (2, 1)):
+        with pytest.raises(TypeError, match=r"nb\.empty"):
+            nb.Tensor(*lengths)

@@ -88,6 +88,14 @@ def _where(node: Node) -> Node | None:
     return x if x is y else None
 
 
+def _logic(node: Node) -> Node | None:
+    """`and` or `or` of a bool with a literal is one of the two."""
+    for x, y in (node.inputs, node.inputs[::-1]) if node.dtype.kind == "b" else ():
+        if y.op is p.literal:
+            return x if p.constant(y) == (node.op is p.bitwise_and) else y
+    return None
+
+
 def _cast(node: Node) -> Node | None:
     return node.inputs[0] if node.inputs[0].dtype == node.dtype else None
 
@@ -141,6 +149,8 @@ _RULES: dict[Primitive, Callable[[Node], Node | None]] = {
     p.negative: _negative,
     p.power: _power,
     p.where: _where,
+    p.bitwise_and: _logic,
+    p.bitwise_or: _logic,
     p.cast: _cast,
     p.reshape: _reshape_or_broadcast,
     p.broadcast: _reshape_or_broadcast,

@@ -16,15 +16,26 @@ def _is_thin(node: Node) -> bool:
     return node.op is p.matmul and 1 in (*node.shape[-2:], node.inputs[0].shape[-1])
 
 
+def _is_transposed(x: Node) -> bool:
+    while x.op in (p.reshape, p.broadcast) and x.inputs[0].shape[-2:] == x.shape[-2:]:
+        x = x.inputs[0]
+    return x.op is p.permute and x.params["axes"][-1] != x.ndim - 1
+
+
 def _unfold(node: Node) -> Node:
+    """The axes of the product are in the order that the larger operand has them in memory."""
     if not _is_thin(node):
         return node
     left, right = node.inputs
     *batch, rows, inner = left.shape
-    columns = right.shape[-1]
+    columns, first = right.shape[-1], len(batch)
     shape = (*batch, rows, inner, columns)
-    products = p.multiply(
+    factors = [
         p.broadcast_to(p.reshape_to(left, (*batch, rows, inner, 1)), shape),
         p.broadcast_to(p.reshape_to(right, (*batch, 1, inner, columns)), shape),
-    )
-    return p.reshape_to(p.reduce_sum(products, axes=(len(batch) + 1,)), node.shape)
+    ]
+    order = (0, 1, 2)
+    if inner > 1 and _is_transposed(right if rows == 1 else left):
+        order = (0, 2, 1) if rows == 1 else (1, 0, 2)
+        factors = [p.permute(x, axes=(*range(first), *(first + axis for axis in order))) for x in factors]
+    return p.reshape_to(p.reduce_sum(p.multiply(*factors), axes=(first + order.index(1),)), node.shape)
