@@ -5,6 +5,7 @@ and the best round of each counts. nabla_lite starts from an empty compile cache
 """
 
 import argparse
+import copy
 import os
 import sys
 import tempfile
@@ -29,6 +30,20 @@ PROMPT = "A compiler reads a whole program before it runs any of it, and so it c
 def timed(function: Callable[[], list[int]]) -> tuple[list[int], float]:
     start = time.perf_counter()
     return function(), time.perf_counter() - start
+
+
+@nb.no_grad()
+@torch.no_grad()
+def compare_logits(model: nb.nn.Module, peer: torch.nn.Module, tokens: np.ndarray) -> float:
+    """The largest difference. Both sides round, so the peer in float64 shows how much of it is whose."""
+    ours, theirs = nb.jit(model)(tokens).numpy(), peer(torch.tensor(tokens)).logits.numpy()
+    exact = copy.deepcopy(peer).double()(torch.tensor(tokens)).logits.numpy()
+    difference = np.abs(ours - theirs).max()
+    print(f"largest difference in the logits of {tokens.size} positions: {difference:.1e}")
+    print(
+        f"  from float64: nabla_lite {np.abs(ours - exact).max():.1e}, transformers {np.abs(theirs - exact).max():.1e}"
+    )
+    return difference
 
 
 def compare(options: argparse.Namespace) -> None:
@@ -58,10 +73,7 @@ def compare(options: argparse.Namespace) -> None:
     rounds = [(timed(ours), timed(theirs)) for _ in range(options.rounds)]
     are_same = all(tokens == expected for both in rounds for tokens, _ in both)
 
-    with nb.no_grad(), torch.inference_mode():
-        sequence = np.array([prompt + expected])
-        difference = np.abs(nb.jit(model)(sequence).numpy() - peer(torch.tensor(sequence)).logits.numpy()).max()
-    print(f"largest difference in the logits of {sequence.size} positions: {difference:.1e}")
+    difference = compare_logits(model, peer, np.array([prompt + expected]))
     print(f"the {options.tokens} greedy tokens are {'the same' if are_same else 'DIFFERENT'}")
 
     print(f"tokens a second on {options.threads} threads, reading the {len(prompt)}-token prompt included:")
