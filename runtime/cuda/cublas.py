@@ -9,6 +9,8 @@ import importlib
 from ctypes import c_int, c_longlong, c_size_t, c_void_p
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ...compiler.dtypes import FLOAT32, FLOAT64, DType
 from . import bindings
 from .driver import Device
@@ -45,7 +47,7 @@ _COMPUTE_TYPES = {FLOAT32: 68, FLOAT64: 70}
 _COMPUTE_TF32 = 77
 _DEFAULT_ALGORITHM = -1
 
-_ONE_AND_ZERO = {FLOAT32: (ctypes.c_float * 2)(1, 0), FLOAT64: (ctypes.c_double * 2)(1, 0)}
+_ONE_AND_ZERO = {dtype: np.array([1, 0], dtype) for dtype in _ELEMENT_TYPES}
 _WORKSPACE_BYTES = 32 << 20  # what NVIDIA recommends for Hopper, and more than older chips need
 
 
@@ -104,7 +106,7 @@ class Blas:
         if out.transposed:
             out, a, b, m, n = _transpose(out), _transpose(b), _transpose(a), n, m
         _require_32_bits(m=m, n=n, k=k, batch=batch)
-        one = ctypes.addressof(_ONE_AND_ZERO[dtype])
+        one = _ONE_AND_ZERO[dtype].ctypes.data
         zero = one + dtype.itemsize
         compute = _COMPUTE_TF32 if tf32 and dtype == FLOAT32 else _COMPUTE_TYPES[dtype]
         # cuBLAS is column-major, so it sees each of our matrices transposed. Ask it for out.T = b.T @ a.T.
