@@ -1,5 +1,7 @@
 """Helpers for tests that run PTX on the simulated GPU, through the product's driver layer."""
 
+from pathlib import Path
+
 import numpy as np
 
 from nabla_lite.runtime.cuda import driver
@@ -45,3 +47,7 @@ def assert_same_bits(got, expected, message=""):
     np.testing.assert_array_equal(got, expected, message, strict=True)
     if got.dtype.kind == "f":
         np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(expected[got == 0]), message)
+
+
+def fixture_ptx(name):
+    return (Path(__file__).parent / "fixtures" / f"{name}.ptx").read_text()
