@@ -41,12 +41,13 @@ def test_divergent_loops_with_local_and_constant_memory():
 
 def test_shuffles_and_votes(rng):
     x = rng.permutation(64).astype("i4").reshape(2, 32)
-    _, out = run_kernel(CORRECT, "warps", 1, 64, x, np.zeros((2, 32, 8), "i4"))
+    _, out = run_kernel(CORRECT, "warps", 1, 64, x, np.zeros((2, 32, 9), "i4"))
     lanes = np.arange(32)
     for warp, got in zip(x, out, strict=True):
         odd = warp % 2 == 1
         expected = [warp.cumsum(), warp[::-1], warp[lanes // 8 * 8 + 3], np.packbits(odd, bitorder="little").view("i4")]
         expected += [(0 in warp) + 2 * (1 not in warp), np.where(odd, warp[odd][0], -1), warp[lanes ^ 5], 43]
+        expected += [np.where(odd, warp[odd].sum(), warp[~odd].sum())]
         np.testing.assert_array_equal(got.T, np.broadcast_arrays(*expected))
 
 
@@ -189,6 +190,9 @@ def kernel_of(body, directives=""):
             "mov.b32 %r0, 1; setp.ltu.f32 %p0, 0f7FC00000, 0f00000000; @!%p0 mov.b32 %r0, 2; @%p0 shl.b32 %r0, %r0, 4;",
             16,
         ),
+        ("cvt.rn.f16x2.f32 %r1, 0f3F800000, 0fC0000000; add.rn.f16x2 %r0, %r1, %r1;", 0x4000C400),
+        ("atom.global.add.f32 %r1, [%rd0], 0f00000001; ld.u32 %r0, [%rd0];", 0),
+        ("mov.b32 %r0, 1; cases: .branchtargets a, b; brx.idx %r0, cases; a: mov.b32 %r0, 7; b:", 1),
         ("mov.b32 %r0, 1; { .reg .b32 %r0; mov.b32 %r0, 2; }", 1),
     ],
 )

@@ -273,7 +273,11 @@ def device(ordinal: int = 0) -> Device:
 def ordinal_of(address: int) -> int:
     """The device that holds an address of another library's."""
     cuda = bindings.load()
-    status, ordinal = cuda.cuPointerGetAttribute(cuda.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)
+    attribute = cuda.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    status, ordinal = cuda.cuPointerGetAttribute(attribute, address)
+    if status == cuda.CUresult.CUDA_ERROR_INVALID_CONTEXT:  # any context will do, but making one is dear
+        with next(iter(_devices.values()), None) or device():
+            status, ordinal = cuda.cuPointerGetAttribute(attribute, address)
     if status == cuda.CUresult.CUDA_ERROR_INVALID_VALUE:
         raise ValueError(f"{address:#x} is not an address in a GPU's memory")
     if status:

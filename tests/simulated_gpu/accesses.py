@@ -14,7 +14,7 @@ from .registers import BLOCK, BLOCK_MET, LANE, THREAD, WARP_MET
 
 _SPACES = {"global", "shared", "local", "const", "param"}
 _ORDERINGS = {"volatile", "relaxed", "acquire", "release", "acq_rel"}
-_HINTS = {"weak", "cta", "gpu", "sys", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc", "v2", "v4"}
+_HINTS = {"weak", "cta", "gpu", "sys", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc", "noftz", "v2", "v4"}
 _UPDATES = {
     **{"add": np.add, "min": np.minimum, "max": np.maximum, **LOGIC},
     "exch": lambda old, new: new,
@@ -172,14 +172,18 @@ def atomic(instruction, operands):
             if history := registers.launch.history(region):
                 history.add("swap" if name == "cas" else "atomic", access, *bounds)
             region.require_written(access.offsets, width)
-            update = _UPDATES[name]
-            if name == "add" and dtype == np.float32 and region.space == "global":
+            cells, places, update = region.data.view(dtype), access.offsets // width, _UPDATES[name]
+            flushes = name == "add" and dtype == np.float32 and region.space == "global"
+            if flushes and _may_sum_to_subnormal(np.concatenate([cells[places], values[0]])):
                 update = _add_without_subnormals
-            cells = region.data.view(dtype)
-            results[lanes] = _in_turns(cells, access.offsets // width, update, [value[lanes] for value in values])
+            results[lanes] = _in_turns(cells, places, update, [value[lanes] for value in values])
         write(registers, results)
 
     return run
+
+
+def _may_sum_to_subnormal(terms):
+    return ((terms != 0) & (abs(terms) < 2.0**-100)).any()  # larger ones are all multiples of 2**-123
 
 
 def _add_without_subnormals(old, value):
@@ -187,10 +191,17 @@ def _add_without_subnormals(old, value):
 
 
 def _in_turns(cells, places, update, values):
-    """Updates the cells, all distinct places at once, and gives what each lane found there."""
+    """Updates the cells, a turn at a time or a place at a time, and gives what each lane found there."""
     order = np.argsort(places, kind="stable")
     turns = np.arange(len(places)) - np.searchsorted(places[order], places[order])
     found = np.empty(len(places), cells.dtype)
+    starts = np.flatnonzero(turns == 0)
+    if isinstance(update, np.ufunc) and len(starts) < turns.max():
+        for lanes in np.split(order, starts[1:]):
+            place = places[lanes[0]]
+            running = update.accumulate(np.append(cells[place], values[0][lanes]), dtype=cells.dtype)
+            found[lanes], cells[place] = running[:-1], running[-1]
+        return found
     for lanes in np.split(order[np.argsort(turns, kind="stable")], np.bincount(turns).cumsum()[:-1]):
         old = found[lanes] = cells[places[lanes]]
         cells[places[lanes]] = update(old, *(value[lanes] for value in values))

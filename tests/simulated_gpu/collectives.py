@@ -9,7 +9,8 @@ import re
 import numpy as np
 
 from .faults import Fault, UnsupportedPtxError
-from .integers import PRED, U32
+from .integers import LOGIC, PRED, U32
+from .parser import TYPES
 from .races import BLOCK_SHIFT, WARP_SHIFT, describe
 from .registers import BLOCK, BLOCK_MET, THREAD, WARP_MET
 
@@ -114,5 +115,23 @@ def vote(instruction, operands):
     def run(registers):
         yes, no = (_ballot(registers, votes) & read_mask(registers) for votes in (read(registers), ~read(registers)))
         write(registers, {None: yes, "all": no == 0, "any": yes != 0, "uni": (yes == 0) | (no == 0)}[match[1]])
+
+    return _warp_is_here(read_mask), run
+
+
+def reduce_warp(instruction, operands):
+    if not (match := re.fullmatch(r"redux\.sync\.(add|min|max|and|or|xor)\.([bsu]32)", instruction.opcode)):
+        raise UnsupportedPtxError("unknown instruction")
+    combine, dtype = {"add": np.add, "min": np.minimum, "max": np.maximum, **LOGIC}[match[1]], TYPES[match[2]]
+    target, source, members = instruction.operands
+    read, read_mask = operands.reader(source, dtype), operands.reader(members, U32)
+    write = operands.writer(target, dtype)
+
+    def run(registers):
+        keys = (registers[THREAD] >> WARP_SHIFT).astype(np.int64) << 32 | read_mask(registers)
+        teams = np.unique(keys, return_inverse=True)[1]
+        order = np.argsort(teams)
+        starts = np.flatnonzero(np.diff(teams[order], prepend=-1))
+        write(registers, combine.reduceat(registers.spread(read(registers))[order], starts, dtype=dtype)[teams])
 
     return _warp_is_here(read_mask), run

@@ -16,7 +16,7 @@ from .races import describe
 from .registers import BLOCK_MET, THREAD, WARP_MET, Operands, Registers, Subset
 
 _COLLECTIVES = {"bar": collectives.barrier, "barrier": collectives.barrier}
-_COLLECTIVES |= {"shfl": collectives.shuffle, "vote": collectives.vote}
+_COLLECTIVES |= {"shfl": collectives.shuffle, "vote": collectives.vote, "redux": collectives.reduce_warp}
 _END = "the end"
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from .floats import flush, saturate
+from .integers import U32
 from .rules import Rule, rule
 
 _INTEGER, _FLOAT = "([su](?:8|16|32|64))", "(f16|f32|f64)"
@@ -54,3 +55,12 @@ def _to_float(rounding, flushes, saturates, target, source):
         return saturate(result) if saturates else result
 
     return Rule(target, [source], convert)
+
+
+@rule(r"cvt\.(rn|rz)\.f16x2\.(f32)")
+def _to_two_halves(rounding, source):
+    def convert(*singles):
+        high, low = (_rounded(x, np.float16, rounding).view(np.uint16).astype(U32) for x in singles)
+        return high << 16 | low
+
+    return Rule(U32, [source] * 2, convert)

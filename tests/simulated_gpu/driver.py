@@ -138,7 +138,7 @@ def cuMemHostAlloc(size, flags):
     return machine.pinned[-1].ctypes.data
 
 
-@_entry(1, needs="init")
+@_entry(1)
 def cuPointerGetAttribute(attribute, address):
     owners = [ordinal for ordinal, gpu in enumerate(machine.gpus) if gpu.memory.holds(int(address))]
     _require(owners and attribute is CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, "INVALID_VALUE")

@@ -3,8 +3,8 @@
 import numpy as np
 
 from .fma import fma
-from .integers import ORDERED, PRED, comparison
-from .rules import Rule, rule
+from .integers import ORDERED, PRED, U32, comparison
+from .rules import Rule, rule, rule_for
 
 _NAN32 = np.uint32(0x7FFFFFFF).view(np.float32)
 
@@ -115,3 +115,13 @@ _CLASSES = {
 @rule(rf"testp\.({'|'.join(_CLASSES)})\.(f32|f64)")
 def _classify(name, dtype):
     return Rule(PRED, [dtype], _CLASSES[name])
+
+
+@rule(r"((?:add|sub|mul|neg|abs|min|max)[.\w]*\.f16)x2")
+def _on_both_halves(scalar_opcode):
+    half, types, compute = rule_for(scalar_opcode)
+
+    def on_pairs(*pairs):
+        return compute(*(each.copy().view(half) for each in np.broadcast_arrays(*pairs))).view(U32)
+
+    return Rule(U32, [U32] * len(types), on_pairs)

@@ -118,7 +118,7 @@ def _variable(declaration):
 
 def _parse_body(function, text, position):
     """Names declared in inner braces get a suffix, so that the function needs only one table of them."""
-    scopes, suffixes = [{}], itertools.count()
+    scopes, suffixes, jump_tables = [{}], itertools.count(), {}
 
     def declare(name):
         if len(scopes) > 1:
@@ -148,6 +148,11 @@ def _parse_body(function, text, position):
                 stem, _, count = name.rstrip(">").partition("<")
                 members = [f"{stem}{n}" for n in range(int(count))] if count else [stem]
                 function.registers.update(dict.fromkeys(map(declare, members), TYPES[type[1:]]))
+        elif opcode == ".branchtargets":
+            jump_tables[function.body.pop()] = elements(rest)
+        elif opcode.startswith("brx.idx") and not guard:
+            index, table = elements(rename(rest))
+            _add_switch(function, index, jump_tables[table])
         elif opcode.startswith("."):
             variable = _variable(f"{opcode} {rest}")
             variable.name = declare(variable.name)
@@ -156,3 +161,12 @@ def _parse_body(function, text, position):
             operands = [operand.strip() for operand in _OPERAND.findall(rename(rest))]
             function.body.append(Instruction(guard and rename(guard), opcode, operands))
     return position
+
+
+def _add_switch(function, index, labels):
+    """A jump through a table becomes a branch for each entry."""
+    function.registers["%is.case"] = TYPES["pred"]
+    for number, label in enumerate(labels):
+        function.body.append(Instruction(None, "setp.eq.u32", ["%is.case", index, str(number)]))
+        function.body.append(Instruction("%is.case", "bra", [label]))
+    function.body.append(Instruction(None, "trap", []))
