@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import driver_types
+from .driver_calls import StatusError, entry, forbid_during, new_handle, require, submit
 from .driver_types import CUdevice_attribute, CUevent_flags, CUjit_option, CUresult, Handle
 from .faults import Fault, UnsupportedPtxError
 from .kernels import Kernel, Module
@@ -17,131 +18,82 @@ CUstream, CUstream_flags = Handle, driver_types.CUstream_flags
 CUstreamCaptureMode, CUpointer_attribute = driver_types.CUstreamCaptureMode, driver_types.CUpointer_attribute
 
 
-class _StatusError(Exception):
-    pass
-
-
-def _require(condition, status):
-    if not condition:
-        raise _StatusError(CUresult[f"CUDA_ERROR_{status}"])
-
-
-def _entry(results=0, needs="context", in_capture=True):
-    """Gives a function the bindings' form: it returns a status and then its results, which are None on failure."""
-
-    def decorate(function):
-        @functools.wraps(function)
-        def entry(*arguments):
-            with machine.lock:
-                machine.calls[function.__name__] += 1
-                try:
-                    _require(machine.initialised or not needs, "NOT_INITIALIZED")
-                    _require(machine.gpu or needs != "context", "INVALID_CONTEXT")
-                    if not in_capture:
-                        _forbid_during(machine.this_thread.capture)
-                    returned = function(*arguments)
-                except _StatusError as refusal:
-                    return (*refusal.args, *[None] * results)
-                return (CUresult.CUDA_SUCCESS, *([returned] if results == 1 else returned or ()))
-
-        entry.results = results
-        return entry
-
-    return decorate
-
-
-def _forbid_during(capture):
-    if capture:
-        capture.spoilt = True
-    _require(not capture, "STREAM_CAPTURE_UNSUPPORTED")
-
-
-def _submit(handle, kind, work):
-    stream = machine.stream(handle)
-    _require(not (stream.capture and stream.capture.spoilt), "STREAM_CAPTURE_INVALIDATED")
-    stream.submit(kind, work)
-
-
-def _new(thing):
-    return Handle(machine.register(thing))
-
-
-@_entry(needs=None)
+@entry(needs=None)
 def cuInit(flags):
-    _require(machine.gpus, "NO_DEVICE")
+    require(machine.gpus, "NO_DEVICE")
     machine.initialised = True
 
 
-@_entry(1, needs=None)
+@entry(1, needs=None)
 def cuDriverGetVersion():
     return machine.driver_version
 
 
-@_entry(1, needs="init")
+@entry(1, needs="init")
 def cuDeviceGetCount():
     return len(machine.gpus)
 
 
-@_entry(1, needs="init")
+@entry(1, needs="init")
 def cuDeviceGet(ordinal):
-    _require(0 <= ordinal < len(machine.gpus), "INVALID_DEVICE")
+    require(0 <= ordinal < len(machine.gpus), "INVALID_DEVICE")
     return Handle(ordinal)
 
 
-@_entry(1, needs="init")
+@entry(1, needs="init")
 def cuDeviceGetName(length, device):
     return (machine.gpus[int(device)].name.encode() + b"\0").ljust(length, b"\xff")[:length]
 
 
-@_entry(1, needs="init")
+@entry(1, needs="init")
 def cuDeviceGetAttribute(attribute, device):
     gpu = machine.gpus[int(device)]
     return dict(zip(CUdevice_attribute, (gpu.multiprocessors, *gpu.capability), strict=True))[attribute]
 
 
-@_entry(1, needs="init")
+@entry(1, needs="init")
 def cuDevicePrimaryCtxRetain(device):
-    return _new(machine.gpus[int(device)])
+    return new_handle(machine.gpus[int(device)])
 
 
-@_entry(needs="init")
+@entry(needs="init")
 def cuCtxPushCurrent(context):
     machine.this_thread.contexts.append(machine.look_up(context, Gpu))
 
 
-@_entry(1)
+@entry(1)
 def cuCtxPopCurrent():
     gpu = machine.this_thread.contexts.pop()
     return Handle(next(handle for handle, thing in machine.objects.items() if thing is gpu))
 
 
-@_entry(2)
+@entry(2)
 def cuMemGetInfo():
     return max(0, machine.gpu.memory.limit - machine.gpu.memory.used), machine.gpu.memory.limit
 
 
-@_entry(1, in_capture=False)
+@entry(1, in_capture=False)
 def cuMemAlloc(size):
-    _require(size > 0, "INVALID_VALUE")
-    _require(size <= min(machine.gpu.memory.limit - machine.gpu.memory.used, 32 << 30), "OUT_OF_MEMORY")
+    require(size > 0, "INVALID_VALUE")
+    require(size <= min(machine.gpu.memory.limit - machine.gpu.memory.used, 32 << 30), "OUT_OF_MEMORY")
     return Handle(machine.gpu.memory.allocate(size).address)
 
 
-@_entry(in_capture=False)
+@entry(in_capture=False)
 def cuMemFree(address):
     machine.gpu.memory.free(int(address))  # it may wait for queued work, and it may not
 
 
-@_entry(1, in_capture=False)
+@entry(1, in_capture=False)
 def cuMemHostAlloc(size, flags):
     machine.pinned.append(np.empty(size, np.uint8))
     return machine.pinned[-1].ctypes.data
 
 
-@_entry(1)
+@entry(1)
 def cuPointerGetAttribute(attribute, address):
     owners = [ordinal for ordinal, gpu in enumerate(machine.gpus) if gpu.memory.holds(int(address))]
-    _require(owners and attribute is CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, "INVALID_VALUE")
+    require(owners and attribute is CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, "INVALID_VALUE")
     return owners[0]
 
 
@@ -154,7 +106,7 @@ def _device_bytes(address, size):
 
 def _host_bytes(address, size, stream):
     if not any(0 <= address - block.ctypes.data <= len(block) - size for block in machine.pinned):
-        _forbid_during(machine.stream(stream).capture)
+        forbid_during(machine.stream(stream).capture)
     return np.frombuffer((ctypes.c_char * size).from_address(address), np.uint8)
 
 
@@ -162,13 +114,13 @@ def _assign(destination, data, written=255):
     destination[0][:], destination[1][:] = data, written
 
 
-@_entry()
+@entry()
 def cuMemcpyHtoDAsync(destination, source, size, stream):
     target, host = _device_bytes(destination, size), _host_bytes(source, size, stream)
-    _submit(stream, "copy", lambda: _assign(target(), host))
+    submit(stream, "copy", lambda: _assign(target(), host))
 
 
-@_entry()
+@entry()
 def cuMemcpyDtoHAsync(destination, source, size, stream):
     origin, host = _device_bytes(source, size), _host_bytes(destination, size, stream)
 
@@ -177,42 +129,42 @@ def cuMemcpyDtoHAsync(destination, source, size, stream):
         if not written.all():
             raise Fault(f"read of unwritten memory: byte {written.argmin()} of a copy to the host")
 
-    _submit(stream, "copy", copy)
+    submit(stream, "copy", copy)
 
 
-@_entry()
+@entry()
 def cuMemcpyDtoDAsync(destination, source, size, stream):
     target, origin = _device_bytes(destination, size), _device_bytes(source, size)
     if abs(int(destination) - int(source)) < size:
         raise Fault("the two ranges of a copy overlap")
-    _submit(stream, "copy", lambda: _assign(target(), *origin()))
+    submit(stream, "copy", lambda: _assign(target(), *origin()))
 
 
-@_entry()
+@entry()
 def cuMemsetD8Async(destination, byte, size, stream):
     target, value = _device_bytes(destination, size), np.uint8(byte)
-    _submit(stream, "memset", lambda: _assign(target(), value))
+    submit(stream, "memset", lambda: _assign(target(), value))
 
 
-@_entry(1, in_capture=False)
+@entry(1, in_capture=False)
 def cuModuleLoadDataEx(image, option_count, options, values):
     try:
-        return _new(Module(image[: image.index(b"\0")].decode(), machine.gpu.memory))
+        return new_handle(Module(image[: image.index(b"\0")].decode(), machine.gpu.memory))
     except UnsupportedPtxError as error:
         given = dict(zip(options[:option_count], values, strict=True))
         message = str(error).encode()[: given[CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES] - 1] + b"\0"
         memoryview(given[CUjit_option.CU_JIT_ERROR_LOG_BUFFER])[: len(message)] = message
-        raise _StatusError(CUresult.CUDA_ERROR_INVALID_PTX) from None
+        raise StatusError(CUresult.CUDA_ERROR_INVALID_PTX) from None
 
 
-@_entry(1)
+@entry(1)
 def cuModuleGetFunction(module, name):
     kernels = machine.look_up(module, Module).kernels
-    _require(name.decode() in kernels, "NOT_FOUND")
-    return _new(kernels[name.decode()])
+    require(name.decode() in kernels, "NOT_FOUND")
+    return new_handle(kernels[name.decode()])
 
 
-@_entry(in_capture=False)
+@entry(in_capture=False)
 def cuModuleUnload(handle):
     module = machine.destroy(handle, Module)
     module.unload()
@@ -220,11 +172,11 @@ def cuModuleUnload(handle):
         del machine.objects[key]
 
 
-@_entry()
+@entry()
 def cuLaunchKernel(function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared, stream, parameters, extra):
     kernel, grid, block = machine.look_up(function, Kernel), (grid_x, grid_y, grid_z), (block_x, block_y, block_z)
-    _require(kernel.module.memory is machine.gpu.memory, "INVALID_HANDLE")
-    _require(kernel.accepts(grid, block) and not shared and not extra, "INVALID_VALUE")
+    require(kernel.module.memory is machine.gpu.memory, "INVALID_HANDLE")
+    require(kernel.accepts(grid, block) and not shared and not extra, "INVALID_VALUE")
     pointers, sizes = np.frombuffer(parameters, np.uint64).tolist(), [each.size for each in kernel.function.parameters]
     if len(pointers) != len(sizes):
         raise Fault(f"{kernel.function.name} takes {len(sizes)} parameters, and was given {len(pointers)}")
@@ -234,18 +186,18 @@ def cuLaunchKernel(function, grid_x, grid_y, grid_z, block_x, block_y, block_z, 
         machine.kernels_run += 1
         kernel.run(grid, block, arguments)
 
-    _submit(stream, "kernel", run)
+    submit(stream, "kernel", run)
 
 
-@_entry(1)
+@entry(1)
 def cuStreamCreate(flags):
-    _require(flags == CUstream_flags.CU_STREAM_NON_BLOCKING, "INVALID_VALUE")  # the other kind is not modelled
-    return _new(Stream(machine.gpu))
+    require(flags == CUstream_flags.CU_STREAM_NON_BLOCKING, "INVALID_VALUE")  # the other kind is not modelled
+    return new_handle(Stream(machine.gpu))
 
 
-@_entry(in_capture=False)
+@entry(in_capture=False)
 def cuStreamSynchronize(stream):
-    _forbid_during(machine.stream(stream).capture)
+    forbid_during(machine.stream(stream).capture)
     machine.stream(stream).finish()
 
 
@@ -257,40 +209,40 @@ class _Event:
     reached: object = ()  # will hold the time at which that record is reached
 
 
-@_entry(1)
+@entry(1)
 def cuEventCreate(flags):
-    return _new(_Event(machine.gpu, not flags & CUevent_flags.CU_EVENT_DISABLE_TIMING))
+    return new_handle(_Event(machine.gpu, not flags & CUevent_flags.CU_EVENT_DISABLE_TIMING))
 
 
-@_entry()
+@entry()
 def cuEventRecord(handle, stream):
     event, queue, reached = machine.look_up(handle, _Event), machine.stream(stream), []
-    _require(event.gpu is queue.gpu, "INVALID_HANDLE")
-    _forbid_during(queue.capture)
+    require(event.gpu is queue.gpu, "INVALID_HANDLE")
+    forbid_during(queue.capture)
     queue.submit("event", lambda: reached.append(time.perf_counter()))
     event.finish, event.reached = functools.partial(queue.finish, queue.position()), reached
 
 
-@_entry()
+@entry()
 def cuStreamWaitEvent(stream, event, flags):
-    _forbid_during(machine.stream(stream).capture)
-    _submit(stream, "wait", machine.look_up(event, _Event).finish)
+    forbid_during(machine.stream(stream).capture)
+    submit(stream, "wait", machine.look_up(event, _Event).finish)
 
 
-@_entry(in_capture=False)
+@entry(in_capture=False)
 def cuEventSynchronize(event):
     machine.look_up(event, _Event).finish()
 
 
-@_entry(1)
+@entry(1)
 def cuEventElapsedTime(start, end):
     first, last = machine.look_up(start, _Event), machine.look_up(end, _Event)
-    _require(first.timed and last.timed, "INVALID_HANDLE")
-    _require(first.reached and last.reached, "NOT_READY")
+    require(first.timed and last.timed, "INVALID_HANDLE")
+    require(first.reached and last.reached, "NOT_READY")
     return 1000 * (last.reached[0] - first.reached[0])
 
 
-@_entry()
+@entry()
 def cuEventDestroy(event):
     machine.destroy(event, _Event)
 
@@ -301,49 +253,49 @@ class _Executable:
     nodes: list
 
 
-@_entry()
+@entry()
 def cuStreamBeginCapture(stream, mode):
-    _require(mode is CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, "INVALID_VALUE")
-    _require(not machine.stream(stream).capture, "ILLEGAL_STATE")
+    require(mode is CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, "INVALID_VALUE")
+    require(not machine.stream(stream).capture, "ILLEGAL_STATE")
     machine.stream(stream).capture = machine.this_thread.capture = Capture()
 
 
-@_entry(1)
+@entry(1)
 def cuStreamEndCapture(stream):
     capture = machine.stream(stream).capture
-    _require(capture, "ILLEGAL_STATE")
-    _require(capture is machine.this_thread.capture, "STREAM_CAPTURE_WRONG_THREAD")
+    require(capture, "ILLEGAL_STATE")
+    require(capture is machine.this_thread.capture, "STREAM_CAPTURE_WRONG_THREAD")
     machine.stream(stream).capture = machine.this_thread.capture = None
-    _require(not capture.spoilt, "STREAM_CAPTURE_INVALIDATED")
-    return _new(capture)
+    require(not capture.spoilt, "STREAM_CAPTURE_INVALIDATED")
+    return new_handle(capture)
 
 
-@_entry(1, in_capture=False)
+@entry(1, in_capture=False)
 def cuGraphInstantiate(graph, flags):
-    return _new(_Executable(machine.gpu, machine.look_up(graph, Capture).nodes))
+    return new_handle(_Executable(machine.gpu, machine.look_up(graph, Capture).nodes))
 
 
-@_entry(1)
+@entry(1)
 def cuGraphExecUpdate(handle, graph):
     executable, nodes = machine.look_up(handle, _Executable), machine.look_up(graph, Capture).nodes
-    _require([kind for kind, _ in nodes] == [kind for kind, _ in executable.nodes], "GRAPH_EXEC_UPDATE_FAILURE")
+    require([kind for kind, _ in nodes] == [kind for kind, _ in executable.nodes], "GRAPH_EXEC_UPDATE_FAILURE")
     executable.nodes = nodes
 
 
-@_entry()
+@entry()
 def cuGraphLaunch(handle, stream):
     executable = machine.look_up(handle, _Executable)
-    _require(executable.gpu is machine.gpu, "INVALID_VALUE")
-    _forbid_during(machine.stream(stream).capture)
+    require(executable.gpu is machine.gpu, "INVALID_VALUE")
+    forbid_during(machine.stream(stream).capture)
     for kind, work in executable.nodes:
-        _submit(stream, kind, work)
+        submit(stream, kind, work)
 
 
-@_entry()
+@entry()
 def cuGraphDestroy(graph):
     machine.destroy(graph, Capture)
 
 
-@_entry()
+@entry()
 def cuGraphExecDestroy(executable):
     machine.destroy(executable, _Executable)
