@@ -1,5 +1,7 @@
 """Arithmetic whose NumPy meaning differs from the machine's instruction."""
 
+import math
+
 from . import exponential
 from .values import Value, Variable, count, select
 
@@ -43,8 +45,25 @@ def _integer_divmod(a: Value, b: Value) -> tuple[Value, Value]:
     return select(by_zero, 0, quotient), select(overshot, rest + divisor, rest)
 
 
+def fmod(a: Value, b: Value) -> Value:
+    """Exact, by long division with 20 bits at a time. A GPU's `frem` is not exact, and a CPU's is a library call."""
+    a, b = a.align(b)
+    divisor, chunk = abs(b), 2.0**20
+    rest = Variable(select((abs(a) < math.inf) & (divisor > 0), abs(a), math.nan))
+    scaled = Variable(divisor)
+    with a.code.forever() as leave:
+        r, d = rest.get(), scaled.get()
+        with a.code.when(~(r >= divisor).any()):
+            a.code.leave(leave)
+        is_far = r > d * chunk
+        less = (-(r / d).floor()).fma(d, r)  # the quotient may have been rounded up to a whole number
+        rest.set(select(is_far | ~(r >= divisor), r, select(less < 0, less + d, less)))
+        scaled.set(select(is_far, d * chunk, (d * (1 / chunk)).at_least(divisor)))
+    return rest.get().with_sign_of(a)
+
+
 def _float_divmod(a: Value, b: Value) -> tuple[Value, Value]:
-    rest = a.binary(b, "frem", "")
+    rest = fmod(a, b)
     overshot = _overshot(rest, b)
     near = (a - rest) / b  # a whole number, but for rounding
     near = select(overshot, near - 1, near)

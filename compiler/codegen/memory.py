@@ -14,6 +14,7 @@ class Pointer:
     code: Function
     name: str
     dtype: DType
+    alignment: int = 0  # in bytes, if it is known to be more than one element's
 
     @staticmethod
     def at(address: Value, dtype: DType) -> Pointer:
@@ -33,11 +34,13 @@ class Pointer:
         if mask is not None:
             return self._masked_load("load", str(self), "p0", mask)
         zero = constant(self.code, 0, self._held, lanes)
-        return self._from_memory(zero.derive(f"load {zero.type}, {self}, align {self.dtype.itemsize}"))
+        return self._from_memory(
+            zero.derive(f"load {zero.type}, {self}, align {self.alignment or self.dtype.itemsize}")
+        )
 
     def store(self, value: Value, mask: Value | None = None) -> None:
         if mask is None:
-            self.code.do(f"store {self._to_memory(value)}, {self}, align {self.dtype.itemsize}")
+            self.code.do(f"store {self._to_memory(value)}, {self}, align {self.alignment or self.dtype.itemsize}")
         else:
             self._masked_store("store", value, str(self), "p0", mask)
 

@@ -9,6 +9,7 @@ import math
 
 from ..codegen.builder import Function, Module
 from ..codegen.memory import Pointer
+from ..codegen.scope import Scope
 from ..codegen.values import Value, count
 from ..dtypes import INT64, UINT8
 from ..loops.ir import Apply, Buffer, Kernel, Load, Matmul, Sort, Stage
@@ -16,7 +17,6 @@ from ..passes.memory import aligned
 from .matmul import MatmulEmitter, MatmulPlan
 from .nest import NestEmitter
 from .prefetch import plan_prefetches
-from .scope import Scope
 from .sort import SortEmitter, sort_scratch_bytes
 from .target import Target
 
@@ -61,10 +61,7 @@ class CpuKernel:
 
         prefetches = plan_prefetches(self.kernel)
         with count(code, Value(code, "%end_tile", INT64), start=Value(code, "%first_tile", INT64)) as tile:
-            scope, rest = Scope(code, pointers), tile
-            for var in reversed(self.kernel.grid):
-                outer = rest.like(0) if var is self.kernel.grid[0] else rest / var.extent
-                scope, rest = scope.bind(var, rest - outer * var.extent), outer
+            scope = Scope(code, pointers).in_tile(self.kernel.grid, tile)
             for stage in self.kernel.stages:
                 if isinstance(stage, Matmul):
                     MatmulEmitter(self._matmuls[stage], scope, scratch + self._offsets[stage]).emit()

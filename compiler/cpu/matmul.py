@@ -14,13 +14,12 @@ import math
 from collections.abc import Callable
 
 from ..codegen.memory import Pointer
+from ..codegen.scope import Scope, may_be_ragged
 from ..codegen.values import Value, Variable, constant, count
 from ..dtypes import INT64, UINT64
 from ..loops.index import Expr, Index, Var, ordered
 from ..loops.ir import Load, Loop, Matmul, Position
 from ..passes.memory import aligned
-from .nest import may_be_ragged
-from .scope import Scope
 from .target import Target
 
 _BLOCK_BYTES = 1024  # of one row along the inner axis

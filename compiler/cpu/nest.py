@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Sequence
 
 from ..codegen.casts import cast
+from ..codegen.scope import Scope, may_be_ragged
 from ..codegen.values import Value, Variable, constant, count, select
 from ..dtypes import FLOAT32, FLOAT64
 from ..loops.ir import Loop, Nest, Order, Store
 from ..primitives import reduce_sum
 from .prefetch import Prefetch
-from .scope import Scope
 from .target import Target
 from .vectorize import choose_vector
 
@@ -17,12 +17,6 @@ Body = Callable[[Scope], None]
 
 # A float32 total that takes more additions than this is kept in float64, so that the error does not grow with length.
 _SHORT_SUM = 64
-
-
-def may_be_ragged(loop: Loop, lanes: int) -> bool:
-    """Whether the loop can end part of the way through a vector."""
-    lengths = [loop.var.extent, *([loop.limit.constant, *loop.limit.terms.values()] if loop.limit else [])]
-    return any(length % lanes for length in lengths)
 
 
 def emit_loop(scope: Scope, loop: Loop, lanes: int, body: Body) -> None:

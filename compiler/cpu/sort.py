@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from ..codegen.memory import Pointer
+from ..codegen.scope import Scope
 from ..codegen.values import Value, Variable, constant, count, select
 from ..dtypes import INT64
 from ..loops.ir import Loop, Sort
-from .scope import Scope
 
 _ENTRY_BYTES = 16  # a position, and a key of up to 8 bytes
 

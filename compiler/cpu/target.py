@@ -2,8 +2,10 @@
 
 import functools
 from dataclasses import dataclass
+from typing import ClassVar
 
 from ..dtypes import DType
+from ..limits import CPU, Limits
 
 MATMUL_ROWS = 6
 
@@ -13,6 +15,7 @@ class Target:
     triple: str
     cpu: str
     features: str
+    limits: ClassVar[Limits] = CPU
 
     @functools.cached_property
     def _enabled(self) -> frozenset[str]:

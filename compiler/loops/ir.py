@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from ..dtypes import BOOL, INT64, DType
 from ..graph import Node
@@ -121,7 +121,7 @@ class Store:
     index: Index
     value: Expr
     reduction: Reduction | None = None  # combines `value` over the reducing loops, and stores once
-    accumulate: bool = False  # adds to what the buffer holds
+    accumulate: bool | Literal["max"] = False  # adds to what the buffer holds, or keeps the larger
 
 
 @dataclass(frozen=True, eq=False)

@@ -37,6 +37,41 @@ class Callback:
 
 
 @dataclass(frozen=True, eq=False)
+class Verdict:
+    """On a GPU, where a `Check` stops nothing: sets `passed` to whether all of them have passed."""
+
+    passed: Buffer
+    node: Node
+
+    @property
+    def arguments(self) -> list[Buffer]:
+        return [self.passed]
+
+
+class Matrices(NamedTuple):
+    """A batch of row-major matrices, or of their transposes. Distances count elements."""
+
+    buffer: Buffer
+    leading: int  # from one stored row to the next
+    batch_stride: int
+    transposed: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Gemm:
+    """A matmul by a library."""
+
+    left: Matrices
+    right: Matrices
+    result: Buffer
+    node: Node
+
+    @property
+    def arguments(self) -> list[Buffer]:
+        return [self.left.buffer, self.right.buffer, self.result]
+
+
+@dataclass(frozen=True, eq=False)
 class Point:
     """Points each cursor at its target, all at once."""
 
@@ -81,7 +116,7 @@ class Branch:
         return [self.flag, *(buffer for step in self.inner for buffer in step.arguments)]
 
 
-Step: TypeAlias = Kernel | Check | Callback | Point | Loop | Branch
+Step: TypeAlias = Kernel | Gemm | Check | Verdict | Callback | Point | Loop | Branch
 
 
 def every_step(steps: Sequence[Step]) -> Iterator[Step]:
@@ -92,6 +127,14 @@ def every_step(steps: Sequence[Step]) -> Iterator[Step]:
         yield step
         if isinstance(step, Loop | Branch):
             pending += reversed(step.inner)
+
+
+class Update(NamedTuple):
+    """The positions of an input, and of an output of the same type that takes its place."""
+
+    old: int
+    new: int
+    may_overwrite: bool
 
 
 class Overwrite(NamedTuple):

@@ -74,7 +74,8 @@ class _Printer:
 
     def store(self, store: Store) -> str:
         value = f"{store.reduction}({self.names[store.value]})" if store.reduction else self.names[store.value]
-        return f"{self.buffers[store.buffer]}[{self.index(store.index)}] {'+' * store.accumulate}= {value}"
+        operation = "+" if store.accumulate is True else store.accumulate or ""
+        return f"{self.buffers[store.buffer]}[{self.index(store.index)}] {operation}= {value}"
 
     def index(self, index: Index) -> str:
         parts = [self.names[term] if c == 1 else f"{c}*{self.names[term]}" for term, c in index.terms.items()]

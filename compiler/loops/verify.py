@@ -4,7 +4,7 @@ from ..graph import Type, require
 from ..primitives import parameter
 from .index import Var
 from .ir import Apply, Buffer, Kernel, Matmul, Nest, Order, Stage, reads, writes
-from .program import Branch, Callback, Check, Loop, Point, Program, every_step
+from .program import Branch, Callback, Check, Gemm, Loop, Point, Program, Verdict, every_step
 
 
 def verify_program(program: Program) -> None:
@@ -40,6 +40,8 @@ def verify_program(program: Program) -> None:
                     read(buffer)
                 for buffer in writes(stage):
                     write(buffer)
+        elif isinstance(step, Gemm | Verdict):
+            write(step.arguments[-1])
         elif isinstance(step, Callback):
             for buffer in (step.failed, *step.outputs):
                 write(buffer)
@@ -47,7 +49,7 @@ def verify_program(program: Program) -> None:
             for buffer in (*step.cursors, *map(program.home, step.arguments)):
                 if buffer not in written:
                     write(buffer)
-        if isinstance(step, Kernel | Check | Callback):
+        if isinstance(step, Kernel | Gemm | Check | Callback):
             for buffer in step.arguments:  # tiles run side by side, so all of these are in use at once
                 read(buffer)
         overwritten = [

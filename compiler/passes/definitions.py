@@ -111,7 +111,8 @@ class Along(Definition):
 class Product(Definition):
     """A matmul. The domain is (batch..., row, column, inner), and the values are the two factors."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, fuses: bool) -> None:
+        self.fuses = fuses
         *_, rows, columns = node.shape
         inner = node.inputs[0].shape[-1]
         super().__init__(node, (*node.shape, inner))
@@ -138,13 +139,13 @@ class Copy(Definition):
 
 
 class Scatter(Definition):
-    """Applies the updates in order. One thread does so, since any two of them may go to the same place."""
+    """Applies the updates. Any two may go to the same place, so on a CPU one thread takes them in order."""
 
     fuses = False
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, is_parallel: bool) -> None:
         super().__init__(node, node.inputs[1].shape)
-        self.rows = {1}
+        self.rows = self.rows if is_parallel else {1}
         self.kept = (node.inputs[2].size, self.size)
 
     def body(self, elements: Elements, index: Indices) -> Body:
@@ -173,11 +174,11 @@ class Opaque(Definition):
         return [elements.read(x, (ZERO,) * x.ndim) for x in operands], ZERO
 
 
-def define(graph: Graph, stored: set[Node]) -> list[Definition]:
-    return [definition for node in graph.nodes if node in stored and node.size for definition in _definitions(node)]
+def define(graph: Graph, stored: set[Node], is_gpu: bool) -> list[Definition]:
+    return [found for node in graph.nodes if node in stored and node.size for found in _definitions(node, is_gpu)]
 
 
-def _definitions(node: Node) -> list[Definition]:
+def _definitions(node: Node, is_gpu: bool) -> list[Definition]:
     if node.op.kind is Kind.REGION:
         return [Opaque(node)]
     if node.op.kind is Kind.REDUCE:
@@ -185,9 +186,9 @@ def _definitions(node: Node) -> list[Definition]:
     if node.op.kind is Kind.ORDERED:
         return [Along(node)]
     if node.op is p.matmul:
-        return [Product(node)]
+        return [Product(node, fuses=not is_gpu)]
     if node.op is p.scatter:
-        return [Copy(node, node.inputs[0]), Scatter(node)]
+        return [Copy(node, node.inputs[0]), Scatter(node, is_parallel=is_gpu)]
     if is_assembled(node):
         stride = math.prod(node.shape[node.params["axis"] + 1 :])
         return [

@@ -14,13 +14,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from ..graph import Node
+from ..limits import Limits
 from .accesses import Accesses, analyse
 from .definitions import Definition, Product, Reduce, cuts
-
-# A row runs on one thread, and what its stages hand on should fit in cache. With several rows, longer ones will do.
-_LONG_ROW = 2**17
-_LONGEST_ROW = 2**22
-_SEVERAL_ROWS = 4
 
 # These keep compile time linear, and kernels small enough to repeat from layer to layer.
 _MOST_MEMBERS = 32
@@ -48,7 +44,7 @@ class Group:
         return [member for member in self.members if isinstance(member, Product)]
 
 
-def fuse(definitions: list[Definition], stored: set[Node]) -> list[Group]:
+def fuse(definitions: list[Definition], stored: set[Node], limits: Limits) -> list[Group]:
     """Each definition joins a producer if it can, else a sibling, else starts a group."""
     groups: list[Group] = []
     writer: dict[Node, Group] = {}
@@ -76,7 +72,7 @@ def fuse(definitions: list[Definition], stored: set[Node]) -> list[Group]:
             ((group, definition, accesses) for group in dict.fromkeys(siblings)),
         )
         for group, member, found in options:
-            shared = _shared_cuts(group, member, found)
+            shared = _shared_cuts(group, member, found, limits)
             if shared and not leads_to(group, producers):
                 group.cuts = shared
                 break
@@ -94,7 +90,7 @@ def fuse(definitions: list[Definition], stored: set[Node]) -> list[Group]:
     return groups
 
 
-def _shared_cuts(group: Group, definition: Definition, accesses: Accesses) -> set[int]:
+def _shared_cuts(group: Group, definition: Definition, accesses: Accesses, limits: Limits) -> set[int]:
     """The cuts that would suit the group with `definition` in it. Empty if joining is wrong or would not pay."""
     members = {**group.members, definition: accesses}
     if not all(member.fuses for member in members) or len(members) > _MOST_MEMBERS:
@@ -113,7 +109,7 @@ def _shared_cuts(group: Group, definition: Definition, accesses: Accesses) -> se
 
     rows = max(shared)
     longest = max(member.node.size if isinstance(member, Product) else member.size for member in members) // rows
-    return shared if longest <= (_LONGEST_ROW if rows >= _SEVERAL_ROWS else _LONG_ROW) else set()
+    return shared if longest <= (limits.longest_row if rows >= limits.several_rows else limits.long_row) else set()
 
 
 def _suiting_matmuls(members: dict[Definition, Accesses], shared: set[int]) -> set[int]:

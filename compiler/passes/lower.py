@@ -5,12 +5,14 @@ from dataclasses import replace
 
 from .. import primitives as p
 from ..cpu.target import Target
+from ..cuda.target import Gpu
 from ..graph import Graph, Node, Type
 from ..loops.ir import Buffer, Kernel
 from ..loops.program import Check, Step
 from .accesses import analyse
 from .definitions import Reduce
 from .fuse import Group
+from .library_matmuls import lower_gemm
 from .lower_kernel import KernelLowering
 from .lower_regions import LowerBody, lower_region
 from .storage import behind_reshapes
@@ -22,7 +24,7 @@ def lower(
     groups: list[Group],
     stored: set[Node],
     memory: dict[Node, Buffer],
-    target: Target,
+    target: Target | Gpu,
     lower_body: LowerBody,
 ) -> tuple[Step, ...]:
     """`memory` has the buffers of the inputs, and of any outputs that must go to a given one. The rest are added."""
@@ -41,6 +43,8 @@ def lower(
         if isinstance(node.op, p.Region):
             outputs = [results.get((node, x.params["index"])) or Buffer(x.dtype, x.size) for x in p.results(node)]
             steps.append(lower_region(node, [memory[behind_reshapes(x)] for x in node.inputs], outputs, lower_body))
+        elif node.op is p.matmul and target.limits.is_gpu:
+            steps.append(lower_gemm(node, stored, memory))
         elif node.op is not p.result:
             steps += _kernels(group, memory, stored, target)
         computed.update(member.node for member in group.members)
@@ -60,16 +64,24 @@ def with_own_outputs(graph: Graph) -> Graph:
     return Graph(graph.inputs, tuple(outputs), graph.effects)
 
 
-def _kernels(group: Group, memory: dict[Node, Buffer], stored: set[Node], target: Target) -> list[Kernel]:
+def _kernels(group: Group, memory: dict[Node, Buffer], stored: set[Node], target: Target | Gpu) -> list[Kernel]:
     """The group's kernel, and one more to finish each split reduction."""
-    tiling = tile(group)
     split = [member.node for member in group.members if isinstance(member, Reduce) and member.split]
-    partials = {node: Buffer(node.dtype, tiling.tiles * node.size) for node in split}
-    kernels = [KernelLowering(group, tiling, ChainMap(partials, memory), stored, target).kernel()]
+    most_rows = group.rows
+    while True:
+        tiling = tile(group, target.limits, most_rows)
+        partials = {node: Buffer(node.dtype, tiling.tiles * node.size) for node in split}
+        kernels = [KernelLowering(group, tiling, ChainMap(partials, memory), stored, target).kernel()]
+        scratch = sum(buffer.nbytes for buffer in kernels[0].buffers if buffer.is_scratch)
+        most_rows = min(most_rows, tiling.rows_in_tile) // 2
+        if scratch <= target.limits.scratch_bytes or not most_rows:
+            break
     for node, buffer in partials.items():
         operand = p.parameter(type=Type((tiling.tiles, node.size), node.dtype))
         total = Reduce(node.op(operand, axes=(0,)), may_split=False)
         alone = Group(0, total.rows, {total: analyse(total, {operand}, {})})
-        finish = KernelLowering(alone, tile(alone), {operand: buffer, total.node: memory[node]}, {operand}, target)
+        finish = KernelLowering(
+            alone, tile(alone, target.limits), {operand: buffer, total.node: memory[node]}, {operand}, target
+        )
         kernels.append(replace(finish.kernel(), nodes=(node,)))
     return kernels

@@ -11,6 +11,7 @@ from operator import mul
 
 from .. import primitives as p
 from ..cpu.target import Target
+from ..cuda.target import Gpu
 from ..graph import Node
 from ..loops.elements import Elements
 from ..loops.index import Expr, Index, Var, flatten, unflatten
@@ -36,7 +37,7 @@ class _Tile:
 
 class KernelLowering:
     def __init__(
-        self, group: Group, tiling: Tiling, memory: Mapping[Node, Buffer], stored: Container[Node], target: Target
+        self, group: Group, tiling: Tiling, memory: Mapping[Node, Buffer], stored: Container[Node], target: Target | Gpu
     ) -> None:
         """`memory` has the buffer of each node that outlives its kernel; of a split reduction, that of its partials."""
         self.group, self.tiling, self.memory, self.stored, self.target = group, tiling, memory, stored, target
@@ -118,6 +119,7 @@ class KernelLowering:
         index = (*unflatten(batch.index, node.shape[:-2]), rows.index, column, Index.of(inner.var))
         (left, right), _ = product.body(Elements(self.stored, self.load), index)
 
+        assert isinstance(self.target, Target)
         strip, panel = self.target.register_tile(node.dtype, rows.size, columns.var.extent)
         height, width = -(-rows.size // strip) * strip, -(-columns.var.extent // panel) * panel
         buffer = Buffer(node.dtype, height * width, is_scratch=True)

@@ -10,9 +10,10 @@ from .. import primitives as p
 from ..dtypes import BOOL, UINT64
 from ..graph import Graph, Node
 from ..loops.ir import Buffer
-from ..loops.program import Branch, Callback, Loop, Point, Step
+from ..loops.program import Branch, Callback, Loop, Point, Step, Verdict
 from ..regions.branches import cond, while_loop
 from ..regions.scan import parts, scan
+from .guard_updates import verdict
 
 # (graph, the buffers of its inputs, the buffers that its outputs must go to) -> steps
 LowerBody = Callable[[Graph, Sequence[Buffer], Sequence[Buffer]], tuple[Step, ...]]
@@ -49,6 +50,8 @@ def lower_region(node: Node, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
     if node.op is cond:
         if_true, if_false = (lower_body(node.params[name], inputs[1:], outputs) for name in ("if_true", "if_false"))
         return Branch(inputs[0], if_true, if_false, node)
+    if node.op is verdict:
+        return Verdict(outputs[0], node)
     return Callback(tuple(inputs), tuple(outputs), Buffer(UINT64, 1), node)
 
 

@@ -40,12 +40,13 @@ def behind_reshapes(node: Node) -> Node:
     return node
 
 
-def choose_stored(graph: Graph) -> set[Node]:
+def choose_stored(graph: Graph, is_gpu: bool) -> set[Node]:
     stored = {*graph.inputs, *map(behind_reshapes, graph.outputs)}
     stored.update(behind_reshapes(effect.inputs[0]) for effect in graph.effects)
     stored.update(
         node for node in graph.nodes if node.op.kind in (Kind.REDUCE, Kind.ORDERED, Kind.MATMUL) or is_assembled(node)
     )
+    stored.update(node for node in graph.nodes if node.op is p.copy)
     for node in graph.nodes:
         if node.op.kind is Kind.REGION:  # its operands and results are passed in memory
             stored.update((node, *map(behind_reshapes, node.inputs)))
@@ -55,7 +56,7 @@ def choose_stored(graph: Graph) -> set[Node]:
     sizes: Counter[Node] = Counter()
     for node in reversed(graph.nodes):
         own = uses.pop(node, set())
-        if node not in stored and node.inputs and _should_store(node, own, costs[node], sizes):
+        if node not in stored and node.inputs and _should_store(node, own, costs[node], sizes, is_gpu):
             stored.add(node)
         sizes.update(use.root for use in own if node.inputs)
         for position, operand in enumerate(node.inputs if node.op.kind is not Kind.REGION else ()):
@@ -81,7 +82,7 @@ def _inlined_costs(graph: Graph, stored: set[Node]) -> dict[Node, int]:
     return costs
 
 
-def _should_store(node: Node, uses: set[_Use], cost: int, sizes: Counter[Node]) -> bool:
+def _should_store(node: Node, uses: set[_Use], cost: int, sizes: Counter[Node], is_gpu: bool) -> bool:
     if any(len(use.views) >= _MOST_VIEWS for use in uses):
         return True
     if any(use.root.op is p.matmul and _hinders_matmul(node, use) for use in uses):
@@ -93,7 +94,10 @@ def _should_store(node: Node, uses: set[_Use], cost: int, sizes: Counter[Node]) 
         return True
     if any(sizes[use.root] >= _MOST_NODES for use in uses):
         return True
-    repeated = node.size > 1 and sum(use.evaluations for use in uses) > node.size  # a scalar is hoisted out of loops
+    is_hoisted = (
+        node.size == 1 and not is_gpu
+    )  # out of a tile's loops, of which a GPU's thread takes only a step or two
+    repeated = not is_hoisted and sum(use.evaluations for use in uses) > node.size
     return cost > _CHEAP and (repeated or len(uses) > _MOST_COPIES)
 
 

@@ -3,13 +3,24 @@
 It uses each element of its larger operand once, so a register tile would gain nothing, and as a sum it fuses further.
 """
 
+from collections.abc import Callable
+
 from .. import primitives as p
 from ..graph import Graph, Node
 from ..rewrite import rewrite
 
 
 def unfold_thin_matmuls(graph: Graph) -> Graph:
-    return rewrite(graph, _unfold) if any(map(_is_thin, graph.nodes)) else graph
+    return _unfold_those(graph, _is_thin)
+
+
+def unfold_integer_matmuls(graph: Graph) -> Graph:
+    """For a GPU, since cuBLAS has none."""
+    return _unfold_those(graph, lambda node: node.op is p.matmul and node.dtype.kind != "f")
+
+
+def _unfold_those(graph: Graph, is_chosen: Callable[[Node], bool]) -> Graph:
+    return rewrite(graph, lambda x: _unfold(x) if is_chosen(x) else x) if any(map(is_chosen, graph.nodes)) else graph
 
 
 def _is_thin(node: Node) -> bool:
@@ -24,8 +35,6 @@ def _is_transposed(x: Node) -> bool:
 
 def _unfold(node: Node) -> Node:
     """The axes of the product are in the order that the larger operand has them in memory."""
-    if not _is_thin(node):
-        return node
     left, right = node.inputs
     *batch, rows, inner = left.shape
     columns, first = right.shape[-1], len(batch)

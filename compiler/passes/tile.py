@@ -7,15 +7,13 @@ import itertools
 import math
 from collections.abc import Iterable
 
+from ..limits import Limits
 from ..loops.index import Index, Var, flatten
 from ..loops.ir import Loop
 from .definitions import Reduce
 from .fuse import Group
 
-_TILE_ELEMENTS = 4096  # for a tile's stages to share in the first-level cache
 _CACHE_LINES = 32  # elements along a contiguous axis, when that is not the last one
-_MOST_PARTIALS = 256  # of a split reduction
-_FEWEST_ROWS_TO_A_PARTIAL = 32
 
 _MATMUL_TILE = (288, 256)
 _SMALLEST_MATMUL_TILE = (48, 64)
@@ -54,8 +52,8 @@ def extents_between(start: int, stop: int, breaks: Iterable[int]) -> list[int]:
     return [after // before for before, after in itertools.pairwise(sorted(chosen))]
 
 
-def tile(group: Group) -> Tiling:
-    return _tile_matmul(group) if group.products else _tile_rows(group)
+def tile(group: Group, limits: Limits, most_rows: int = 2**62) -> Tiling:
+    return _tile_matmul(group) if group.products else _tile_rows(group, limits, most_rows)
 
 
 def _evened(extent: int, most: int, multiple: int) -> int:
@@ -64,17 +62,23 @@ def _evened(extent: int, most: int, multiple: int) -> int:
     return min(extent, -(-size // multiple) * multiple if size >= multiple else size)
 
 
-def _tile_rows(group: Group) -> Tiling:
+def _tile_rows(group: Group, limits: Limits, most_rows: int) -> Tiling:
     rows, accesses = group.rows, group.members.values()
     extents = extents_between(1, rows, sorted(cut for found in accesses for cut in found.breaks))
-    budget = _TILE_ELEMENTS // (max(member.size for member in group.members) // rows)
+    elements = (
+        limits.reducing_tile if any(member.kept and member.fuses for member in group.members) else limits.map_tile
+    )
+    budget = elements // (max(member.size for member in group.members) // rows)
     if any(isinstance(member, Reduce) and member.split for member in group.members):
-        budget = max(budget, rows // _MOST_PARTIALS, min(rows // 16, _FEWEST_ROWS_TO_A_PARTIAL))
+        budget = max(budget, rows // limits.most_partials, min(rows // 16, limits.fewest_rows_to_a_partial))
+    budget = min(budget, most_rows)
 
     # A transpose or a column sum reads along an outer axis. Give that axis whole cache lines first.
     outer = {cut for member, found in group.members.items() for cut in found.contiguous if cut < member.size}
     ends = itertools.accumulate(extents, lambda a, b: a * b)
-    sizes = [min(extent, _CACHE_LINES) if end in outer else 1 for extent, end in zip(extents, ends, strict=True)]
+    sizes = [
+        min(extent, _CACHE_LINES, most_rows) if end in outer else 1 for extent, end in zip(extents, ends, strict=True)
+    ]
     for axis in reversed(range(len(extents))):
         most = max(sizes[axis], budget * sizes[axis] // math.prod(sizes))
         sizes[axis] = _evened(extents[axis], most, 32 if most >= 32 else 8)

@@ -97,15 +97,15 @@ gather: Primitive = Primitive(
 )
 
 
-def _scatter_type(x: Node, updates: Node, *indices: Node, accumulate: bool) -> Type:
+def _scatter_type(x: Node, updates: Node, *indices: Node, accumulate: bool | str) -> Type:
     require(updates.type == (_picked_shape(x, indices), x.dtype), "the updates do not match the indices")
     return x.type
 
 
-def _numpy_scatter(x: Array, updates: Array, *indices: Array, accumulate: bool) -> Array:
+def _numpy_scatter(x: Array, updates: Array, *indices: Array, accumulate: bool | str) -> Array:
     updated = np.array(x)
     if accumulate:
-        np.add.at(updated, indices, updates)
+        (np.maximum if accumulate == "max" else np.add).at(updated, indices, updates)
     else:
         updated[indices] = updates
     return updated
@@ -135,7 +135,7 @@ def _scatter_batch(node: Node, *operands: Node) -> Node:
     return scatter(x, updates, *_with_lanes(indices), **node.params)
 
 
-# A copy of `x` with each update added, or written, at its index, in order.
+# A copy of `x` with each update added, or written, at its index, in order. A pass may also accumulate by "max".
 scatter: Primitive = Primitive(
     "scatter",
     Kind.SCATTER,

@@ -6,10 +6,9 @@ import numpy as np
 
 from ..codegen.casts import cast
 from ..codegen.values import Value
-from ..dtypes import UINT64, Array
+from ..dtypes import UINT32, UINT64, Array
 from .elementwise import define
 
-_UINT32 = np.dtype("uint32")
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _KEY_PARITY = 0x1BD11BDA
 
@@ -20,7 +19,7 @@ def _convert(x: Any, dtype: np.dtype[Any]) -> Any:
 
 def _threefry(key: Array | Value, counter: Array | Value) -> Any:
     """Threefry-2x32 with 20 rounds (Salmon, Moraes, Dror and Shaw, 2011). It runs on arrays and LLVM values alike."""
-    k0, k1, x0, x1 = (_convert(half, _UINT32) for word in (key, counter) for half in (word, word >> 32))
+    k0, k1, x0, x1 = (_convert(half, UINT32) for word in (key, counter) for half in (word, word >> 32))
     keys = (k0, k1, k0 ^ k1 ^ _KEY_PARITY)
     x0, x1 = x0 + k0, x1 + k1
     for group in range(1, 6):

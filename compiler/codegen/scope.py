@@ -6,18 +6,21 @@ many lanes, and all others stay scalar.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import copy
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
+from typing import Self
 
-from ..codegen.builder import Function
-from ..codegen.casts import cast
-from ..codegen.memory import Pointer
-from ..codegen.values import Value, constant, lane_numbers, select
-from ..dtypes import INT32, INT64, UINT64
+from ..dtypes import INT32, INT64, UINT32, UINT64
 from ..loops.index import Expr, Index, Quotient, Var
 from ..loops.ir import Apply, Buffer, Constant, Indirect, Load, Loop, Position, Within
+from .builder import Function
+from .casts import cast
+from .memory import Pointer
+from .values import Value, constant, lane_numbers, select
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,17 @@ class Vector:
     mask: Value | None  # the lanes that are inside the loop, if not all are
 
 
+def may_be_ragged(loop: Loop, lanes: int) -> bool:
+    """Whether the loop can end part of the way through a vector."""
+    lengths = [loop.var.extent, *([loop.limit.constant, *loop.limit.terms.values()] if loop.limit else [])]
+    return any(length % lanes for length in lengths)
+
+
+def _divided(number: Value, divisor: int, most: int) -> Value:
+    """For a number from 0 to `most`. A division of 32 bits is several times as fast as one of 64."""
+    return cast(cast(number, UINT32 if max(most, divisor) < 2**31 else UINT64) / divisor, INT64)
+
+
 class Scope:
     def __init__(self, code: Function, pointers: dict[Buffer, Pointer]) -> None:
         self.code, self.pointers = code, pointers
@@ -34,18 +48,29 @@ class Scope:
         self._values: dict[Expr, Value] = {}  # for the vector variable, its first lane
         self._bound: frozenset[Var] = frozenset()
 
-    def bind(self, var: Var, value: Value, lanes: int = 1, remaining: Value | int | None = None) -> Scope:
+    def child(self) -> Self:
+        """For a branch: what is emitted there cannot be used after it."""
+        inner = copy.copy(self)
+        inner._values = dict(self._values)
+        return inner
+
+    def in_tile(self, grid: Sequence[Var], tile: Value) -> Self:
+        scope = self
+        for var in reversed(grid):
+            outer = tile.like(0) if var is grid[0] else _divided(tile, var.extent, math.prod(x.extent for x in grid))
+            scope, tile = scope.bind(var, tile - outer * var.extent), outer
+        return scope
+
+    def bind(self, var: Var, value: Value, lanes: int = 1, remaining: Value | int | None = None) -> Self:
         """The scope inside a loop over `var`. If `remaining` is given, only that many lanes are inside the loop."""
-        inner = Scope(self.code, self.pointers)
-        inner._values = {**self._values, var: value}
-        inner._bound = self._bound | {var}
-        inner.vector = self.vector
+        inner = self.child()
+        inner._values[var], inner._bound = value, self._bound | {var}
         if lanes > 1:
             limit = cast(remaining.at_most(lanes), INT32) if isinstance(remaining, Value) else remaining
             inner.vector = Vector(var, lanes, None if limit is None else lane_numbers(self.code, lanes) < limit)
         return inner
 
-    def emit(self, expressions: Iterable[Expr]) -> Scope:
+    def emit(self, expressions: Iterable[Expr]) -> Self:
         """Emit those that can be computed here and have not been. Called in each loop, this hoists invariants."""
         for expr in expressions:
             if expr not in self._values and expr.variables <= self._bound:
@@ -74,8 +99,8 @@ class Scope:
             case Quotient():
                 # Shifted above zero, floor division is the cheaper unsigned kind.
                 shift = max(0, -expr.low)
-                dividend = self._all_lanes(expr.index + shift * expr.divisor)
-                return (dividend.bits_as(UINT64) / expr.divisor).bits_as(INT64) - shift
+                dividend = expr.index + shift * expr.divisor
+                return _divided(self._all_lanes(dividend), expr.divisor, dividend.high) - shift
             case Indirect():
                 return self[expr.operands[0]]
         assert isinstance(expr, Position)

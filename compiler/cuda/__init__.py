@@ -1,0 +1,1 @@
+"""The code generator for NVIDIA GPUs: from the loop IR to PTX."""
