@@ -96,7 +96,7 @@ class Node:
 
     __slots__ = (
         *("op", "inputs", "params", "type", "shape", "dtype", "serial", "origin", "tracked", "depth"),
-        *("value", "is_leaf", "freed", "owner", "tensor", "batch_length"),
+        *("value", "is_leaf", "freed", "owner", "tensor", "batch_length", "devices"),
     )
 
     def __init__(self, op: Primitive, inputs: tuple[Node, ...], params: dict[str, Any], type: Type) -> None:
@@ -106,9 +106,10 @@ class Node:
         self.serial = next(_serials)  # operands are made first, so this sorts a graph into the order it was written
         self.origin: Origin | None = None
 
-        tracked, depth, batch_length = False, 0, None
+        tracked, depth, batch_length, devices = False, 0, None, 0
         for operand in inputs:
             tracked |= operand.tracked
+            devices |= operand.devices
             batch_length = batch_length or operand.batch_length
             if operand.depth >= depth:
                 depth = operand.depth + 1
@@ -122,6 +123,7 @@ class Node:
         self.owner: Any = None
         self.tensor: Any = None
         self.batch_length: int | None = batch_length
+        self.devices: int = params.get("devices", devices)
 
     @property
     def size(self) -> int:

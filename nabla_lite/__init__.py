@@ -5,6 +5,7 @@ The names in `__all__` are the public API. Every other module inside this packag
 
 from . import data, linalg, nn, ops, optim, tree
 from ._array import namespace as _namespace
+from ._array.devices import cuda, set_float32_matmul_precision
 from ._array.namespace import *  # noqa: F403
 from ._checkpoints.reading import load
 from ._checkpoints.writing import save
@@ -25,15 +26,17 @@ from ._transforms.derivatives import grad, jvp, stop_gradient, value_and_grad, v
 from ._transforms.elementwise import elementwise
 from ._transforms.jacobians import hessian, jacfwd, jacrev
 from ._transforms.vmap import vmap
+from .runtime.cuda.errors import GPUDisabledException
 from .runtime.threads import set_num_threads
 
 __version__ = "0.1.0"
 
 __all__ = [
-    "Op", "Tensor", "TensorOp", "TensorTuple", "TensorTupleOp", "checkpoint", "compute_gradients", "cond", "custom_vjp",
-    "data", "debug_print", "elementwise", "enable_grad", "find_topo_sort", "get_rng_state", "grad", "hessian", "jacfwd",
-    "jacrev", "jit", "jvp", "linalg", "load", "manual_seed", "multinomial", "nn", "no_grad", "ops", "optim", "rand",
-    "rand_like", "randint", "randn", "randn_like", "randperm", "realize", "save", "scan", "select_backend",
+    "GPUDisabledException", "Op", "Tensor", "TensorOp", "TensorTuple", "TensorTupleOp", "checkpoint",
+    "compute_gradients", "cond", "cuda", "custom_vjp", "data", "debug_print", "elementwise", "enable_grad",
+    "find_topo_sort", "get_rng_state", "grad", "hessian", "jacfwd", "jacrev", "jit", "jvp", "linalg", "load",
+    "manual_seed", "multinomial", "nn", "no_grad", "ops", "optim", "rand", "rand_like", "randint", "randn",
+    "randn_like", "randperm", "realize", "save", "scan", "select_backend", "set_float32_matmul_precision",
     "set_num_threads", "set_rng_state", "show_graph", "stats", "stop_gradient", "tree", "value_and_grad", "vjp", "vmap",
     "while_loop", "xpr",
 ]  # fmt: skip

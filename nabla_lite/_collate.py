@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from . import _tree
+from ._array.devices import placed
 from ._array.dtypes import as_dtype, common_dtype
 from ._array.operands import from_array, python_type
 from ._recording import lazy
@@ -47,7 +48,7 @@ def _stacked(values: Sequence[Any]) -> Any:
         raise ValueError(f"DataLoader: cannot stack items of shapes {first} and {second}. {_WAY_OUT}")
     dtypes = {array.dtype for array in arrays if isinstance(array, np.ndarray)}
     dtype = common_dtype(list(map(as_dtype, dtypes)), list(filter(None, kinds)))
-    return new_tensor(from_array(np.array(arrays, dtype)))
+    return new_tensor(placed("DataLoader", from_array(np.array(arrays, dtype)), None))
 
 
 def _item_array(value: Any) -> Array:

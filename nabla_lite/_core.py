@@ -13,7 +13,7 @@ import numpy as np
 
 from ._array import elementwise, indexing, logic, manipulation, reductions
 from ._array.axes import integers, no_more, one_spelling
-from ._array.devices import Device, DeviceLike, check_device, cpu
+from ._array.devices import Device, DeviceLike, cpu, cuda
 from ._array.dtypes import DTypeLike
 from ._array.matmul import matmul
 from ._array.operands import TensorLike, as_node, is_tensor_like
@@ -21,14 +21,18 @@ from ._program_text import describe
 from ._recording import backward, cell, lazy, updates
 from ._recording.cell import Cell, here
 from ._recording.modes import modes
+from ._recording.placement import gpu_in
 from .compiler import primitives as p
 from .compiler.dtypes import Array, DType, Shape
+from .runtime.cuda import interchange
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
 
 Function = Callable[[TensorLike, TensorLike], "Tensor"]
 Operator = Callable[[Any, TensorLike], "Tensor"]
+
+_lent: dict[int, dict[int, Array]] = {}  # by tensor, the memory on a GPU that other libraries were told of
 
 
 def _forward(function: Function) -> Operator:
@@ -77,11 +81,15 @@ class CoreTensor(Cell):
 
     @property
     def device(self) -> Device:
-        return cpu()
+        return cpu() if self._gpu is None else cuda(self._gpu)
 
-    def to_device(self, device: DeviceLike, /, *, stream: None = None) -> Self:
-        check_device("to_device", device)
-        return self
+    @property
+    def _gpu(self) -> int | None:
+        return gpu_in(here(self)._node.devices)
+
+    def to_device(self, device: DeviceLike, /, *, stream: None = None) -> Tensor:
+        """This tensor if it is there already, and else a copy, through which gradients flow back."""
+        return elementwise.astype(self, self.dtype, copy=False, device=device)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -105,18 +113,42 @@ class CoreTensor(Cell):
         return None if here(self)._node.value is None or modes.trace else self.numpy()
 
     def numpy(self, force: bool = False) -> Array:
-        """The value, in memory that this tensor shares: later operations see writes to it. `force` gives a copy."""
-        return cell.peek(self, "numpy()").copy() if force else cell.export(self, "numpy()")
+        """The value, in memory that this tensor shares: later operations see writes to it.
+
+        With `force`, or from a GPU, it is a copy.
+        """
+        return self._array("numpy()", None, force or None)
 
     def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> Array:
-        source = (cell.peek if copy else cell.export)(self, "converting to a NumPy array")
-        return np.array(source, dtype, copy=copy)
+        return self._array("converting to a NumPy array", dtype, copy)
+
+    def _array(self, doing: str, dtype: DTypeLike, copy: bool | None) -> Array:
+        if self._gpu is None:
+            return np.array((cell.peek if copy else cell.export)(self, doing), dtype, copy=copy)
+        if copy is False:
+            raise ValueError(f"{doing}: copy=False, but the tensor is on {self.device}")
+        return np.array(cell.peek(self, doing), dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return cell.export(self, "DLPack").__dlpack__(**options)
+        gpu = self._gpu
+        if gpu is None or options.get("dl_device") == (interchange.DLPACK_CPU, 0):
+            return self._array("DLPack", None, None if gpu is None else options.get("copy")).__dlpack__(**options)
+        described = cell.export(self.clone() if options.get("copy") else self, "DLPack")
+        return interchange.to_dlpack(described, gpu, options.get("stream"), options.get("max_version"))
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return 1, 0  # DLPack's name for the CPU
+        return (interchange.DLPACK_CPU, 0) if self._gpu is None else (interchange.DLPACK_CUDA, self._gpu)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self._gpu is None:
+            raise AttributeError("a tensor on the CPU has no __cuda_array_interface__")
+        described = cell.export(self, "__cuda_array_interface__")
+        # The consumer holds only this tensor, and never says when it is done.
+        if id(self) not in _lent:
+            weakref.finalize(self, _lent.pop, id(self))
+        _lent.setdefault(id(self), {})[described.ctypes.data] = described
+        return interchange.to_array_interface(described, self._gpu)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         if api_version not in (None, "2021.12", "2022.12", "2023.12", "2024.12"):
@@ -156,11 +188,15 @@ class CoreTensor(Cell):
         if modes.trace or self._trace:
             return f"Tensor(traced {(here(self) if self._trace is None else self)._node.type})"
         text = np.array2string(cell.peek(self, "printing"), separator=", ", prefix="Tensor(")
-        return f"Tensor({text}, dtype={self.dtype}{', requires_grad=True' * self.requires_grad})"
+        device = "" if self._gpu is None else f", device='{self.device}'"
+        return f"Tensor({text}, dtype={self.dtype}{device}{', requires_grad=True' * self.requires_grad})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Copies and pickles have the value, `requires_grad` and attributes such as the name, and no history."""
-        return type(self), (self.numpy(force=True), self.requires_grad), vars(self)
+        arguments = self.numpy(force=True), self.requires_grad
+        if self._gpu is None:
+            return type(self), arguments, vars(self)
+        return operator.methodcaller("to_gpu", self._gpu), (type(self)(*arguments),), vars(self)  # type: ignore[call-arg]
 
     # Gradients
 
@@ -186,8 +222,7 @@ class CoreTensor(Cell):
     @grad.setter
     def grad(self, gradient: TensorLike | None) -> None:
         if gradient is not None:
-            if not isinstance(gradient, CoreTensor) or gradient.dtype != self.dtype:
-                gradient = elementwise.astype(gradient, self.dtype)
+            gradient = elementwise.astype(gradient, self.dtype, copy=False, device=self.device)
             if gradient.shape != self.shape:
                 raise ValueError(f"grad: a gradient of shape {gradient.shape} does not fit shape {self.shape}")
             gradient = here(gradient)

@@ -24,7 +24,7 @@ def xpr(target: Any, /, *args: Any, stage: str = "traced", **kwargs: Any) -> str
 def show_graph(target: Any, /, *args: Any, stage: str = "kernels", **kwargs: Any) -> None:
     """Print, without running it, the program that computes a tensor (or a nest of them), or `target(*args, **kwargs)`.
 
-    `stage` is "traced", "optimized", "kernels", "loops", "llvm" or "asm".
+    `stage` is "traced", "optimized", "kernels", "loops", "llvm", "asm" or "ptx", which needs no GPU.
     """
     print(xpr(target, *args, stage=stage, **kwargs))
 

@@ -2,41 +2,47 @@
 
 from collections.abc import Iterator, Sequence
 
+from ._recording.placement import gpu_of
 from .compiler.cpu.kernel import CpuKernel
 from .compiler.cpu.target import host
+from .compiler.cuda.kernel import GpuKernel
+from .compiler.cuda.target import Gpu
 from .compiler.graph import Graph
 from .compiler.graph_text import format_graph, name_nodes, node_lines, signature
 from .compiler.loops.ir import Kernel
-from .compiler.loops.program import Check, Point, Program, every_step
+from .compiler.loops.program import Check, Gemm, Point, Program, Update, every_step
 from .compiler.loops.text import format_kernel
-from .compiler.pipeline import Update, build_program, optimize
+from .compiler.pipeline import build_program, optimize
 from .compiler.primitives import literal
 
-STAGES = ("traced", "optimized", "kernels", "loops", "llvm", "asm")
+STAGES = ("traced", "optimized", "kernels", "loops", "llvm", "asm", "ptx")
 
 
 def describe(graph: Graph, stage: str, updates: Sequence[Update] = ()) -> str:
-    if stage == "ptx":
-        raise NotImplementedError("stage 'ptx' needs a CUDA back end, and this version compiles for the CPU only")
+    """For the device that the graph is on, or for a GPU if the stage is "ptx"."""
     if stage not in STAGES:
         raise ValueError(f"stage must be one of {', '.join(map(repr, STAGES))}, not {stage!r}")
+    is_gpu = stage == "ptx" or gpu_of((*graph.inputs, *graph.nodes)) is not None
     if stage in ("traced", "optimized"):
-        return format_graph(graph if stage == "traced" else optimize(graph))
-    program = build_program(graph, host(), updates)
+        return format_graph(graph if stage == "traced" else optimize(graph, is_gpu))
+    program = build_program(graph, Gpu() if is_gpu else host(), updates)
     if stage == "kernels":
         return "\n".join(_fused_graph(graph, program))
-    comment = {"loops": "#", "llvm": ";", "asm": "#"}[stage]
-    return "\n\n".join(
-        f"{comment} kernel {n}\n{_code(kernel, stage).strip()}" for n, kernel in enumerate(program.kernels)
-    )
+    comment = "#" if stage == "loops" else ";" if stage == "llvm" else "//" if is_gpu else "#"
+    code = (_code(kernel, stage, is_gpu).strip() for kernel in program.kernels)
+    return "\n\n".join(f"{comment} kernel {n}\n{text}" for n, text in enumerate(code))
 
 
-def _code(kernel: Kernel, stage: str) -> str:
+def _code(kernel: Kernel, stage: str, is_gpu: bool) -> str:
     if stage == "loops":
         return format_kernel(kernel)
-    source = CpuKernel(kernel, host()).llvm_ir()
+    source = (GpuKernel(kernel, Gpu()) if is_gpu else CpuKernel(kernel, host())).llvm_ir()
     if stage == "llvm":
         return source
+    if is_gpu:
+        from .compiler.cuda.nvptx import ptx  # noqa: PLC0415 - LLVM is slow to load
+
+        return ptx(source, Gpu())
     from .compiler.cpu.numba_library import assembly  # noqa: PLC0415 - Numba is slow to import
 
     return assembly(source, host())
@@ -56,8 +62,8 @@ def _fused_graph(traced: Graph, program: Program) -> Iterator[str]:
     numbers = {kernel: number for number, kernel in enumerate(program.kernels)}
     for step in program.steps:
         assert not isinstance(step, Point)
-        if isinstance(step, Check):
-            yield "check:"
+        if isinstance(step, Check | Gemm):
+            yield "check:" if isinstance(step, Check) else "cuBLAS:"
             nodes = [step.node]
         elif not isinstance(step, Kernel):
             inner = [numbers[kernel] for kernel in every_step([step]) if isinstance(kernel, Kernel)]

@@ -15,7 +15,7 @@ import numpy as np
 
 from ._array.axes import ShapeLike, checked_shape
 from ._array.creation import created
-from ._array.devices import DeviceLike
+from ._array.devices import DeviceLike, device_of
 from ._array.dtypes import DTypeLike, as_dtype
 from ._array.manipulation import joined
 from ._array.operands import TensorLike, as_node, from_array, number
@@ -120,14 +120,24 @@ def rand_like(
     x: TensorLike, /, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
     shape, own = as_node(x).type
-    return rand(shape, dtype=own if dtype is None else dtype, device=device, requires_grad=requires_grad)
+    return rand(
+        shape,
+        dtype=own if dtype is None else dtype,
+        device=device or device_of(as_node(x)),
+        requires_grad=requires_grad,
+    )
 
 
 def randn_like(
     x: TensorLike, /, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
     shape, own = as_node(x).type
-    return randn(shape, dtype=own if dtype is None else dtype, device=device, requires_grad=requires_grad)
+    return randn(
+        shape,
+        dtype=own if dtype is None else dtype,
+        device=device or device_of(as_node(x)),
+        requires_grad=requires_grad,
+    )
 
 
 def randint(

@@ -10,6 +10,7 @@ import operator
 from typing import TYPE_CHECKING
 
 from ._array import namespace as xp
+from ._array.devices import ANYWHERE
 from ._array.operands import TensorLike
 from ._jit.jitted import jit
 from ._random import rand
@@ -48,13 +49,13 @@ def _draw(weights: Tensor, count: int, replacement: bool) -> Tensor:
     is_valid = (rows.min(1, keepdims=True) >= 0) & (greatest > 0) & (greatest < math.inf)
     picks = _independent(rows / greatest, count) if replacement or count == 1 else _distinct(rows, count)
     # The one check that a program can make is that of an index, so an invalid row gets one that is out of range.
-    return xp.arange(length)[xp.where(is_valid, picks, length)].reshape(*leading, count)
+    return xp.arange(length, device=ANYWHERE)[xp.where(is_valid, picks, length)].reshape(*leading, count)
 
 
 def _independent(rows: Tensor, count: int) -> Tensor:
     """Lay the weights end to end, and see which one a uniform point falls in."""
     ends = xp.cumulative_sum(rows, axis=1)
-    points = rand(len(rows), count, dtype=FLOAT64) * ends[:, -1:]
+    points = rand(len(rows), count, dtype=FLOAT64, device=ANYWHERE) * ends[:, -1:]
     if count == 1:
         return (ends <= points).sum(1, keepdims=True)
     picks: Tensor = vmap(lambda row, wanted: xp.searchsorted(row, wanted, side="right"))(ends, points)
@@ -63,5 +64,5 @@ def _independent(rows: Tensor, count: int) -> Tensor:
 
 def _distinct(rows: Tensor, count: int) -> Tensor:
     """A race: each entry arrives after an exponential time whose rate is its weight, and the first `count` win."""
-    log_times = xp.log(-xp.log1p(-rand(rows.shape, dtype=FLOAT64))) - xp.log(rows)
+    log_times = xp.log(-xp.log1p(-rand(rows.shape, dtype=FLOAT64, device=ANYWHERE))) - xp.log(rows)
     return xp.topk(xp.where(rows > 0, log_times, math.inf), count, largest=False).indices

@@ -7,7 +7,7 @@ from typing import Any
 
 from ._array import creation
 from ._array.axes import ShapeLike, checked_shape
-from ._array.devices import DeviceLike, check_device
+from ._array.devices import DeviceLike, placed
 from ._array.dtypes import DTypeLike, as_dtype
 from ._array.operands import TensorLike
 from ._recording import cell, lazy
@@ -48,7 +48,6 @@ class Tensor(LibraryMethods, PyTorchHabits):
         materialize: bool = False,
         batch_dims: Sequence[int] = (),
     ) -> None:
-        check_device("Tensor", device)
         if (array is None) == (shape is None):
             raise TypeError("Tensor takes either data or shape=")
         if requires_grad not in (None, False, True) or (isinstance(array, int) and requires_grad.__class__ is int):
@@ -60,6 +59,7 @@ class Tensor(LibraryMethods, PyTorchHabits):
         else:
             type = Type(checked_shape("Tensor", shape), FLOAT32 if dtype is None else as_dtype(dtype))
             node = p.full(type.shape, 0, type.dtype) if materialize else p.unset(type=type, reason="")
+        node = placed("Tensor", node, device)
         if requires_grad:
             node = from_back_fns(node, args, back_fns) if args or back_fns else cell.leaf(node, self)
         cell.adopt(self, node if requires_grad else lazy.alias(p.identity, node), modes.trace)

@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from . import _random
+from ._array.devices import placed
 from ._array.operands import from_array
 from ._collate import as_array, collate
 from ._recording.cell import new_tensor, record
@@ -191,5 +192,5 @@ def _batch(source: Any, indices: Array) -> Any:
     if isinstance(source, tuple | dict):
         return _each_column(_batch, source, indices)
     if hasattr(source, "__dlpack__") and (array := as_array(source)).dtype.kind in "biuf":
-        return new_tensor(from_array(array[indices]))
+        return new_tensor(placed("DataLoader", from_array(array[indices]), None))
     return collate([source[index] for index in indices.tolist()])

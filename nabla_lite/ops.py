@@ -157,7 +157,9 @@ class Dilate(_Spaced):
 
     def _apply(self, a: Any) -> Any:
         steps = self._steps(a)
-        zeros = xp.zeros([max(0, (n - 1) * step + 1) for n, step in zip(a.shape, steps, strict=True)], dtype=a.dtype)
+        zeros = xp.zeros(
+            [max(0, (n - 1) * step + 1) for n, step in zip(a.shape, steps, strict=True)], dtype=a.dtype, device=a.device
+        )
         return zeros.set(tuple(slice(None, None, step) for step in steps), a)
 
 

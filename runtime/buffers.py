@@ -35,6 +35,7 @@ class Buffer:
     """Bytes that nothing writes to once they are filled, unless the buffer is exposed."""
 
     __slots__ = ("__weakref__", "_export", "_is_borrowed", "_lease", "address", "memory")
+    gpu: int | None = None
 
     def __init__(self, memory: Array, address: int, is_borrowed: bool = False) -> None:
         self.memory, self.address, self._is_borrowed = memory, address, is_borrowed
@@ -54,10 +55,15 @@ class Buffer:
         """The contents, for immediate use: the array does not keep the block out of the pool."""
         return np.ndarray(type.shape, type.dtype, self.memory)
 
+    def copy(self, type: Type) -> Buffer:
+        return copy_of(self.peek(type))
+
+    @property
+    def _interface(self) -> dict[str, Any]:
+        return self.memory.__array_interface__
+
     def export(self, type: Type) -> Array:
         """An array for the user. The buffer is exposed for as long as that array or a view of it lives."""
-        if self._is_borrowed:
-            return self.peek(type)
         owner = (self._export and self._export()) or _Export(self)
         self._export = weakref.ref(owner)
         return np.ndarray(type.shape, type.dtype, np.asarray(owner))
@@ -68,7 +74,7 @@ class _Export:
 
     def __init__(self, buffer: Buffer) -> None:
         self._buffer = buffer
-        self.__array_interface__: dict[str, Any] = buffer.memory.__array_interface__
+        self.__array_interface__: dict[str, Any] = buffer._interface
 
 
 def block_size(nbytes: int) -> int:

@@ -8,16 +8,18 @@ import warnings
 from pathlib import Path
 
 import llvmlite
-import platformdirs
 
 from .. import compiler
-from ..compiler.cpu.target import Target
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 def folder() -> Path:
-    return Path(os.environ.get("NABLA_LITE_CACHE_DIR") or platformdirs.user_cache_dir("nabla_lite")).expanduser()
+    if chosen := os.environ.get("NABLA_LITE_CACHE_DIR"):
+        return Path(chosen).expanduser()
+    import platformdirs  # noqa: PLC0415 - only for the default
+
+    return platformdirs.user_cache_path("nabla_lite")
 
 
 @functools.cache
@@ -29,7 +31,7 @@ def _generator_version() -> bytes:
     return digest.digest()
 
 
-def entry_name(description: str, target: Target) -> str:
+def entry_name(description: str, target: object) -> str:
     return hashlib.sha256(_generator_version() + f"{target}\n{description}".encode()).hexdigest()
 
 

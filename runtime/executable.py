@@ -8,10 +8,12 @@ from typing import NamedTuple, Protocol, TypeVar
 from ..compiler.cpu.target import host
 from ..compiler.evaluate import evaluate
 from ..compiler.graph import Graph
+from ..compiler.loops.program import Update
 from ..compiler.passes.memory import aligned
-from ..compiler.pipeline import Update, build_program
+from ..compiler.pipeline import build_program
 from . import threads
 from .buffers import Buffer, allocate, block_size, copy_of
+from .cuda.executable import GpuCompiled
 from .launcher import Call
 from .stats import counts
 from .table import Table
@@ -36,10 +38,12 @@ def backend() -> str:
     return os.environ.get("NABLA_LITE_BACKEND") or "cpu"
 
 
-def make_executable(graph: Graph, updates: Sequence[Update] = ()) -> Executable:
+def make_executable(graph: Graph, gpu: int | None, updates: Sequence[Update] = ()) -> Executable:
     if backend() not in ("cpu", "numpy"):
         raise ValueError(f"NABLA_LITE_BACKEND must be 'cpu' or 'numpy', not {backend()!r}")
-    return Evaluated(graph) if backend() == "numpy" else Compiled(graph, updates)
+    if backend() == "numpy":
+        return Evaluated(graph)
+    return Compiled(graph, updates) if gpu is None else GpuCompiled(graph, updates, gpu)
 
 
 class Evaluated:

@@ -12,7 +12,7 @@ import numpy as np
 from ..compiler.cpu.kernel import ENTRY, CpuKernel
 from ..compiler.cpu.target import Target
 from ..compiler.dtypes import Array
-from ..compiler.graph import Origin, Type
+from ..compiler.graph import Node, Origin, Type
 from ..compiler.loops import program as steps
 from ..compiler.loops.ir import Buffer, Kernel
 from ..compiler.primitives import index_error
@@ -69,7 +69,7 @@ class _Writer:
                 case Kernel():
                     self.kernel(step)
                 case steps.Check():
-                    error = functools.partial(_bad_index, self.arena[step.offender], step.node.params, step.node.origin)
+                    error = functools.partial(_failed_check, self.arena[step.offender], step.node)
                     self.failures[self.add(Action.CHECK, step.arguments)] = error
                 case steps.Callback():
                     self.callback(step)
@@ -120,8 +120,12 @@ class _Writer:
         self.failures[self.add(Action.CHECK, [step.failed])] = lambda arena: vars(_raised).pop("error")
 
 
-def _bad_index(offset: int, params: dict[str, Any], origin: Origin | None, arena: Array) -> IndexError:
-    error = index_error(int(arena[offset : offset + 8].view(np.int64)[0]), **params)
+def _failed_check(offset: int, check: Node, arena: Array) -> IndexError:
+    return bad_index(int(arena[offset : offset + 8].view(np.int64)[0]), **check.params, origin=check.origin)
+
+
+def bad_index(index: int, axis: int, length: int, origin: Origin | None) -> IndexError:
+    error = index_error(index, axis, length)
     if origin:
         error.add_note(f"The index was used at {origin.file}:{origin.line}.")
     return error

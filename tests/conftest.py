@@ -1,3 +1,4 @@
+import importlib
 import os
 import tempfile
 
@@ -10,6 +11,21 @@ os.environ.pop("NABLA_LITE_BACKEND", None)
 if "PYTEST_XDIST_WORKER" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="nabla_lite_tests")
     os.environ["NABLA_LITE_CACHE_DIR"] = _cache.name
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--real-gpu", action="store_true", help="run the GPU's tests on hardware, not on the simulated GPU"
+    )
+    parser.addoption("--all-on-gpu", action="store_true", help="run every program on the GPU, whatever its device")
+
+
+def pytest_configure(config):
+    if not config.getoption("--real-gpu"):
+        importlib.import_module("simulated_gpu").install()
+    if config.getoption("--all-on-gpu"):
+        for name in ("_recording.lazy", "_jit.replay"):
+            importlib.import_module(f"nabla_lite.{name}").gpu_of = lambda nodes: 0
 
 
 def pytest_unconfigure():

@@ -55,8 +55,6 @@ def test_showing_a_step_changes_no_state():
 def test_mistakes():
     with pytest.raises(ValueError, match="'kernels'"):
         nb.xpr(X, stage="fused")
-    with pytest.raises(NotImplementedError, match="CPU only"):
-        nb.xpr(X, stage="ptx")
     with pytest.raises(TypeError, match="a tensor"):
         nb.xpr(3)
 

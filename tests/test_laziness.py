@@ -138,7 +138,7 @@ def programs_built(monkeypatch):
     from nabla_lite._recording import lazy  # noqa: PLC0415
 
     built, make = [], lazy.make_executable
-    monkeypatch.setattr(lazy, "make_executable", lambda graph: built.append(1) or make(graph))
+    monkeypatch.setattr(lazy, "make_executable", lambda *args: built.append(1) or make(*args))
     return built
 
 

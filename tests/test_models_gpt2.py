@@ -81,7 +81,7 @@ def test_characters_that_span_tokens_stream_whole_until_the_end_of_text(folder, 
 def test_fine_tuning_learns_a_text_and_generate_loads_the_result(folder, tmp_path, capsys):
     text, out = tmp_path / "text.txt", str(tmp_path / "tuned")
     text.write_text("abcdefg " * 40)
-    options = "--context 16 --batch-size 2 --steps 60 --learning-rate 0.05"
+    options = "--context 16 --batch-size 2 --steps 100 --learning-rate 0.02"
     with numpy_backend():
         gpt2.main(["finetune", str(text), "--model", folder, "--out", out, *options.split()])
         before, after = map(float, re.findall(r"held-out loss \w+: ([\d.]+)", capsys.readouterr().out))

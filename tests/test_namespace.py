@@ -100,12 +100,14 @@ FUNCTIONS = {name: value for name in namespace.__all__ if inspect.isfunction(val
 
 
 @pytest.mark.parametrize("name", [name for name, f in FUNCTIONS.items() if "device" in inspect.signature(f).parameters])
-def test_devices_other_than_the_cpu_are_refused(name):
+def test_devices(name):
     for device in (None, "cpu", nb.cpu(), nb.Device("cpu", 0)):
         assert len(FUNCTIONS[name](*ARGUMENTS[name], device=device)) == 2
-    for device in ("cuda:1", nb.Device("cuda", 1)):
-        with pytest.raises(ValueError, match=f"{name}: device cuda:1 is not supported"):
-            FUNCTIONS[name](*ARGUMENTS[name], device=device)
+    for device in ("cuda", "cuda:0", nb.cuda(), nb.Device("cuda", 0)):
+        made = FUNCTIONS[name](*ARGUMENTS[name], device=device)
+        assert (made.device, made.tolist()) == (nb.cuda(0), FUNCTIONS[name](*ARGUMENTS[name]).tolist())
+    with pytest.raises(ValueError, match="device mps is not supported"):
+        FUNCTIONS[name](*ARGUMENTS[name], device="mps")
 
 
 def test_result_type_is_the_dtype_of_a_sum():
@@ -129,7 +131,7 @@ def test_questions_about_dtypes():
 
 def test_the_namespace_describes_itself():
     info = nb.__array_namespace_info__()
-    assert info.devices() == [info.default_device()] == [nb.cpu()]
+    assert info.devices()[:2] == [info.default_device(), nb.cuda()] == [nb.cpu(), nb.cuda()]
     assert info.default_dtypes()["real floating"] == nb.asarray(1.0).dtype
     assert info.default_dtypes()["indexing"] == nb.argmax([1]).dtype
     assert list(info.dtypes(kind=("bool", "real floating"))) == ["bool", "float32", "float64"]

@@ -31,7 +31,7 @@ def test_no_other_name_is_public(space):
 MISTAKES = r"""
 Linear(3, 2)(ones(4, 5)) | ValueError: linear: .*in_features.*\(4, 5\) and \(2, 3\)
 linear(ones(3), ones(2, 3), ones(3)) | ValueError: linear: the bias must have shape \(2,\)
-Linear(3, 2, device="cuda") | ValueError: cuda.* not supported
+Linear(3, 2, device="mps") | ValueError: mps.* not supported
 Embedding(3, 2)(ones(2)) | TypeError: embedding: each id must be an integer, not float32
 Embedding(3, 2)([0, -1]) | IndexError: embedding: id -1 is out of bounds
 Embedding(3, 2, padding_idx=3) | ValueError: padding_idx 3

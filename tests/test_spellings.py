@@ -189,7 +189,7 @@ def test_batched_tensors(run):
     [
         (lambda x: x.split(2, dim=0), TypeError, "chunk"),
         (lambda x: x.split(3), ValueError, r"\(2, 3, 4\).*3 equal"),
-        (lambda x: x.to("cuda"), ValueError, "cuda"),
+        (lambda x: x.to(device="mps"), ValueError, "mps"),
         (lambda x: x.copy_from(nb.ones(5)), ValueError, r"\(5,\)"),
         (lambda x: nb.Tensor(), TypeError, "shape="),
         (lambda x: nb.Tensor(shape=(2,), batch_dims=(3,)), ValueError, "vmap"),

@@ -17,14 +17,19 @@ def _unsigned(x: Value) -> Value:
     return x.bits_as(np.dtype(f"u{x.dtype.itemsize}"))
 
 
+def _shorter_than(x: Value, places: Value) -> Value:
+    """Needless where it is used, but without it NVPTX drops the guard and shifts by the low 32 bits of the count."""
+    return places & (8 * x.dtype.itemsize - 1)
+
+
 def shift_left(x: Value, places: Value) -> Value:
     """A negative count is taken as a huge one, here and in `shift_right`."""
-    return select(_unsigned(places) < 8 * x.dtype.itemsize, x << places, 0)
+    return select(_unsigned(places) < 8 * x.dtype.itemsize, x << _shorter_than(x, places), 0)
 
 
 def shift_right(x: Value, places: Value) -> Value:
-    width = 8 * x.dtype.itemsize
-    return select(_unsigned(places) < width, x >> places, x >> (width - 1) if x.dtype.kind == "i" else 0)
+    width, shifted = 8 * x.dtype.itemsize, x >> _shorter_than(x, places)
+    return select(_unsigned(places) < width, shifted, x >> (width - 1) if x.dtype.kind == "i" else 0)
 
 
 def next_after(x: Value, towards: Value, among: DType | None = None) -> Value:

@@ -2,8 +2,8 @@
 
     kernel(int64 *table, int64 place, ...)
 
-A place is a byte offset, shifted left by SLOT_BITS, plus the number of the word in `table` that holds a buffer's address.
-So the launches of a program stay the same while its tensors move, and can be replayed as a CUDA graph.
+A place is a byte offset, shifted left by SLOT_BITS, plus the number of the word in `table` that has a buffer's
+address. So the launches of a program stay the same while its tensors move, and can be replayed as a CUDA graph.
 """
 
 import math

@@ -1,6 +1,6 @@
 """Shares the loops of a nest among the threads of a block.
 
-Each loop gets some bits of the thread's number, and each thread takes every so-many-th step of it. The lowest bits go to
+Each loop gets some bits of the thread's number, which say which of its steps the thread takes. The lowest bits go to
 the loop along which memory is contiguous, so that a warp reads neighbouring addresses, 16 bytes a thread if they are
 aligned. Whether a reduction then runs within a warp, across a block or down columns follows from which bits it gets.
 """

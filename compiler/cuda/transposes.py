@@ -11,7 +11,7 @@ def stage_transposes(nest: Nest, room: int) -> tuple[list[Nest], dict[Expr, Load
     """The stages to run first, which take at most `room` bytes, and what then stands for each load that they copy."""
     if len(nest.loops) < 2 or any(loop.order is not Order.FREE for loop in nest.loops):
         return [], {}
-    across, stages, staged = contiguous_loop(nest), [], {}
+    across, stages, staged = contiguous_loop(nest), [], dict[Expr, Load]()
     for load in nest.expressions:
         if not isinstance(load, Load) or load.guarded or load.buffer.is_scratch:
             continue

@@ -1,7 +1,7 @@
 """For a GPU: write each sort as a bitonic network, which is a loop of one kernel that every element can run at once.
 
 At each step, position i compares with position i ^ mask, and the lower position keeps the lesser. Missing positions, up
-to a power of two, count as greatest, so they never move. Ties go by the elements' first positions, which makes it stable.
+to a power of two, count as greatest, so they never move. Ties go by first position, which makes it stable.
 """
 
 from .. import primitives as p

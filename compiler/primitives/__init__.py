@@ -3,7 +3,7 @@
 Primitives neither broadcast nor convert. The front end spells that out, with `broadcast` and `cast` nodes.
 """
 
-from .aliases import alongside, barrier, exported, identity, outer, overwrite, spelled, stop_gradient
+from .aliases import alongside, barrier, exported, identity, outer, overwrite, spelled, stop_gradient, to
 from .convolution import conv, transposed_conv
 from .elementwise import (
     Elementwise,

@@ -32,6 +32,16 @@ spelled = Primitive(
 # Marks where a user's derivative rule reads a value from outside the graph that is being differentiated.
 outer = Primitive("outer", Kind.ALIAS, infer=lambda x: x.type, numpy=lambda x: x, jvp=lambda node, dx: dx)
 
+# The value on another device, which only those who record the graph care about. A gradient goes back to the `source`.
+to: Primitive = Primitive(
+    "to",
+    Kind.ALIAS,
+    infer=lambda x, devices, source: x.type,
+    numpy=lambda x, devices, source: x,
+    jvp=lambda node, dx: to(dx, **node.params),
+    transpose=lambda node, g, position: to(g, devices=node.params["source"], source=node.params["devices"]),
+)
+
 
 def _same_element(node: Node, index: Indices) -> Element:
     return (yield node.inputs[0], index)

@@ -15,7 +15,7 @@ from ..compiler.dtypes import FLOAT32, FLOAT64, INT64, Array
 from ..compiler.graph import Node, Type
 from ..runtime.buffers import borrow
 from .axes import ShapeLike, checked_shape
-from .devices import DeviceLike, check_device
+from .devices import DeviceLike, device_of, placed
 from .dtypes import DTypeLike, as_dtype
 from .operands import TensorLike, as_node, number, stretched
 
@@ -32,8 +32,7 @@ def copied(data: TensorLike, dtype: DTypeLike, requires_grad: bool) -> Node:
 
 
 def created(name: str, node: Node, device: DeviceLike, requires_grad: bool) -> Tensor:
-    check_device(name, device)
-    made = record(node)
+    made = record(placed(name, node, device))
     if requires_grad:
         made._node = leaf(made._node, made)
     return made
@@ -48,8 +47,12 @@ def from_numpy(array: Array, /) -> Tensor:
     """A tensor that shares the array's memory if that is row-major, aligned and in native byte order; else a copy."""
     if not isinstance(array, np.ndarray | np.generic):
         raise TypeError(f"from_numpy: expected a NumPy array, not {type(array).__name__}; use nb.tensor")
+    return new_tensor(placed("from_numpy", borrowed(np.asarray(array)), None))
+
+
+def borrowed(array: Array) -> Node:
     dtype = as_dtype(array.dtype)
-    return new_tensor(lazy.computed(borrow(np.asarray(array)), Type(array.shape, dtype)))
+    return lazy.computed(borrow(array), Type(array.shape, dtype))
 
 
 def full(
@@ -94,6 +97,7 @@ def zeros_like(
     x: TensorLike, /, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
     model = as_node(x)
+    device = device or device_of(model)
     return _constant("zeros_like", model.shape, 0, model.dtype if dtype is None else dtype, device, requires_grad)
 
 
@@ -101,6 +105,7 @@ def ones_like(
     x: TensorLike, /, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
     model = as_node(x)
+    device = device or device_of(model)
     return _constant("ones_like", model.shape, 1, model.dtype if dtype is None else dtype, device, requires_grad)
 
 
@@ -108,6 +113,7 @@ def empty_like(
     x: TensorLike, /, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
     model = as_node(x)
+    device = device or device_of(model)
     return _constant("empty_like", model.shape, 0, model.dtype if dtype is None else dtype, device, requires_grad)
 
 
@@ -121,6 +127,7 @@ def full_like(
     requires_grad: bool = False,
 ) -> Tensor:
     model = as_node(x)
+    device = device or device_of(model)
     fill = copied(fill_value, model.dtype if dtype is None else dtype, requires_grad)
     return created("full_like", stretched("full_like", fill, model.shape), device, requires_grad)
 

@@ -6,11 +6,12 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from .._recording.cell import Cell, record
+from .._recording.cell import Cell, here, record
+from .._recording.placement import CPU
 from ..compiler import primitives as p
 from ..compiler.dtypes import BOOL, INT64, UINT64, DType, extremes
 from ..compiler.graph import Node, Primitive
-from .devices import DeviceLike, check_device
+from .devices import DeviceLike, check_device, placed
 from .dtypes import DTypeLike, as_dtype, floating
 from .operands import TensorLike, as_node, broadcast_together, promoted, python_type
 
@@ -238,7 +239,7 @@ def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /) -> Tensor:
 
 def astype(x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True, device: DeviceLike = None) -> Tensor:
     """With `copy=False`, a tensor that already has the dtype is returned itself."""
-    check_device("astype", device)
-    if not copy and isinstance(x, Cell._public_class) and x.dtype == as_dtype(dtype):
-        return x
-    return record(as_node(x, as_dtype(dtype)))
+    is_same = isinstance(x, Cell._public_class) and x.dtype == as_dtype(dtype)
+    if is_same and not copy and (device is None or check_device("astype", device) == (here(x)._node.devices or CPU)):
+        return x  # type: ignore[no-any-return]
+    return record(placed("astype", as_node(x, as_dtype(dtype)), device) if device else as_node(x, as_dtype(dtype)))

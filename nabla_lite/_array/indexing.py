@@ -160,7 +160,9 @@ class _Key:
         if self.indices:
             return self._scattered(x, value, accumulate)
         value = p.reshape_to(p.add(self._basic(x), value) if accumulate else value, self.part)
-        return value if self.is_whole else p.update_slice(x, value, *self.starts, steps=self.steps)
+        return (
+            lazy.moved(value, x.devices) if self.is_whole else p.update_slice(x, value, *self.starts, steps=self.steps)
+        )
 
     def _scattered(self, x: Node, value: Node, accumulate: bool) -> Node:
         """One scatter into `x` itself, so that it can happen in place. Indexing a grid gives its coordinates."""

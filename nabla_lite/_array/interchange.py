@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._recording.cell import Cell, record
+from .._recording.cell import Cell, new_tensor, record
+from ..compiler.graph import Node
+from ..runtime.cuda.interchange import DLPACK_CPU, DLPACK_CUDA
 from .creation import from_numpy
-from .devices import DeviceLike, check_device
+from .devices import DeviceLike, placed
 from .dtypes import DTypeLike, as_dtype
 from .elementwise import astype
+from .gpu_arrays import is_gpu_array, shared_node
 from .operands import TensorLike, as_node, python_type
 
 if TYPE_CHECKING:
@@ -39,21 +42,43 @@ def asarray(
 
     `copy=True` never shares, and `copy=False` raises rather than copy. A tensor keeps its history.
     """
-    check_device("asarray", device)
+    return _on("asarray", ValueError, _asarray(obj, dtype, copy), device, copy)
+
+
+def _on(name: str, refusal: type[Exception], x: Tensor, device: DeviceLike, copy: bool | None) -> Tensor:
+    there = astype(x, x.dtype, copy=False, device=device)
+    if there is not x and copy is not None and not copy:
+        raise refusal(f"{name}: copy=False, but the array is on {x.device}, not {there.device}")
+    return there
+
+
+def _from_gpu(name: str, refusal: type[Exception], node: Node, dtype: DTypeLike, copy: bool | None) -> Tensor:
+    if copy is not None and not copy and not (node.value and node.value.is_exposed):
+        raise refusal(f"{name}: copy=False, but the array of shape {node.shape} is not row-major and aligned")
+    return _converted(name, refusal, new_tensor(node), dtype, copy)
+
+
+def _asarray(obj: TensorLike, dtype: DTypeLike, copy: bool | None) -> Tensor:
     if isinstance(obj, Cell):
         return _converted("asarray", ValueError, obj, dtype, copy)
+    if is_gpu_array(obj):
+        return _from_gpu("asarray", ValueError, shared_node(obj), dtype, copy)
     if not (python_type(obj) or isinstance(obj, list | tuple | range | np.generic)):
         return _converted(
             "asarray", ValueError, np.asarray(memoryview(obj) if isinstance(obj, bytes) else obj), dtype, copy
         )
     if copy is not None and not copy:
         raise ValueError(f"asarray: copy=False, but a {type(obj).__name__} has no memory to share")
-    return record(as_node(obj, None if dtype is None else as_dtype(dtype)))
+    return record(placed("asarray", as_node(obj, None if dtype is None else as_dtype(dtype)), None))
 
 
 def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = None) -> Tensor:
     """Like `asarray`, for any object with a `__dlpack__` method. The result has no history."""
-    check_device("from_dlpack", device)
     if not hasattr(x, "__dlpack__"):
         raise TypeError(f"from_dlpack: a {type(x).__name__} has no __dlpack__ method; use nb.asarray")
-    return _converted("from_dlpack", BufferError, np.from_dlpack(x), None, copy)
+    kind, gpu = x.__dlpack_device__() if hasattr(x, "__dlpack_device__") else (DLPACK_CPU, 0)
+    if kind == DLPACK_CUDA:
+        found = _from_gpu("from_dlpack", BufferError, shared_node(x, gpu), None, copy)
+    else:
+        found = _converted("from_dlpack", BufferError, np.from_dlpack(x), None, copy)
+    return _on("from_dlpack", BufferError, found, device, copy)

@@ -7,7 +7,7 @@ import numpy as np
 from .._recording.cell import Cell
 from ..compiler.dtypes import SUPPORTED, DType
 from .axes import MOST_AXES
-from .devices import Device, DeviceLike, check_device, cpu
+from .devices import Device, DeviceLike, check_device, cpu, cuda
 from .dtypes import DTypeLike, as_dtype, common_dtype, default_dtype
 from .operands import python_type
 
@@ -81,7 +81,7 @@ class NamespaceInfo:
         return cpu()
 
     def devices(self) -> list[Device]:
-        return [cpu()]
+        return [cpu(), *map(cuda, range(cuda.device_count()))]
 
     def default_dtypes(self, *, device: DeviceLike = None) -> dict[str, DType]:
         check_device("default_dtypes", device)

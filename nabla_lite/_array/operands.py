@@ -7,13 +7,14 @@ import numpy as np
 
 from .._jit.floats import TracedFloat
 from .._recording import lazy
-from .._recording.cell import Cell, read, record
+from .._recording.cell import Cell, read, record, settled
 from .._recording.modes import modes
 from ..compiler import primitives as p
 from ..compiler.dtypes import FLOAT32, FLOAT64, Array, DType, Shape, scalar_of
 from ..compiler.graph import Node, Type
 from ..runtime.buffers import copy_of
 from .dtypes import as_dtype, common_dtype, default_dtype
+from .gpu_arrays import is_gpu_array, shared_node
 
 TensorLike: TypeAlias = Any  # a tensor, a NumPy array, a number, or nested lists of numbers
 
@@ -50,6 +51,8 @@ def as_node(operand: TensorLike, dtype: DType | None = None) -> Node:
         return number(operand, default_dtype(kind) if dtype is None else dtype)
     elif isinstance(operand, list | tuple):
         return _from_sequence(operand, dtype)
+    elif is_gpu_array(operand):
+        node = settled(shared_node(operand))
     elif hasattr(operand, "__array__") or isinstance(operand, range | complex):
         array = np.asarray(operand)
         as_dtype(array.dtype)

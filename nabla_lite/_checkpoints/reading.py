@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import safetensors
 
+from .._array.devices import placed
 from .._recording import lazy
 from .._recording.cell import new_tensor
 from .._recording.untraced import require_untraced
@@ -107,7 +108,7 @@ class _Reader:
         type = self._type(name)
         buffer = allocate(block_size(math.prod(type.shape) * type.dtype.itemsize))
         self._fill(buffer.peek(type), name)
-        return new_tensor(lazy.computed(buffer, type))
+        return new_tensor(placed("load", lazy.computed(buffer, type), None))
 
     def _array(self, name: str) -> Array:
         array = np.empty(*self._type(name))

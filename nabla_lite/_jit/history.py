@@ -51,6 +51,7 @@ class History:
             lazy.set_value(called, kept)
             for traced, index in outputs:
                 found[traced] = p.result(called, index=index)
+                found[traced].devices = traced.devices
                 lazy.set_value(found[traced], kept[index])
         return found
 

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from .. import _tree
-from .._array.creation import from_numpy
-from .._recording.cell import Cell, here
+from .._array.creation import borrowed
+from .._recording.cell import Cell, here, new_tensor
 from .._recording.modes import modes
 from ..runtime.executable import backend
 from ..runtime.stats import counts
@@ -65,7 +65,7 @@ class _Call:
                 self.cells.append(here(leaf))
                 key.append(signature(leaf))
             elif isinstance(leaf, np.ndarray | np.generic):
-                self.cells.append(from_numpy(np.asarray(leaf)))
+                self.cells.append(new_tensor(borrowed(np.asarray(leaf))))
                 key.append((np.ndarray, signature(self.cells[-1])))
             elif type(leaf) is float:
                 self.floats.append(leaf)
@@ -202,7 +202,7 @@ class Jitted:
                 "a jitted function changed a list, dict or dataclass among its arguments, or one that holds tensors "
                 f"in a module. {_KEEP_STATE}"
             )
-        return Replay(trace, floats, returned, places.writes), places.bindings
+        return Replay(trace, floats, returned, places), places.bindings
 
 
 def _may_fit_again(variant: _Variant) -> bool:

@@ -110,6 +110,11 @@ class Places:
         return [write for place, write in self._written.items() if write[2] is not self._read.get(place, object())]
 
     @property
+    def replacements(self) -> list[tuple[Any, Any]]:
+        """What was read from each place that was then written, and what it now holds."""
+        return [(self._read.get((id(holder), key)), value) for holder, key, value in self.writes]
+
+    @property
     def changed_a_copy(self) -> bool:
         return any(_tree.has_changed(*copy) for copy in self._copies)
 

@@ -1,7 +1,6 @@
 """A finished trace: one program, and a flat list of what to do with its outputs. It holds no traced tensor."""
 
 import weakref
-from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,19 +12,23 @@ from .._program_text import describe
 from .._recording import lazy
 from .._recording.backward import FREED
 from .._recording.cell import Cell, here, new_tensor
+from .._recording.placement import gpu_of
 from .._recording.updates import Assignment, commit, lineage, repointing, require_alone, severed_view
 from ..compiler.dtypes import scalar_of
 from ..compiler.graph import Graph, Node, ancestry
+from ..compiler.loops.program import Update
 from ..runtime.buffers import Buffer
+from ..runtime.cuda.memory import transferred
 from ..runtime.executable import Executable, make_executable
 from .floats import FloatLog, TracedFloat
 from .history import History
-from .places import writing
-from .trace import UNREAD, Trace, situation
+from .places import Places, writing
+from .trace import UNREAD, StandIn, Trace, situation
 
 
 class Replay:
-    def __init__(self, trace: Trace, floats: FloatLog, returned: Any, writes: Sequence[tuple[Any, Any, Any]]) -> None:
+    def __init__(self, trace: Trace, floats: FloatLog, returned: Any, places: Places) -> None:
+        writes = places.writes
         self._written = [(holder, key) for holder, key, _ in writes]
         leaves, self._structure = _tree.flatten((returned, *(value for _, _, value in writes)))
         leaves = [here(leaf) if isinstance(leaf, Cell) else leaf for leaf in leaves]
@@ -63,22 +66,33 @@ class Replay:
 
         outputs = list(self._outputs.values())
         constants = [node for node in ancestry((*outputs, *trace.effects), trace.is_input)[1] if node.value]
-        self._constants = [lazy.computed(node.value, node.type) for node in constants]
         inputs = (*(stand_in.node for stand_in in stand_ins), *floats.inputs.values(), *constants)
         self._history = History(inputs, outputs, positions)
         self.graph = Graph(inputs, (*outputs, *self._history.kept), tuple(trace.effects))
+        self._gpu = gpu_of((*inputs, *self.graph.nodes))
+        self._constants = [lazy.computed(transferred(x.value, x.type, self._gpu), x.type) for x in constants]
 
-        # A history holds on to every input. Scalars gain nothing, and the random counter is shared between threads.
-        new = {target: position for position, target in enumerate(self._outputs) if target in self.updated}
-        self.updates = [
-            (position, new[x.position])
-            for position, x in enumerate(() if self._history.kept else stand_ins)
-            if x.position in new and x.node.shape and x.node.type == x.tensor._node.type
-        ]
+        pairs = [(x.tensor, x.tensor) for x in stand_ins if x.position in self.updated]
+        pairs += [*((x.gradient, x.tensor._grad) for x in stand_ins), *places.replacements]
+        self.updates = self._updates(stand_ins, [(old, positions.get(id(new)), old is new) for old, new in pairs])
+
+    def _updates(self, stand_ins: list[StandIn], pairs: list[tuple[Any, int | None, bool]]) -> list[Update]:
+        """From (a stand-in, the position of what replaces it, whether that is the same tensor)."""
+        olds = {id(stand_in.tensor): (position, stand_in.node) for position, stand_in in enumerate(stand_ins)}
+        news = {target: (position, node) for position, (target, node) in enumerate(self._outputs.items())}
+        updates: dict[int, Update] = {}
+        for tensor, target, is_same in pairs:
+            if id(tensor) in olds and target in news:
+                (old, before), (new, after) = olds[id(tensor)], news[target]
+                # A history holds every input. Scalars gain nothing, and the random counter is shared between threads.
+                may_overwrite = is_same and target in self.updated and bool(before.shape) and not self._history.kept
+                if before.type == after.type:
+                    updates.setdefault(new, Update(old, new, may_overwrite))
+        return list(updates.values())
 
     @cached_property
     def _executable(self) -> Executable:
-        return make_executable(self.graph, self.updates)
+        return make_executable(self.graph, self._gpu, self.updates)
 
     @cached_property
     def kernels_text(self) -> str:
@@ -105,8 +119,11 @@ class Replay:
         positions = self._executable.overwritable
         nodes = [cells[self._read[position]]._node for position in positions]
         counts = zip(positions, lazy.references(nodes), lazy.references([node.value for node in nodes]), strict=True)
-        alone = (position for position, of_node, of_buffer in counts if of_node == of_buffer == 1)
-        return {position for position in alone if not cells[self._read[position]]._node.value.was_exposed}
+        return {
+            position
+            for (position, of_node, of_buffer), node in zip(counts, nodes, strict=True)
+            if of_node == of_buffer == 1 and node.value.gpu == self._gpu and not node.value.was_exposed
+        }
 
     def _store(self, cells: list[Any], floats: list[Any], inputs: list[Node], buffers: list[Buffer]) -> Any:
         """Point every tensor and place at its new value, all at once, and give what the function returned."""
@@ -120,7 +137,7 @@ class Replay:
                 node = lazy.computed(cells[target]._node.value if keeps_value else buffer, traced.type)
                 node.tracked, node.is_leaf = traced.tracked, traced.is_leaf
                 node.freed = self._history.obstacles.get(traced)
-            node.batch_length = traced.batch_length
+            node.batch_length, node.devices = traced.batch_length, traced.devices
             if keeps_value:
                 assignments.append((cells[target], "_node", node))
             elif target < outside:

@@ -31,7 +31,8 @@ def signature(cell: Cell | None) -> Any:
     notes = vars(cell) and [
         (name, value if isinstance(value, str | int) else id(value)) for name, value in vars(cell).items()
     ]
-    return cell._node.type, cell._node.tracked, cell._node.is_leaf, cell._node.batch_length, type(cell), *notes
+    node = cell._node
+    return node.type, node.tracked, node.is_leaf, node.batch_length, node.devices >> 1, type(cell), *notes
 
 
 class StandIn:
@@ -45,7 +46,7 @@ class StandIn:
         self.tensor._grad = self.gradient = UNREAD
         vars(self.tensor).update(vars(outside))
         self.node.tracked, self.node.is_leaf = outside._node.tracked, outside._node.is_leaf
-        self.node.batch_length = outside._node.batch_length
+        self.node.batch_length, self.node.devices = outside._node.batch_length, outside._node.devices
         self.node.tracked |= trace.is_region and self.node.dtype.kind == "f"  # a later step may give it a history
         if self.node.is_leaf:
             self.node.owner = weakref.ref(self.tensor)

@@ -62,6 +62,7 @@ def backward(
             total = detached(total)
         else:  # a loss that is kept but not read is computed with its gradient, and so lets go of the old weights
             total = p.alongside(total, root)
+        total = lazy.counted_as_on(total, owner._node.devices)
         updated.append((owner, stamp(total, users_line()._replace(backward=True))))
 
     if retain_graph is None and not create_graph and modes.trace is not None:

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from ..compiler import primitives as p
 from ..compiler.dtypes import Array
 from ..compiler.graph import Node, stamp
-from ..runtime.buffers import copy_of
+from ..runtime.cuda.memory import transferred
 from . import lazy
 from .modes import modes, users_line
+from .placement import gpu_in, require_one_device
 
 if TYPE_CHECKING:
     from .._jit.trace import Trace
@@ -51,6 +52,7 @@ def adopt(cell: Cell, node: Node, trace: Trace | None) -> None:
 
 def record(node: Node) -> Tensor:
     """The tensor for an operation's result."""
+    require_one_device(node)
     if node.tracked and (node.is_leaf or node.origin or node.value is not None):
         node = lazy.alias(p.identity, node)  # the operation did nothing, but its result has a history of its own
     stamp(node, users_line())
@@ -86,7 +88,7 @@ def settled(node: Node) -> Node:
     if node.value is None or not node.value.is_exposed:
         return node
     copy = p.identity(node)
-    lazy.set_value(copy, copy_of(node.value.peek(node.type)))
+    lazy.set_value(copy, node.value.copy(node.type))
     return copy
 
 
@@ -141,14 +143,19 @@ def peek(cell: Cell, doing: str) -> Array:
 
 
 def export(cell: Cell, doing: str) -> Array:
-    """The value as an array that the user may write to. Nothing but `cell` sees such writes."""
-    peek(cell, doing)
+    """The value as an array that the user may write to. Nothing but `cell` sees such writes.
+
+    For a tensor on a GPU the array only describes the memory there, and must not be read.
+    """
+    require_values(doing)
+    lazy.realize([here(cell)._node])
+    cell._node.value = transferred(cell._node.value, cell._node.type, gpu_in(cell._node.devices))
     if not cell._node.value.is_exposed and (
         cell._node.inputs or lazy.references([cell._node, cell._node.value]) != [1, 1]
     ):
         old = cell._node
         private = leaf(old, cell) if old.is_leaf else p.exported(old)
-        lazy.set_value(private, copy_of(old.value.peek(old.type)))
+        lazy.set_value(private, old.value.copy(old.type))
         cell._node = private
     array: Array = cell._node.value.export(cell._node.type)
     return array

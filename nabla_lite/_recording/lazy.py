@@ -9,9 +9,11 @@ from ..compiler import primitives as p
 from ..compiler.graph import TUPLE, Graph, Kind, Node, Primitive, Type, ancestry
 from ..compiler.rewrite import rewrite
 from ..runtime.buffers import Buffer
+from ..runtime.cuda.memory import transferred
 from ..runtime.executable import Executable, backend, make_executable
 from ..runtime.locks import fork_safe_lock
 from .modes import modes
+from .placement import ANYWHERE, CPU, gpu_in, gpu_of
 
 DEEPEST = 256  # a chain of this many pending operations is run, so that a loop which reads nothing stays bounded
 _MOST_PROGRAMS = 1024
@@ -20,9 +22,9 @@ _programs: OrderedDict[Hashable, Executable] = OrderedDict()
 _lock = fork_safe_lock()  # over reading and cutting the links between nodes, but not over compiling or running
 
 
-def computed(buffer: Buffer, type: Type) -> Node:
+def computed(buffer: Buffer, type: Type, devices: int = ANYWHERE) -> Node:
     node = Node(p.parameter, (), {"type": type}, type)
-    node.value = buffer
+    node.value, node.devices = buffer, devices
     return node
 
 
@@ -37,12 +39,28 @@ def has_history(node: Node) -> bool:
     return node.tracked and not node.is_leaf and not node.freed
 
 
-def alias(op: Primitive, node: Node, *others: Node) -> Node:
+def alias(op: Primitive, node: Node, *others: Node, **params: Any) -> Node:
     """Apply a primitive that only steers gradients. It needs no program if its operand is computed."""
-    same = op(node, *others)
+    same = op(node, *others, **params)
     if node.value is not None and modes.trace is None:
         set_value(same, node.value)
     return same
+
+
+def counted_as_on(node: Node, devices: int) -> Node:
+    """The same value, wherever it lies, as a part of what is on `devices`."""
+    if node.devices == devices or node.devices | devices <= CPU:
+        return node
+    return alias(p.to, node, devices=devices, source=node.devices)
+
+
+def moved(node: Node, devices: int) -> Node:
+    """Outside a trace, what is on another device is computed there, and copied at once."""
+    there = counted_as_on(node, devices)
+    if there is not node and modes.trace is None and (node.devices or node.value is not None):
+        realize([node])
+        set_value(there, transferred(node.value, node.type, gpu_in(devices)))
+    return there
 
 
 def free(nodes: Sequence[Node], reason: str) -> None:
@@ -110,15 +128,23 @@ def _whole_regions(graph: Graph) -> dict[Node, dict[int, Node]]:
 def realize(wanted: Sequence[Node]) -> None:
     if all(node.value is not None for node in wanted):
         return
+    for gpu in dict.fromkeys(gpu_in(node.devices) for node in wanted):
+        _run([node for node in wanted if gpu_in(node.devices) == gpu])
+
+
+def _run(wanted: Sequence[Node]) -> None:
     with _lock:
         graph = pending_graph(wanted)
-        key = backend(), graph.structure
+        if not graph.outputs:
+            return
+        gpu = gpu_of((*graph.inputs, *graph.nodes))
+        key = backend(), gpu, graph.structure
         whole_regions = _whole_regions(graph)
         executable = _programs.pop(key, None)
         frozen = None if executable else rewrite(graph)  # recorded nodes lose their operands once computed
     if executable is None:
         assert frozen
-        executable = make_executable(frozen)
+        executable = make_executable(frozen, gpu)
     with _lock:
         _programs[key] = executable
         if len(_programs) > _MOST_PROGRAMS:

@@ -14,6 +14,7 @@ from ..compiler.graph import Node, stamp
 from . import lazy
 from .cell import Cell, detached, here, leaf, read, record, settled, unexported
 from .modes import modes, users_line
+from .placement import gpu_in, require_one_device
 
 Assignment = tuple[object, str, object]  # the arguments of a `setattr`
 
@@ -80,6 +81,15 @@ def _is_stale(cell: Cell, parent: Cell, view: View) -> bool:
 def revised(cell: Cell, node: Node, *, by_tracked: bool, unseen: bool = False) -> Node:
     """What `cell` should point at to have the value of `node`. An `unseen` update leaves its history as it is."""
     old = cell._node
+    require_one_device(node)
+    node = lazy.moved(node, node.devices or old.devices)
+    new = _with_history(cell, node, by_tracked, unseen)
+    new.devices = new.devices or old.devices
+    return new
+
+
+def _with_history(cell: Cell, node: Node, by_tracked: bool, unseen: bool) -> Node:
+    old = cell._node
     if not unseen and modes.grad_enabled:
         if not old.is_leaf:
             return record(node)._node
@@ -94,6 +104,7 @@ def revised(cell: Cell, node: Node, *, by_tracked: bool, unseen: bool = False) -
     elif old.tracked and old.type == node.type:
         history = old.inputs[1] if old.op is p.overwrite and lazy.has_history(old) else old
         new = lazy.alias(p.overwrite, detached(node), history)
+        new.devices = node.devices
     else:
         new = detached(node)
     stamp(new, users_line())
@@ -104,7 +115,7 @@ def revised(cell: Cell, node: Node, *, by_tracked: bool, unseen: bool = False) -
 def _pointing(cell: Cell, node: Node) -> list[Assignment]:
     old = cell._node
     assignments: list[Assignment] = [(cell, "_node", node), (cell, "_version", cell._version + 1)]
-    if node.type != old.type:
+    if node.type != old.type or gpu_in(node.devices) != gpu_in(old.devices):
         assignments.append((cell, "_grad", None))
     retained = unexported(old)
     if not retained.is_leaf and retained.owner and retained.owner() is cell and node.tracked:

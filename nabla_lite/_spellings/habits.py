@@ -23,7 +23,7 @@ from .._array import (
     transcendental,
 )
 from .._array.axes import checked_axis, checked_integer, integers
-from .._array.devices import Device
+from .._array.devices import ANYWHERE, Device, cuda
 from .._array.matmul import matmul
 from .._array.operands import TensorLike, as_node
 from .._core import CoreTensor
@@ -210,12 +210,12 @@ class PyTorchHabits(CoreTensor):
     def uniform_(self, a: Any = 0.0, b: Any = 1.0) -> Self:
         if a > b:
             raise ValueError(f"uniform_: the lower bound {a} is above the upper bound {b}")
-        return self.copy_(_random.rand(self.shape, dtype=self.dtype) * (b - a) + a)
+        return self.copy_(_random.rand(self.shape, dtype=self.dtype, device=ANYWHERE) * (b - a) + a)
 
     def normal_(self, mean: Any = 0.0, std: Any = 1.0) -> Self:
         if std < 0:
             raise ValueError(f"normal_: std must not be negative, and is {std}")
-        return self.copy_(_random.randn(self.shape, dtype=self.dtype) * std + mean)
+        return self.copy_(_random.randn(self.shape, dtype=self.dtype, device=ANYWHERE) * std + mean)
 
     def _become(self, name: str, result: Tensor) -> Self:
         if result.shape != self.shape:
@@ -230,10 +230,10 @@ class PyTorchHabits(CoreTensor):
         return self.astype(as_node(other).dtype)
 
     def new_zeros(self, *shape: Any, dtype: Any = None) -> Tensor:
-        return creation.zeros(*shape, dtype=self.dtype if dtype is None else dtype)
+        return creation.zeros(*shape, dtype=self.dtype if dtype is None else dtype, device=self.device)
 
     def new_ones(self, *shape: Any, dtype: Any = None) -> Tensor:
-        return creation.ones(*shape, dtype=self.dtype if dtype is None else dtype)
+        return creation.ones(*shape, dtype=self.dtype if dtype is None else dtype, device=self.device)
 
     def to(
         self, target: Any = None, /, dtype: Any = None, *, device: Any = None, non_blocking: builtins.bool = False
@@ -244,8 +244,11 @@ class PyTorchHabits(CoreTensor):
         moved = self.to_device(device)
         return moved if dtype is None else moved.astype(dtype, copy=False)
 
-    def cpu(self) -> Self:
+    def cpu(self) -> Tensor:
         return self.to_device("cpu")
+
+    def cuda(self, device: Int = 0) -> Tensor:
+        return self.to_device(cuda(device))
 
     def half(self) -> Tensor:
         return self.astype("float16")

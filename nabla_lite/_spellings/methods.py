@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self
@@ -11,6 +12,7 @@ import numpy as np
 from .._array import indexing, manipulation
 from .._array.axes import checked_axis, integers
 from .._array.creation import tensor
+from .._array.devices import cpu, cuda
 from .._array.einsum import einsum
 from .._array.operands import TensorLike, as_node, stretched
 from .._core import CoreTensor
@@ -19,6 +21,7 @@ from .._recording.cell import here, record
 from .._transforms.vmap import vmap
 from ..compiler import primitives as p
 from ..compiler.dtypes import Array, Shape
+from ..runtime.cuda.errors import GPUDisabledException
 from . import graph
 from .op import Op
 
@@ -27,8 +30,13 @@ if TYPE_CHECKING:
 
 
 def select_backend(*tensors: Any) -> ModuleType:
-    """The array library for these tensors' device."""
-    return np
+    """The array library for these tensors: CuPy if any is on a GPU, and else NumPy."""
+    if not any(getattr(tensor, "on_gpu", False) for tensor in tensors):
+        return np
+    try:
+        return importlib.import_module("cupy")
+    except ImportError as error:
+        raise GPUDisabledException("the array library for a GPU is CuPy: pip install cupy-cuda13x") from error
 
 
 class _At:
@@ -74,6 +82,19 @@ class LibraryMethods(CoreTensor):
     @property
     def on_gpu(self) -> bool:
         return self.device.type != "cpu"
+
+    def to_gpu(self, device: int = 0) -> Self:
+        """Move this tensor itself, and its gradient."""
+        return self._move_to(self.to_device(cuda(device)))
+
+    def from_gpu(self) -> Self:
+        return self._move_to(self.to_device(cpu()))
+
+    def _move_to(self, converted: CoreTensor) -> Self:
+        if converted is not self:
+            gradient, self.data = self.grad, converted
+            self.grad = gradient
+        return self
 
     def close_to(self, other: TensorLike, equal_nan: bool = False, rtol: float = 1e-4, **kwargs: Any) -> bool:
         """`np.allclose` of the values."""

@@ -11,10 +11,10 @@ from .._array.operands import as_node, python_type
 from .._recording.cell import record
 from ..compiler import primitives as p
 from ..compiler.dtypes import BOOL
-from ..compiler.graph import Node, Type
+from ..compiler.graph import Node
 from ..compiler.regions import branches
 from ..compiler.regions import scan as scans
-from .region import Nest, RegionTracer
+from .region import Nest, RegionTracer, placeholder
 
 
 def _can_become(leaf: Any, old: Node, new: Node) -> bool:
@@ -65,7 +65,7 @@ def scan(
     """
     sequence = Nest.of(xs)
     steps = _length(sequence, length)
-    one_step = sequence.like([p.parameter(type=Type(x.shape[1:], x.dtype)) for x in sequence.nodes])
+    one_step = sequence.like([placeholder(x, x.shape[1:]) for x in sequence.nodes])
     traced: list[tuple[RegionTracer, Nest]] = []
 
     def trace(carry: Nest) -> Nest:

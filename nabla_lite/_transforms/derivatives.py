@@ -18,6 +18,10 @@ from ..compiler.rewrite import substitute
 from .region import Nest, recorded
 
 
+def _beside(derivative: Node | None, primal: Node) -> Node:
+    return lazy.counted_as_on(p.or_zeros(derivative, primal), primal.devices)
+
+
 class _Evaluation:
     """One call of a function. Each argument is behind a new node, where history starts as far as this call goes."""
 
@@ -49,11 +53,11 @@ class _Evaluation:
         return node.serial < self._first_serial or node.op is p.parameter
 
     def pull_back(self, seeds: Sequence[Node]) -> list[Node]:
-        return list(map(p.or_zeros, pull_back(self.graph, self.starts, seeds), self.starts))
+        return list(map(_beside, pull_back(self.graph, self.starts, seeds), self.starts))
 
     def push_forward(self, tangents: Sequence[Node]) -> list[Node]:
         found = push_forward(self.graph, dict(zip(self.starts, tangents, strict=True)))
-        return list(map(p.or_zeros, found, self.outputs.nodes))
+        return list(map(_beside, found, self.outputs.nodes))
 
     def finish(self, derived: Sequence[Node]) -> tuple[Any, list[Any], tuple[Any, ...]]:
         """The value, `derived`, and (aux,) or (), as tensors. Only history that leads beyond this call is kept."""

@@ -15,14 +15,21 @@ from .._recording.cell import new_tensor, read, record
 from .._recording.modes import modes, users_line
 from .._recording.updates import require_alone, update
 from ..compiler import primitives as p
+from ..compiler.dtypes import Shape
 from ..compiler.graph import Graph, Node, Type, ancestry, stamp
 from ..compiler.regions.bodies import frozen
 
 
-def formal(type: Type) -> Node:
+def placeholder(like: Node, shape: Shape) -> Node:
+    node = p.parameter(type=Type(shape, like.dtype))
+    node.devices = like.devices
+    return node
+
+
+def formal(like: Node) -> Node:
     """Whether a gradient will flow into it is not known yet, so it is recorded as if one will."""
-    node = p.parameter(type=type)
-    node.tracked = type.dtype.kind == "f"
+    node = placeholder(like, like.shape)
+    node.tracked = like.dtype.kind == "f"
     node.freed = "backward() cannot reach an argument from inside vmap, scan or while_loop; use nb.grad there"
     return node
 
@@ -89,7 +96,7 @@ class RegionTracer:
 
     def run(self, function: Callable[..., Any], arguments: Nest) -> Nest:
         """Trace one body: `function` on tensors of the types in `arguments`, a tuple. Returns what it returned."""
-        formals = [formal(node.type) for node in arguments.nodes]
+        formals = list(map(formal, arguments.nodes))
         modes.trace = trace = self.trace
         try:
             returned = Nest.of(function(*arguments.holding(list(map(new_tensor, formals)))))
@@ -160,8 +167,11 @@ class RegionTracer:
 
     def finish(self, results: Sequence[Node]) -> list[Node]:
         """Update the state from the region's first results, and return the others."""
-        for node in results:
-            stamp(node, users_line())
+        outputs = zip(
+            *(run.outputs for run in self._runs if len(run.outputs) == len(self._runs[0].outputs)), strict=True
+        )
+        devices = [*(node.devices for node in self.state), *(max(node.devices for node in each) for each in outputs)]
+        results = [stamp(lazy.counted_as_on(*pair), users_line()) for pair in zip(results, devices, strict=True)]
         for cell, node, unseen in zip(self.updated, results, self._unseen, strict=False):
             update(cell, node, by_tracked=False, unseen=unseen)
         if self._token is not None and modes.trace:

@@ -12,7 +12,7 @@ from ..compiler import primitives as p
 from ..compiler.batching import batch
 from ..compiler.dtypes import INT64
 from ..compiler.graph import Kind, Node, Type
-from .region import Nest, RegionTracer
+from .region import Nest, RegionTracer, placeholder
 
 
 def _axis_for_each_leaf(name: str, axes: Any, tree: Any) -> list[Any]:
@@ -66,8 +66,8 @@ def vmap(
             args, kwargs = _tree.unflatten(structure, [replaced.get(n, leaf) for n, leaf in enumerate(leaves)])
             return fun(*args, **kwargs)
 
-        types = [Type((), INT64), *(Type(x.shape[1:], x.dtype) for x in batches)]
-        returned = tracer.run(one_example, Nest.of(tuple(new_tensor(p.parameter(type=type)) for type in types)))
+        examples = [p.parameter(type=Type((), INT64)), *(placeholder(x, x.shape[1:]) for x in batches)]
+        returned = tracer.run(one_example, Nest.of(tuple(map(new_tensor, examples))))
         tracer.close(keeps_effects=False)
         body = tracer.body()
         copies = batch(body, [*tracer.state, p.iota(shape=(size,)), *batches, *tracer.constants])

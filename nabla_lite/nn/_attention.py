@@ -3,7 +3,7 @@
 import math
 
 from .._array.creation import arange, zeros
-from .._array.devices import DeviceLike
+from .._array.devices import ANYWHERE, DeviceLike
 from .._array.dtypes import DTypeLike
 from .._array.elementwise import where
 from .._array.manipulation import concat
@@ -23,7 +23,7 @@ from ._shapes import pad
 
 def _causal(queries: int, keys: int) -> Tensor:
     """True where the key comes no later than the query."""
-    return arange(keys, dtype="int32") <= arange(queries, dtype="int32")[:, None]
+    return arange(keys, dtype="int32", device=ANYWHERE) <= arange(queries, dtype="int32", device=ANYWHERE)[:, None]
 
 
 def _checked_mask(name: str, mask: TensorLike) -> Tensor:
@@ -156,7 +156,7 @@ class MultiheadAttention(Module):
 
         masks = self._masks(q, k, attn_mask, key_padding_mask, is_causal)
         extras = [] if self.bias_k is None or self.bias_v is None else [(self.bias_k, self.bias_v)]
-        for pair in extras + [(zeros(self.embed_dim, dtype=k.dtype),) * 2] * self.add_zero_attn:
+        for pair in extras + [(zeros(self.embed_dim, dtype=k.dtype, device=ANYWHERE),) * 2] * self.add_zero_attn:
             k, v = (
                 concat([x, row.view(-1).expand(*x.shape[:-2], 1, -1)], -2) for x, row in zip((k, v), pair, strict=True)
             )

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._array.creation import zeros
-from .._array.devices import DeviceLike
+from .._array.devices import ANYWHERE, DeviceLike
 from .._array.dtypes import DTypeLike
 from .._array.operands import TensorLike
 from .._tensor import Tensor
@@ -66,7 +66,7 @@ class LSTMRecurrence(Recurrence):
 def first_state(name: str, given: Any, shapes: Sequence[Shape], dtype: DType) -> State:
     """From what the user passes: None for zeros, `h`, or for an LSTM the pair `(h, c)`."""
     if given is None:
-        return tuple(zeros(shape, dtype=dtype) for shape in shapes)
+        return tuple(zeros(shape, dtype=dtype, device=ANYWHERE) for shape in shapes)
     if len(shapes) == 2 and not (isinstance(given, tuple | list) and len(given) == 2):
         raise TypeError(f"{name}: the state must be a pair (h, c), not a {type(given).__name__}")
     parts = zip("hc", given if len(shapes) == 2 else [given], shapes, strict=False)

@@ -7,6 +7,7 @@ kernel that already reads them, where an index would need a scatter into a tenso
 import math
 
 from .._array.creation import arange, zeros
+from .._array.devices import ANYWHERE
 from .._array.elementwise import where
 from .._array.indexing import take
 from .._array.operands import TensorLike
@@ -43,7 +44,7 @@ class _Classes:
                 f"not {target.shape}"
             )
         labels, is_ignored = class_numbers(self.name, target, self.count, ignore_index), target == ignore_index
-        is_label = labels.unsqueeze(self.axis) == self._along(arange(self.count, dtype=labels.dtype))
+        is_label = labels.unsqueeze(self.axis) == self._along(arange(self.count, dtype=labels.dtype, device=ANYWHERE))
         shares = where(is_ignored, 0, 1 if self.weight is None else take(self.weight, labels, 0)).astype(scores.dtype)
         losses = shares * (log_total - where(is_label, scores, 0).sum(self.axis, keepdims=True)).squeeze(self.axis)
         if smoothing > 0:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from .._array.devices import ANYWHERE
 from .._array.elementwise import where
 from .._array.operands import TensorLike
 from .._random import rand
@@ -18,7 +19,7 @@ def _dropped(name: str, input: TensorLike, draws: Shape, p: float, training: boo
     if not training or p == 0:
         return as_tensor(input)
     scaled = widened(input) * (1 / (1 - p) if p < 1 else 0)
-    return updated_if(inplace, input, narrowed(where(rand(draws) < p, 0, scaled), input))
+    return updated_if(inplace, input, narrowed(where(rand(draws, device=ANYWHERE) < p, 0, scaled), input))
 
 
 def dropout(input: TensorLike, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:

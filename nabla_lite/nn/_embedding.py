@@ -3,7 +3,7 @@
 from typing import Self
 
 from .._array.creation import arange
-from .._array.devices import DeviceLike
+from .._array.devices import ANYWHERE, DeviceLike
 from .._array.dtypes import DTypeLike
 from .._array.elementwise import where
 from .._array.operands import TensorLike, as_node
@@ -63,7 +63,7 @@ def one_hot(tensor: TensorLike, num_classes: int = -1) -> Tensor:
     """Adds a last axis of int64. Without `num_classes` it reads the greatest label, and so cannot be traced."""
     count = int(as_tensor(tensor).max()) + 1 if num_classes == -1 else num_classes
     labels = class_numbers("one_hot", tensor, count)
-    return (labels[..., None] == arange(count, dtype=labels.dtype)).long()
+    return (labels[..., None] == arange(count, dtype=labels.dtype, device=ANYWHERE)).long()
 
 
 class Embedding(Module):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from .._array.creation import tensor, zeros_like
+from .._array.devices import cuda
 from .._array.operands import TensorLike
 from .._jit.places import LoggedAttributes
 from .._recording.cell import here
@@ -237,10 +238,12 @@ class Module(LoggedAttributes):
         if example.dtype.kind != "f":
             raise TypeError(f"to: a module can be converted only to a floating-point dtype, not {example.dtype}")
         for member in itertools.chain(self.parameters(), self.buffers()):
-            if member.dtype.kind == "f" and (moved := member.to(*target, **options)) is not member:
-                gradient, member.data = member.grad, moved
-                member.grad = gradient
+            converted = member.to(*target, **options)
+            member._move_to(converted if member.dtype.kind == "f" else member.to(converted.device))
         return self
+
+    def cuda(self, device: int = 0) -> Self:
+        return self.to(cuda(device))
 
     def cpu(self) -> Self:
         return self.to("cpu")
@@ -291,7 +294,7 @@ class Module(LoggedAttributes):
         assignments = []
         with no_grad():
             for key, value in given.items():
-                cell, node = here(own[key]), tensor(value, dtype=own[key].dtype)._node
+                cell, node = here(own[key]), tensor(value, dtype=own[key].dtype, device=own[key].device)._node
                 assignments += repointing(cell, revised(cell, node, by_tracked=False))
         commit(assignments)
         return keys

@@ -175,7 +175,7 @@ def _copied(entries: Mapping[str, Any], parameter: Tensor | None = None) -> dict
     def copy(value: Any) -> Any:
         if not getattr(value, "ndim", False) and not isinstance(value, Tensor) and not hasattr(value, "__dlpack__"):
             return value
-        own = tensor(value)
+        own = tensor(value, device=None if parameter is None else parameter.device)
         return own.astype(parameter.dtype) if parameter is not None and own.ndim and own.dtype.kind == "f" else own
 
     return {key: tree.map(copy, value) for key, value in entries.items()}

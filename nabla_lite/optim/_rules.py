@@ -9,11 +9,14 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
+import numpy as np
+
 from .._array.creation import tensor, zeros, zeros_like
 from .._array.elementwise import maximum, sqrt, where
+from .._array.transcendental import expm1, log1p
 from .._recording.modes import enable_grad, no_grad
 from .._tensor import Tensor
-from ..compiler.dtypes import FLOAT64, INT64
+from ..compiler.dtypes import FLOAT32, INT64
 from ._optimizer import Optimizer, Params, entry_of, require_keys
 
 Group = dict[str, Any]
@@ -75,7 +78,7 @@ class _Rule(Optimizer):
         return entry_of(self.state[weight], name, lambda: zeros_like(weight), is_needed)
 
     def _count_step(self, weight: Tensor, is_needed: Callable[[], bool] = lambda: True) -> Any:
-        step = entry_of(self.state[weight], "step", lambda: zeros((), dtype=INT64), is_needed)
+        step = entry_of(self.state[weight], "step", lambda: zeros((), dtype=INT64, device=weight.device), is_needed)
         return None if step is None else step.add_(1)
 
     def _with_momentum(self, weight: Tensor, group: Group, push: Tensor) -> tuple[Tensor, Tensor] | None:
@@ -83,7 +86,7 @@ class _Rule(Optimizer):
         buffer = self._kept(weight, "momentum_buffer", lambda: bool(group["momentum"] != 0))
         if buffer is None:
             return None
-        is_on = tensor(group["momentum"], dtype=FLOAT64) != 0
+        is_on = tensor(group["momentum"]) != 0
         return buffer.copy_(where(is_on, buffer * group["momentum"] + push, buffer)), is_on
 
 
@@ -126,6 +129,11 @@ class SGD(_Rule):
         weight -= gradient * group["lr"]
 
 
+def _one_minus_power(base: Any, exponent: Tensor) -> Tensor:
+    """Accurate for a base near 1, even in float32."""
+    return -expm1(exponent * log1p(tensor(base - 1, dtype=exponent.dtype)))
+
+
 class Adam(_Rule):
     """Adam. Its weight decay is added to the gradient, unless it is decoupled."""
 
@@ -151,7 +159,7 @@ class Adam(_Rule):
 
     def _update(self, weight: Tensor, gradient: Tensor, group: Group) -> None:
         lr, (beta1, beta2) = group["lr"], group["betas"]
-        step = self._count_step(weight).astype(FLOAT64)
+        step = self._count_step(weight).astype(np.promote_types(weight.dtype, FLOAT32))
         mean, square = self._kept(weight, "exp_avg"), self._kept(weight, "exp_avg_sq")
         if group["decoupled_weight_decay"]:
             weight *= 1 - lr * group["weight_decay"]
@@ -164,7 +172,7 @@ class Adam(_Rule):
             square = largest.copy_(maximum(largest, square))
 
         # Both averages start from 0, and these correct for that.
-        rate, scale = (x.astype(weight.dtype) for x in (lr / (1 - beta1**step), 1 / sqrt(1 - beta2**step)))
+        rate, scale = lr / _one_minus_power(beta1, step), 1 / sqrt(_one_minus_power(beta2, step))
         weight -= rate * mean / (sqrt(square) * scale + group["eps"])
 
 

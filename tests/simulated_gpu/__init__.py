@@ -5,6 +5,7 @@ would give one, and raise `Fault` where a GPU would go on with an undefined resu
 and have not been compared with a GPU.
 """
 
+import functools
 import sys
 
 from . import cublas, driver
@@ -14,10 +15,25 @@ from .machine import machine
 __all__ = ["Fault", "install", "machine"]
 
 
+def _forgetting(take_back):
+    """A block that returns to the pool counts as unwritten again, or its old data would hide faults."""
+
+    @functools.wraps(take_back)
+    def wrapped(pool):
+        for lease in list(pool._returned):
+            if lease.pointer not in pool.exported:
+                machine.forget(pool._device.stream, lease.pointer, lease.size)
+        take_back(pool)
+
+    return wrapped
+
+
 def install():
     """Put the stand-ins in place, before a GPU is first asked for. Gives the machine, for tests to adjust."""
     from nabla_lite.runtime.cuda import cublas as product  # noqa: PLC0415 - conftest sets the environment first
+    from nabla_lite.runtime.cuda import memory  # noqa: PLC0415
 
     sys.modules["cuda.bindings.driver"] = driver
     product._open_library = cublas.Library
+    memory.Pool._take_back = _forgetting(getattr(memory.Pool._take_back, "__wrapped__", memory.Pool._take_back))
     return machine

@@ -1,0 +1,161 @@
+"""A graph made ready to run on a GPU."""
+
+import contextlib
+import signal
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from ...compiler.cuda.target import VECTOR_BYTES, Gpu
+from ...compiler.graph import Graph
+from ...compiler.loops.program import Update
+from ...compiler.pipeline import build_program
+from ..buffers import Buffer
+from ..stats import counts
+from . import driver, graphs
+from .failures import failures
+from .launches import Launches
+from .memory import DeviceBuffer, pool, transferred
+
+Outcome = TypeVar("Outcome")
+
+_MOST_GRAPHS = 16
+_MOST_LAUNCHES_IN_A_GRAPH = 100_000
+
+
+@dataclass
+class _Settings:
+    tf32: bool = False
+
+
+settings = _Settings()
+
+
+class GpuCompiled:
+    """Queues the program and returns. From the second call on, that is one small upload and one CUDA graph.
+
+    The upload is the table through which kernels find their buffers: a word for failures, then the address of each
+    input and output and of the arena. Scalars that come from the host, such as a learning rate, travel at its end.
+    """
+
+    def __init__(self, graph: Graph, updates: Sequence[Update], gpu: int) -> None:
+        self.gpu, self._device = gpu, driver.device(gpu)
+        program = build_program(graph, Gpu(), updates)
+        buffers = list(dict.fromkeys([*program.inputs, *program.outputs]))
+        positions = {buffer: position for position, buffer in enumerate(buffers)}
+        self._types = [node.type for node in graph.inputs]
+        self._returned = [positions[buffer] for buffer in program.outputs]
+        self._outputs = [
+            (new.nbytes, old and positions[old.input], bool(old and old.is_partial))
+            for new in buffers[len(program.inputs) :]
+            for old in [program.overwrites.get(new)]
+        ]
+        self.overwritable: Sequence[int] = [old for _, old, _ in self._outputs if old is not None]
+
+        kept = {*self._returned, *self.overwritable}
+        small = [n for n, buffer in enumerate(program.inputs) if 0 < buffer.nbytes <= VECTOR_BYTES and n not in kept]
+        first = -(-8 * (len(buffers) + 2) // VECTOR_BYTES)
+        self._scalar_offsets = {position: (first + n) * VECTOR_BYTES for n, position in enumerate(small)}
+        self._words = np.zeros((first + len(small)) * VECTOR_BYTES // 8, np.int64)
+        self._uploaded = b""
+        self._table = pool(gpu).allocate(self._words.nbytes)
+        slots = {buffer: position + 1 for buffer, position in positions.items()}
+        self._launches = Launches(program, slots, self._device, self._table.pointer)
+        self._graphs: OrderedDict[Hashable, graphs.Graph | None] = OrderedDict()
+        weakref.finalize(self, _destroy_all, self._graphs).atexit = False
+
+    def __call__(
+        self, inputs: Sequence[Buffer], then: Callable[[list[Buffer]], Outcome], given_up: Container[int] = ()
+    ) -> Outcome:
+        with self._device:
+            buffers, addresses = self._buffers(inputs, given_up)
+            outputs = [buffers[n].copy(self._types[n]) if buffers[n].is_exposed else buffers[n] for n in self._returned]
+            arena = pool(self.gpu).allocate(self._launches.arena_bytes)
+            is_shared = any(buffer.gpu is not None and buffer.is_exposed for buffer in buffers[: len(inputs)])
+            if is_shared:
+                self._device.wait_for(driver.LEGACY_STREAM)
+            queue = self._prepare([0, *addresses, arena.pointer])
+            with _uninterrupted() if given_up else contextlib.nullcontext():
+                queue()
+                counts.launched += self._launches.count
+                if is_shared:
+                    self._device.make_wait(driver.LEGACY_STREAM)
+                return then(outputs)
+
+    def _buffers(self, inputs: Sequence[Buffer], given_up: Container[int]) -> tuple[list[Buffer], list[int]]:
+        """The inputs and the outputs, and their addresses on this GPU."""
+        buffers, addresses = list(inputs), []
+        for position, (buffer, type) in enumerate(zip(inputs, self._types, strict=True)):
+            if buffer.gpu is None and (offset := self._scalar_offsets.get(position)):
+                np.ndarray(type.shape, type.dtype, self._words, offset)[...] = buffer.peek(type)
+                addresses.append(self._table.pointer + offset)
+            else:
+                buffers[position] = own = transferred(buffer, type, self.gpu)
+                assert isinstance(own, DeviceBuffer)
+                addresses.append(own.pointer)
+        for nbytes, replaced, is_partial in self._outputs:
+            old = None if replaced is None else buffers[replaced]
+            if isinstance(old, DeviceBuffer) and (replaced in given_up or is_partial):
+                new = old if replaced in given_up else old.copy()
+                new.forget_host_copy()
+            else:
+                new = pool(self.gpu).allocate(nbytes)
+            buffers.append(new)
+            addresses.append(new.pointer)
+        return buffers, addresses
+
+    def _prepare(self, addresses: list[int]) -> Callable[[], None]:
+        """Upload the table, and give the function that queues the rest. Addresses that come back get a graph."""
+        launches, tf32 = self._launches, settings.tf32
+        self._words[: len(addresses)] = addresses
+        if (table := self._words.tobytes()) != self._uploaded or launches.has_checks:
+            self._uploaded = b""
+            self._device.upload(self._table.pointer, self._words)
+            self._uploaded = table
+        if launches.has_checks:
+            failures(self.gpu).may_have_one = True
+
+        def key() -> Hashable:
+            return tf32, *map(addresses.__getitem__, launches.fixed_slots)
+
+        def one_by_one() -> None:
+            launches.queue(addresses, tf32)
+
+        def for_the_first_time() -> None:
+            one_by_one()
+            if not launches.needs_host and 1 < launches.count <= _MOST_LAUNCHES_IN_A_GRAPH:
+                self._graphs[key()] = None
+                if len(self._graphs) > _MOST_GRAPHS and (oldest := self._graphs.popitem(last=False)[1]):
+                    oldest.destroy()
+
+        if (known := key()) not in self._graphs:
+            return for_the_first_time
+        self._graphs.move_to_end(known)
+        graph = self._graphs[known] = self._graphs[known] or graphs.Graph(self._device, one_by_one)
+        return graph.launch
+
+
+def _destroy_all(held: dict[Hashable, graphs.Graph | None]) -> None:
+    for graph in filter(None, held.values()):
+        graph.destroy()
+
+
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """A Ctrl-C waits until the block has ended."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGINT) is None:
+        yield
+        return
+    arrived = []
+    handler = signal.signal(signal.SIGINT, lambda number, frame: arrived.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if arrived:
+            signal.raise_signal(signal.SIGINT)
