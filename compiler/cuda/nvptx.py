@@ -39,7 +39,6 @@ def ptx(source: str, target: Gpu) -> str:
     for function in module.functions:
         if not function.is_declaration and function.name not in kernels:
             function.linkage = "internal"
-            function.add_function_attribute("alwaysinline")
     module.verify()
 
     options = llvm.create_pipeline_tuning_options(speed_level=2)

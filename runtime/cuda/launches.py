@@ -78,12 +78,12 @@ class Launches:
             start = self._cursors[home]
         else:
             start = self._slots.get(home) or self._program.arena[home] << SLOT_BITS | self._arena_slot
-        return int(start + (buffer.start * buffer.dtype.itemsize << SLOT_BITS))
+        return start + (buffer.start * buffer.dtype.itemsize << SLOT_BITS)
 
     def _address(self, buffer: Buffer) -> int:
         offset, slot = divmod(self._place(buffer), 2**SLOT_BITS)
         self.fixed_slots.add(slot)
-        return self._addresses[slot] + offset
+        return int(self._addresses[slot] + offset)
 
     def _read(self, address: int, type: Type) -> Array:
         self._device.download(array := np.empty(type.shape, type.dtype), address)
