@@ -10,6 +10,17 @@ from typing import Any, TypeAlias
 Structure: TypeAlias = tuple[type, Any, tuple["Structure", ...]] | None
 
 
+class Leaf:
+    """A base for objects that have an identity, and so are never taken apart, even as dataclasses."""
+
+
+def is_nest(thing: Any) -> bool:
+    """Whether `flatten` takes it apart."""
+    kind = type(thing)
+    is_record = hasattr(kind, "__dataclass_fields__") or (issubclass(kind, tuple) and hasattr(kind, "_fields"))
+    return kind in (tuple, list, dict, OrderedDict, defaultdict) or (is_record and not issubclass(kind, Leaf))
+
+
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
     leaves: list[Any] = []
     return leaves, _flatten(tree, leaves)
@@ -24,7 +35,7 @@ def _flatten(tree: Any, leaves: list[Any]) -> Structure:
     elif kind is dict or kind is OrderedDict or kind is defaultdict:
         children = tree.values()
         labels = tuple(tree), tuple(map(type, tree)), getattr(tree, "default_factory", None)
-    elif hasattr(kind, "__dataclass_fields__"):
+    elif hasattr(kind, "__dataclass_fields__") and not issubclass(kind, Leaf):
         labels = tuple(getattr(tree, "__dict__", None) or (field.name for field in dataclasses.fields(tree)))
         children = [getattr(tree, name) for name in labels]
     else:

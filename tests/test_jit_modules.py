@@ -432,3 +432,213 @@ def test_the_check_passes_an_honest_step(monkeypatch, capsys):
             yield step(nb.randn(3, 2))
 
     assert same_with_and_without_jit(scenario) == 3
+
+
+@pytest.mark.parametrize("change", [lambda m: m.k.__setitem__(0, 5.0), lambda m: m.cfg["inner"].update(t=nb.ones(1))])
+def test_a_change_inside_a_small_list_or_dict_is_noticed(change):
+    def scenario(wrap):
+        m = nn.Module()
+        m.k, m.cfg, m.log = [2.0, 1.0], {"inner": {"t": 3.0}}, [0]
+        call = wrap(lambda x: m.log.append(1) or x * m.k[0] * m.cfg["inner"]["t"])
+        yield from (call(nb.ones(1)), call(nb.ones(1)))
+        change(m)
+        yield from (call(nb.ones(1)), call(nb.ones(1)))
+
+    assert same_with_and_without_jit(scenario) == 2
+
+
+def test_data_that_the_function_does_not_read_hides_nothing_and_causes_no_trace(monkeypatch):
+    monkeypatch.setattr("nabla_lite._jit.surroundings._MOST_UNNAMED", 0)
+
+    def scenario(wrap):
+        globals().update(SHIFT=0.0)
+        model = nn.Sequential(nn.Sequential(Shifted()))
+        model.history = [[n] for n in range(10)]
+        call = wrap(model)
+        for n in range(4):
+            globals().update(SHIFT=float(n // 2))
+            model.history.append(call(nb.ones(1)))
+            yield model.history[-1]
+
+    assert same_with_and_without_jit(scenario) == 2
+
+
+def test_a_function_that_is_read_without_its_name_is_followed():
+    def scenario(wrap):
+        m, scale = nn.Module(), 1.0
+        m.hidden = lambda x: x * scale
+        call = wrap(lambda x, name: getattr(m, name)(x))
+        yield call(nb.ones(1), "hidden")
+        scale = 2.0
+        yield call(nb.ones(1), "hidden")
+
+    same_with_and_without_jit(scenario)
+
+
+def test_a_counter_that_shares_its_name_with_a_method_causes_no_trace():
+    class Trainer:
+        def __init__(self):
+            self.weight, self.step = nb.ones(1, requires_grad=True), 0
+            self.optimizer = nb.optim.SGD([self.weight], lr=0.5)
+
+        def train(self):
+            self.weight.grad = nb.ones(1)
+            self.optimizer.step()
+
+    def scenario(wrap):
+        trainer = Trainer()
+        train = wrap(trainer.train)
+        for trainer.step in range(3):
+            train()
+        yield trainer.weight
+
+    assert same_with_and_without_jit(scenario) == 1
+
+
+def test_a_tensor_in_a_module_is_the_one_that_the_function_knows_otherwise():
+    def scenario(wrap):
+        m, known, key = nn.Module(), nb.ones(1), nb.ones(1)
+        m.scales = {key: 5.0}
+        call = wrap(lambda x: x * (2 if m.a is known else 3) * m.scales.get(m.a, 1.0))
+        for m.a in (nb.ones(1), nb.ones(1), known, key, nb.ones(1)):
+            yield call(nb.ones(1))
+
+    same_with_and_without_jit(scenario)
+
+
+def test_an_optimisers_state_is_found_through_a_plain_attribute():
+    def scenario(wrap):
+        m = nn.Module()
+        m.w = nb.ones(1)
+        optimizer = nb.optim.SGD([m.w], momentum=0.5)
+
+        @wrap
+        def step():
+            m.w.grad = nb.ones(1)
+            optimizer.step()
+            return optimizer.state[m.w]["momentum_buffer"] * 1
+
+        yield from (step(), step())
+
+    assert same_with_and_without_jit(scenario) == 1
+
+
+def test_vars_and_copies_see_what_attributes_do():
+    def scenario(wrap):
+        m = nn.Dropout(1.0)
+
+        @wrap
+        def call(x):
+            if "h" not in m.__dict__:
+                vars(m).update(h=x * 0)
+            m.h = m.h + x
+            return vars(m)["h"] + copy.copy(m)(x)
+
+        yield from (call(nb.ones(1)) for _ in range(3))
+        m.eval()
+        yield call(nb.ones(1))
+
+    same_with_and_without_jit(scenario)
+
+
+def test_a_dataclass_module_is_a_module():
+    @dataclasses.dataclass
+    class Total(nn.Module):
+        scale: float
+
+        def __post_init__(self):
+            self.register_buffer("total", nb.zeros(1))
+
+        def forward(self, x):
+            self.total = self.total + x * self.scale
+            return self.total
+
+    def scenario(wrap):
+        model, call = nn.Sequential(Total(2.0)), wrap(lambda module, x: module(x))
+        yield from (call(module, nb.ones(1)) for module in (model, model[0], model, model[0]))
+
+    assert same_with_and_without_jit(scenario) == 2
+
+
+@pytest.mark.parametrize("momenta", [(0.0, 0.9, 0.9), (0.9, 0.0, 0.9)])
+@pytest.mark.parametrize("first", [0.0, 0.9])
+def test_the_first_push_is_not_dampened_when_the_step_sets_the_momentum(first, momenta):
+    weight = nb.zeros(1, requires_grad=True)
+    optimizer = nb.optim.SGD([weight], lr=1.0, momentum=first, dampening=0.5)
+
+    @nb.jit
+    def step(momentum):
+        optimizer.param_groups[0]["momentum"], weight.grad = momentum, nb.ones(1)
+        optimizer.step()
+
+    for momentum in momenta:
+        step(momentum)
+    assert weight.item() == pytest.approx(-(1 + 1 + 1.4))
+    assert list(optimizer.state_dict()["state"][0]) == ["momentum_buffer"]
+
+
+@pytest.mark.parametrize("name", FLOATS)
+def test_a_first_step_that_fails_leaves_nothing_to_save(name):
+    weight = nb.ones(1, requires_grad=True)
+    optimizer = getattr(nb.optim, name)([weight], **FLOATS[name])
+    with pytest.raises(RuntimeError, match="needs a tensor's value"):
+        nb.jit(lambda: (weight.backward(), optimizer.step(), weight.item()))()
+    assert optimizer.state_dict()["state"] == {}
+
+
+@pytest.mark.parametrize("name", ["SGD", "Adam", "RMSprop"])
+def test_an_infinite_weight_stays_so_without_decay(name):
+    weight = nb.tensor([-np.inf], requires_grad=True)
+    weight.grad = nb.zeros(1)
+    nb.jit(getattr(nb.optim, name)([weight]).step)()
+    assert weight.tolist() == [-np.inf]
+
+
+@pytest.mark.parametrize(
+    ("body", "complaint"),
+    [
+        (lambda m, n, x, rate: x * m.weights[n], "other tensors"),
+        (lambda m, n, x, rate: x * (rate * n), "floats"),
+        (lambda m, n, x, rate: (x, n), "Python values"),
+        (lambda m, n, x, rate: setattr(m, "rate", rate * n), "Python values"),
+    ],
+)
+def test_the_check_compares_more_than_the_graph(body, complaint, monkeypatch):
+    monkeypatch.setenv("NABLA_LITE_CHECK_JIT", "1")
+    m, numbers = nn.Module(), iter(range(2))
+    m.weights = [nn.Parameter(nb.ones(1)), nn.Parameter(nb.ones(1))]
+    function = nb.jit(lambda x, rate: body(m, next(numbers), x, rate))
+    function(nb.ones(1), 0.5)
+    with pytest.raises(RuntimeError, match=complaint):
+        function(nb.ones(1), 0.5)
+
+
+@pytest.mark.parametrize("route", ["rebound", "argument", "method"])
+def test_traces_do_not_keep_old_models_alive(route):
+    class Scaled(nn.Module):
+        def __init__(self):
+            self.weight = nn.Parameter(nb.ones(1))
+            self.register_forward_hook(lambda module, args, output: output + 1)
+
+        def forward(self, x):
+            return (x * self.weight).detach()
+
+        @nb.jit
+        def run(self, x):
+            return self(x)
+
+    captured, passed, weights = nb.jit(lambda x: model(x)), nb.jit(lambda module, x: module(x)), []
+    calls = {"rebound": captured, "argument": lambda x: passed(model, x), "method": lambda x: model.run(x)}
+    for _ in range(3):
+        model = Scaled()
+        weights.append(weakref.ref(model.weight))
+        assert calls[route](nb.ones(1)).item() == 2
+    gc.collect()
+    assert [weight() is None for weight in weights] == [True, True, False]
+
+
+def test_state_has_the_dtype_that_the_first_step_gives_its_parameter():
+    model = nn.Linear(1, 1, bias=False)
+    optimizer = nb.optim.SGD(model.parameters(), momentum=0.9)
+    nb.jit(lambda: (model.double().weight.backward(), optimizer.step()))()
+    assert optimizer.state[model.weight]["momentum_buffer"].dtype == nb.float64

@@ -1,5 +1,8 @@
 """`nn.Module`: members, tied weights, state dicts, conversion and printing. And what optimisers refuse."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -160,3 +163,26 @@ def test_optimiser_state_that_does_not_fit_changes_nothing(damage, message):
     with pytest.raises(ValueError, match=message):
         fresh.load_state_dict(state)
     assert fresh.state_dict() == before
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda pair: pickle.loads(pickle.dumps(pair))])
+def test_a_copied_hook_comes_off_the_copied_module(duplicate):
+    module = nn.Identity()
+    twin, hook = duplicate((module, module.register_forward_hook(doubled_output)))
+    assert twin(1) == 2
+    hook.remove()
+    assert (twin(1), module(1)) == (1, 2)
+
+
+def doubled_output(module, args, output):
+    return output * 2
+
+
+def test_only_the_outermost_module_may_override_state_dict():
+    class Lean(nn.Linear):
+        def state_dict(self, **options):
+            return {"weight": super().state_dict(**options)["weight"]}
+
+    assert list(Lean(1, 1).state_dict()) == ["weight"]
+    with pytest.raises(NotImplementedError, match="'0', a Lean, overrides state_dict"):
+        nn.Sequential(Lean(1, 1)).state_dict()

@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._recording.cell import Cell
-
 ABSENT: Any = object()
 DATA = (bool, int, float, complex, str, bytes, np.generic)
 
@@ -23,17 +21,17 @@ class Binding(NamedTuple):
         return Binding(look_up, place, look_up(*place))
 
     def still_holds(self) -> bool:
-        return _same(self.look_up(*self.place), self.held)
+        return same(self.look_up(*self.place), self.held)
 
-    def holds_tensors(self) -> bool:
-        return any(isinstance(value, Cell) for value in self.held)
+    def holds(self, *kinds: type) -> bool:
+        return any(isinstance(value, kinds) for value in self.held)
 
 
-def _same(new: Any, old: Any) -> bool:
+def same(new: Any, old: Any) -> bool:
     if new is old or type(new) is not type(old):
         return new is old
     if type(new) is tuple:
-        return len(new) == len(old) and all(map(_same, new, old))
+        return len(new) == len(old) and all(map(same, new, old))
     return isinstance(new, DATA) and repr(new) == repr(old)
 
 

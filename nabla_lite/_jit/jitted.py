@@ -22,6 +22,7 @@ from ..runtime.stats import counts
 from .bindings import Binding, Bindings
 from .check import is_checking, require_same
 from .floats import FloatLog
+from .logged import LoggedAttributes
 from .places import Places
 from .replay import Replay
 from .surroundings import Surroundings
@@ -38,6 +39,8 @@ _KEEP_STATE = (
 
 def _static_key(value: Any) -> Hashable:
     """Tells 1 from True from 1.0, and 0.0 from -0.0."""
+    if isinstance(value, LoggedAttributes):  # its traces do not keep it alive, and go when it does
+        return LoggedAttributes, id(value)
     if isinstance(value, Cell | np.ndarray) or not isinstance(value, Hashable):
         raise TypeError(
             f"jit: cannot tell when a static argument of type {type(value).__name__} changes. Static arguments must be "
@@ -101,6 +104,7 @@ class _Variant(NamedTuple):
     bindings: Bindings
     recognisable: frozenset[int]
     identities: list[int]
+    watchers: list[weakref.ref[Any]]  # of the modules and optimisers among the arguments
 
 
 class Jitted:
@@ -145,8 +149,7 @@ class Jitted:
 
     def _prepare(self, call: _Call) -> tuple[Replay, list[Any], list[Any]]:
         """The replay that fits, with the outside tensors and the floats that it needs."""
-        variants = self._variants.get(call.key, [])
-        for replay, bindings, recognisable, identities in variants:
+        for replay, bindings, recognisable, identities, _ in self._variants.get(call.key, ()):
             if not bindings.still_hold():
                 continue
             cells = follow(replay.routes, call.cells)
@@ -154,24 +157,28 @@ class Jitted:
                 floats = replay.floats.replay(call.floats)
                 if floats is not None:
                     if is_checking():
-                        require_same(getattr(self, "__name__", "the function"), replay, self._trace(call).replay)
+                        fresh = self._trace(call).replay
+                        now = fresh, follow(fresh.routes, call.cells), fresh.floats.values
+                        require_same(getattr(self, "__name__", "the function"), (replay, cells, floats), now)
                     return replay, cells, floats
 
         variant = self._trace(call)
-        self._variants[call.key] = [variant, *filter(_may_fit_again, variants)][:_MOST_VARIANTS]
+        for variants in list(self._variants.values()):
+            variants[:] = filter(_may_fit_again, variants)
+        self._variants[call.key] = [variant, *self._variants.get(call.key, ())][:_MOST_VARIANTS]
         if len(self._variants) > _MOST_SIGNATURES:
             self._variants.pop(next(iter(self._variants)), None)
         return variant.replay, follow(variant.replay.routes, call.cells), variant.replay.floats.values
 
     def _trace(self, call: _Call) -> _Variant:
         counts.traces += 1
-        statics = (leaf for leaf in call.leaves if not _is_data(leaf))
+        statics = [leaf for leaf in call.leaves if not _is_data(leaf)]
         surroundings = Surroundings([self._function, *call.fixed.values(), *statics])
         recognisable = surroundings.recognisable
         trace, floats = Trace(), FloatLog(call.floats)
         modes.trace = trace
         try:
-            replay, logged = self._record(call, call.traced(trace, floats, recognisable), trace, floats)
+            replay, logged, found = self._record(call, trace, floats, recognisable)
         finally:
             modes.trace, floats.is_open = None, False
             trace.close()
@@ -181,17 +188,23 @@ class Jitted:
             raise RuntimeError(
                 "a jitted function cannot update a NumPy argument in place. Write `x = x + y`, or pass a tensor."
             )
-        bindings = surroundings.bindings(route for route in replay.routes if isinstance(route, Cell))
-        if any(binding.holds_tensors() and not binding.still_holds() for binding in bindings):
+        bindings = surroundings.bindings((route for route in replay.routes if isinstance(route, Cell)), found)
+        if any(binding.holds(Cell) and not binding.still_holds() for binding in bindings):
             raise RuntimeError(f"a jitted function rebinds a variable or an item that held a tensor. {_KEEP_STATE}")
         if self._show_graph:
             print(replay.kernels_text)
         # Whatever else the function rebinds, such as a counter, is a side effect and no reason to trace again.
         watched = Bindings([*filter(Binding.still_holds, bindings), *logged])
-        return _Variant(replay, watched, recognisable, call.identities(recognisable))
+        forget = functools.partial(self._variants.pop, call.key)
+        passed = (*statics, *_tree.flatten(call.fixed)[0])
+        watchers = [weakref.ref(leaf, forget) for leaf in passed if isinstance(leaf, LoggedAttributes)]
+        return _Variant(replay, watched, recognisable, call.identities(recognisable), watchers)
 
-    def _record(self, call: _Call, leaves: list[Any], trace: Trace, floats: FloatLog) -> tuple[Replay, list[Binding]]:
-        places = trace.places = Places(trace, floats)
+    def _record(
+        self, call: _Call, trace: Trace, floats: FloatLog, recognisable: frozenset[int]
+    ) -> tuple[Replay, list[Binding], list[Any]]:
+        leaves = call.traced(trace, floats, recognisable)
+        places = trace.places = Places(trace, floats, recognisable)
         args, kwargs = _tree.unflatten(call.structure, leaves)
         returned = self._function(
             *(call.fixed.get(position, arg) for position, arg in enumerate(args)),
@@ -202,12 +215,13 @@ class Jitted:
                 "a jitted function changed a list, dict or dataclass among its arguments, or one that holds tensors "
                 f"in a module. {_KEEP_STATE}"
             )
-        return Replay(trace, floats, returned, places), places.bindings
+        return Replay(trace, floats, returned, places), places.bindings, places.found
 
 
 def _may_fit_again(variant: _Variant) -> bool:
-    """A flag may flip back, but a trace of a replaced tensor would only keep that tensor alive."""
-    return all(binding.still_holds() for binding in variant.bindings.all if binding.holds_tensors())
+    """A flag may flip back, but a trace of a replaced tensor, module or optimiser would only keep that alive."""
+    weighty = (binding for binding in variant.bindings.all if binding.holds(Cell, LoggedAttributes))
+    return variant.bindings.still_hold() or all(map(Binding.still_holds, weighty))
 
 
 def _require_no_escape(made: Iterable[weakref.ref[Cell]]) -> None:

@@ -6,16 +6,15 @@ is a tensor or a hyperparameter, and a binding otherwise. What it writes is held
 
 from __future__ import annotations
 
+import abc
 import functools
-import operator
-from collections.abc import Callable, Iterator, MutableMapping
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .. import _tree
 from .._recording.cell import Cell
-from .._recording.modes import modes
 from .bindings import ABSENT, Binding, entry
 from .floats import FloatLog
 
@@ -24,16 +23,16 @@ if TYPE_CHECKING:
 
 Holder = dict[Any, Any]
 IsInput = Callable[[Any], bool]
-_Mixins: Any = MutableMapping
+Place = tuple[int, Any]  # the id of a holder, and a key
 
 
-def _is_plain_tensor(value: Any) -> bool:
+def is_plain_tensor(value: Any) -> bool:
     """One whose identity does not matter. That of a parameter does, since optimisers look their state up by it."""
     return isinstance(value, Cell) and not (value._is_parameter or value._node.is_leaf)
 
 
-def _is_plain_tensor_or_float(value: Any) -> bool:
-    return isinstance(value, float | np.floating) or _is_plain_tensor(value)
+def is_plain_tensor_or_float(value: Any) -> bool:
+    return isinstance(value, float | np.floating) or is_plain_tensor(value)
 
 
 def _layout(get: Callable[..., Any], key: Any, is_input: IsInput) -> tuple[Any, ...]:
@@ -46,9 +45,14 @@ def _leaf(get: Callable[..., Any], key: Any, position: int) -> Any:
     return _tree.flatten(get(key, ABSENT))[0][position]
 
 
-def _as_tensor(find: Callable[[], Any]) -> Cell | None:
+def _is_anonymous(recognisable: frozenset[int], is_input: IsInput, value: Any) -> bool:
+    """A tensor that the function also knows by another route must stay itself, as in `module.mean in shadows`."""
+    return is_input(value) and id(value) not in recognisable
+
+
+def _as_tensor(find: Callable[[], Any], recognisable: frozenset[int]) -> Cell | None:
     value = find()
-    return value if isinstance(value, Cell) else None
+    return value if isinstance(value, Cell) and id(value) not in recognisable else None
 
 
 def _as_float(find: Callable[[], Any]) -> float | None:
@@ -56,13 +60,37 @@ def _as_float(find: Callable[[], Any]) -> float | None:
     return float(value) if isinstance(value, float | np.floating) else None
 
 
-class Places:
-    def __init__(self, trace: Trace, floats: FloatLog) -> None:
-        self._trace, self._floats = trace, floats
+class PlaceLog(abc.ABC):
+    """Where a trace's reads and writes go."""
+
+    def __init__(self) -> None:
+        self.local: dict[int, Holder] = {}  # by id, the holders that the function made itself, which are not logged
+
+    @abc.abstractmethod
+    def read(self, holder: Holder, key: Any, is_input: IsInput) -> Any: ...
+
+    @abc.abstractmethod
+    def write(self, holder: Holder, key: Any, value: Any, default: Any) -> None:
+        """`default` is what the place counts as holding while it is empty: the attribute of the class."""
+
+    @abc.abstractmethod
+    def keys(self, holder: Holder) -> list[Any]: ...
+
+    @staticmethod
+    def _keys_after(before: list[Any], written: dict[Any, Any]) -> list[Any]:
+        return [key for key, value in {**dict.fromkeys(before), **written}.items() if value is not ABSENT]
+
+
+class Places(PlaceLog):
+    """The log of a jitted function."""
+
+    def __init__(self, trace: Trace, floats: FloatLog, recognisable: frozenset[int]) -> None:
+        super().__init__()
+        self._trace, self._floats, self._recognisable = trace, floats, recognisable
         self.bindings: list[Binding] = []
-        self.local: set[int] = set()  # the ids of the holders that the function made itself
-        self._read: dict[tuple[int, Any], Any] = {}
-        self._written: dict[tuple[int, Any], tuple[Holder, Any, Any]] = {}
+        self.found: list[Any] = []  # what the places that were read really held
+        self._read: dict[Place, Any] = {}
+        self._written: dict[Place, tuple[Holder, Any, Any]] = {}
         self._copies: list[tuple[Any, list[Any], _tree.Structure]] = []
 
     def read(self, holder: Holder, key: Any, is_input: IsInput) -> Any:
@@ -74,7 +102,8 @@ class Places:
         return self._read[place]
 
     def _first_read(self, get: Callable[..., Any], key: Any, is_input: IsInput) -> Any:
-        value = get(key, ABSENT)
+        is_input = functools.partial(_is_anonymous, self._recognisable, is_input)
+        self.found.append(value := get(key, ABSENT))
         if is_input(value):
             return self._input(functools.partial(get, key))
         leaves, structure = _tree.flatten(value)
@@ -92,17 +121,17 @@ class Places:
 
     def _input(self, find: Callable[[], Any]) -> Any:
         if isinstance(value := find(), Cell):
-            self._trace.routes.append(functools.partial(_as_tensor, find))
+            self._trace.routes.append(functools.partial(_as_tensor, find, self._recognisable))
             return self._trace.stand_in_for(value)
         return self._floats.apply(functools.partial(_as_float, find), (), is_seen=False)
 
-    def write(self, holder: Holder, key: Any, value: Any) -> None:
+    def write(self, holder: Holder, key: Any, value: Any, default: Any) -> None:
         self._written[id(holder), key] = holder, key, value
 
     def keys(self, holder: Holder) -> list[Any]:
         self.bindings.append(Binding.of(lambda: tuple(dict.keys(holder))))
         written = {key: value for other, key, value in self._written.values() if other is holder}
-        return [key for key, value in {**dict.fromkeys(dict.keys(holder)), **written}.items() if value is not ABSENT]
+        return self._keys_after(list(dict.keys(holder)), written)
 
     @property
     def writes(self) -> list[tuple[Holder, Any, Any]]:
@@ -119,101 +148,6 @@ class Places:
         return any(_tree.has_changed(*copy) for copy in self._copies)
 
 
-def _places(holder: Holder) -> Places | None:
-    places = modes.trace and modes.trace.places
-    return places if places and id(holder) not in places.local else None
-
-
-def _read(holder: Holder, key: Any, is_input: IsInput) -> Any:
-    places = _places(holder)
-    return places.read(holder, key, is_input) if places else dict.get(holder, key, ABSENT)
-
-
-def _write(holder: Holder, key: Any, value: Any) -> None:
-    places = _places(holder)
-    if places:
-        places.write(holder, key, value)
-    else:
-        operator.call(*writing(holder, key, value))
-
-
 def writing(holder: Holder, key: Any, value: Any) -> tuple[Any, ...]:
     """A function, and then its arguments, that really writes to a place."""
     return (dict.pop, holder, key, None) if value is ABSENT else (dict.__setitem__, holder, key, value)
-
-
-def _is_managed(owner: object, name: str) -> bool:
-    """Whether the class decides what the attribute means, as it does for a property."""
-    return hasattr(type(getattr(type(owner), name, None)), "__set__") or name in ("__class__", "__dict__")
-
-
-_own = object.__getattribute__
-
-
-class LoggedAttributes:
-    """An object whose attributes are places."""
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        made = super().__new__(cls)
-        if modes.trace and modes.trace.places:
-            modes.trace.places.local.add(id(vars(made)))
-        return made
-
-    def __getattribute__(self, name: str) -> Any:
-        if modes.trace is None or _is_managed(self, name):
-            return _own(self, name)
-        value = _read(_own(self, "__dict__"), name, _is_plain_tensor)
-        if value is ABSENT and name in _own(self, "__dict__"):
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        return _own(self, name) if value is ABSENT else value
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if _is_managed(self, name):
-            object.__setattr__(self, name, value)
-        else:
-            _write(vars(self), name, value)
-
-    def __delattr__(self, name: str) -> None:
-        if _is_managed(self, name) or _read(vars(self), name, _is_plain_tensor) is ABSENT:
-            object.__delattr__(self, name)
-        else:
-            _write(vars(self), name, ABSENT)
-
-
-class LoggedDict(dict[Any, Any]):
-    """A dict whose entries are places. Its floats are run-time inputs too."""
-
-    def get(self, key: Any, default: Any = None) -> Any:
-        value = _read(self, key, _is_plain_tensor_or_float)
-        return default if value is ABSENT else value
-
-    def __contains__(self, key: Any) -> bool:
-        return self.get(key, ABSENT) is not ABSENT
-
-    def __getitem__(self, key: Any) -> Any:
-        if (value := self.get(key, ABSENT)) is ABSENT:
-            raise KeyError(key)
-        return value
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        _write(self, key, value)
-
-    def __delitem__(self, key: Any) -> None:
-        self.pop(key)
-
-    def __iter__(self) -> Iterator[Any]:
-        places = _places(self)
-        return iter(places.keys(self) if places else dict.keys(self))
-
-    def __len__(self) -> int:
-        places = _places(self)
-        return len(places.keys(self)) if places else dict.__len__(self)
-
-    # A dict's own methods would go round those above.
-    keys, values, items, setdefault = _Mixins.keys, _Mixins.values, _Mixins.items, _Mixins.setdefault
-    update, popitem, clear = _Mixins.update, _Mixins.popitem, _Mixins.clear
-
-    def pop(self, key: Any, default: Any = ABSENT) -> Any:
-        value = self[key] if default is ABSENT else self.get(key, default)
-        _write(self, key, ABSENT)
-        return value

@@ -102,6 +102,13 @@ class Replay:
     def constant_bytes(self) -> list[bytes]:
         return [node.value.peek(node.type).tobytes() for node in self._constants]
 
+    def inputs_among(self, cells: list[Any], floats: list[Any]) -> tuple[list[Cell], list[float]]:
+        return [cells[position] for position in self._read], [floats[position] for position, _ in self.floats.inputs]
+
+    def python_results(self, floats: list[Any]) -> list[Any]:
+        """What a call returns and writes to places, apart from tensors."""
+        return [key for _, key in self._written] + [_constant(other, floats) for _, other in self._returned]
+
     def run(self, cells: list[Any], floats: list[Any]) -> Any:
         if self._shows_graph:
             print(self.kernels_text)

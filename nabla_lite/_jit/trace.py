@@ -12,7 +12,7 @@ from ..compiler.graph import Node, stamp
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
-    from .places import Places
+    from .places import PlaceLog
 
 Route = Cell | int | Callable[[], Cell | None]
 
@@ -65,7 +65,7 @@ class Trace:
     def __init__(self, parent: Trace | None = None, is_region: bool = False) -> None:
         self.parent, self.is_region = parent, is_region
         self.is_jitted: bool = not is_region or (parent is not None and parent.is_jitted)
-        self.places: Places | None = parent.places if parent else None
+        self.places: PlaceLog | None = None
         self.lane: Cell | None = None  # under `vmap`, the number of the example
         self.lanes = 0
         self.cells: list[Cell | None] = []

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ContextDecorator, contextmanager
+from contextlib import AbstractContextManager, ContextDecorator, contextmanager
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Self
 
@@ -56,14 +56,47 @@ class enable_grad(_GradMode):  # noqa: N801 - PyTorch's name
     _enabled = True
 
 
+class set_grad_enabled(_GradMode):  # noqa: N801 - PyTorch's name
+    """`enable_grad` or `no_grad`, as `mode` says. As a plain call, it sets the mode from there on."""
+
+    def __new__(cls, mode: bool) -> Self:
+        return super().__new__(cls)
+
+    def __init__(self, mode: bool) -> None:
+        self._enabled = bool(mode)
+        self._before: bool | None = modes.grad_enabled
+        modes.grad_enabled = self._enabled
+
+    def _undo_call(self) -> None:
+        if self._before is not None:
+            modes.grad_enabled, self._before = self._before, None
+
+    def __enter__(self) -> None:
+        self._undo_call()
+        super().__enter__()
+
+    def __call__(self, function: Any) -> Any:
+        self._undo_call()
+        return super().__call__(function)
+
+
+def is_grad_enabled() -> bool:
+    """Whether this thread's operations record history."""
+    return modes.grad_enabled
+
+
 @contextmanager
-def untraced() -> Iterator[None]:
-    """Step out of the trace, if there is one, to work on real values."""
-    trace, modes.trace = modes.trace, None
+def within(trace: Trace | None) -> Iterator[None]:
+    current, modes.trace = modes.trace, trace
     try:
         yield
     finally:
-        modes.trace = trace
+        modes.trace = current
+
+
+def untraced() -> AbstractContextManager[None]:
+    """Step out of the trace, if there is one, to work on real values."""
+    return within(None)
 
 
 def users_line() -> Origin:

@@ -1,4 +1,4 @@
-"""Loops and branches that run inside the compiled program. Each function is traced once, however often it runs."""
+"""Loops and branches that run inside the compiled program. A function is traced, and not called at each step."""
 
 import operator
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from ..compiler.dtypes import BOOL
 from ..compiler.graph import Node
 from ..compiler.regions import branches
 from ..compiler.regions import scan as scans
+from .assignments import Runs
 from .region import Nest, RegionTracer, placeholder
 
 
@@ -69,7 +70,7 @@ def scan(
     traced: list[tuple[RegionTracer, Nest]] = []
 
     def trace(carry: Nest) -> Nest:
-        tracer = RegionTracer("scan")
+        tracer = RegionTracer("scan", Runs.REPEATEDLY)
         returned: list[Nest] = []
 
         def step(value: Any, x: Any) -> Any:
@@ -77,7 +78,7 @@ def scan(
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise TypeError(f"scan: the function must return a pair (carry, y), not {type(pair).__name__}")
             pair = carry.ordered(pair[0]), pair[1]
-            returned.extend(map(Nest.of, pair))
+            returned[:] = map(Nest.of, pair)
             return pair
 
         tracer.run(step, carry.followed_by(one_step))
@@ -118,7 +119,7 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
 
     Only the chosen one runs, unless `vmap` has given `pred` several lanes.
     """
-    predicate, tracer = _truth("cond", pred), RegionTracer("cond")
+    predicate, tracer = _truth("cond", pred), RegionTracer("cond", Runs.PERHAPS)
     given = tree.map(lambda x: record(as_node(x)) if isinstance(x, np.ndarray | np.generic) else x, operands)
     if_true = tracer.run(lambda: true_fun(*given), Nest.of(()))
     if_false = tracer.run(lambda: if_true.ordered(false_fun(*given)), Nest.of(()))
@@ -135,7 +136,7 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
     tracers = []
 
     def trace(carry: Nest) -> Nest:
-        tracers.append(RegionTracer("while_loop"))
+        tracers.append(RegionTracer("while_loop", Runs.REPEATEDLY))
         return tracers[-1].run(lambda value: carry.ordered(body_fun(value)), carry.followed_by())
 
     carry = _carry(

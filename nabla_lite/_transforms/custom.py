@@ -103,6 +103,7 @@ def with_rule(name: str, function: Callable[..., Any], args: Sequence[Any], rule
         else:
             inner.close()
             body = inner.body(gives_state=False)
+            inner.assignments.hand_over()
             found = list(map(substitute(body, [*given, *map(p.outer, inner.constants)]).__getitem__, body.outputs))
         # A zero is left out, so that it cannot meet an infinity further back.
         return [node if node.dtype.kind == "f" and p.constant(node) != 0 else None for node in found]

@@ -11,13 +11,14 @@ from .. import _tree
 from .._array.operands import as_node
 from .._jit.trace import UNREAD, StandIn, Trace
 from .._recording import lazy
-from .._recording.cell import new_tensor, read, record
-from .._recording.modes import modes, users_line
+from .._recording.cell import Cell, new_tensor, read, record
+from .._recording.modes import modes, users_line, within
 from .._recording.updates import require_alone, update
 from ..compiler import primitives as p
 from ..compiler.dtypes import Shape
 from ..compiler.graph import Graph, Node, Type, ancestry, stamp
 from ..compiler.regions.bodies import frozen
+from .assignments import Assignments, Runs
 
 
 def placeholder(like: Node, shape: Shape) -> Node:
@@ -89,21 +90,38 @@ class _Run(NamedTuple):
 
 
 class RegionTracer:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, runs: Runs = Runs.ONCE) -> None:
         self.name, self.trace = name, Trace(modes.trace, is_region=True)
+        self.assignments = self.trace.places = Assignments(name, self.trace, runs)
+        self._repeats = runs is Runs.REPEATEDLY
         self._first_serial = p.offset(0).serial
         self._runs: list[_Run] = []
+        self._updated_in_place: set[int] = set()
 
     def run(self, function: Callable[..., Any], arguments: Nest) -> Nest:
         """Trace one body: `function` on tensors of the types in `arguments`, a tuple. Returns what it returned."""
-        formals = list(map(formal, arguments.nodes))
-        modes.trace = trace = self.trace
-        try:
+        formals, trace = list(map(formal, arguments.nodes)), self.trace
+        with within(trace):
             returned = Nest.of(function(*arguments.holding(list(map(new_tensor, formals)))))
-        finally:
-            modes.trace = trace.parent
+        carriers = len(self.assignments.carriers)
+        pairs = self.assignments.settle()
+        with within(trace):
+            assigned = {self._stand_in(carrier): read(value) for carrier, value in pairs}
+        updates, effects = {**self._take_updates(), **assigned}, tuple(trace.effects)
+        trace.effects.clear()
+        if self._repeats and len(self.assignments.carriers) > carriers:
+            return self.run(function, arguments)  # it read the old tensor, where each step must read the carrier
+        self._runs.append(_Run(formals, returned.nodes, updates, effects))
+        return returned
+
+    def _stand_in(self, outside: Cell) -> StandIn:
+        self.trace.capture(outside)
+        return self.trace.stand_ins[id(outside)]
+
+    def _take_updates(self) -> dict[StandIn, Node]:
+        """What the body has done to outside tensors, which is undone for the next body."""
         updates = {}
-        for stand_in in trace.stand_ins.values():
+        for stand_in in self.trace.stand_ins.values():
             if stand_in.tensor._grad is not UNREAD and stand_in.tensor._grad is not stand_in.gradient:
                 raise RuntimeError(
                     f"{self.name}: the function changes an outside tensor's `grad`; use nb.grad inside it"
@@ -114,9 +132,9 @@ class RegionTracer:
                         f"{self.name}: the function changes the shape, dtype or requires_grad of an outside tensor"
                     )
                 updates[stand_in], stand_in.tensor._node = stand_in.tensor._node, stand_in.node
-        self._runs.append(_Run(formals, returned.nodes, updates, tuple(trace.effects)))
-        trace.effects.clear()
-        return returned
+        self._updated_in_place.update(id(stand_in.outside) for stand_in in updates)
+        self.assignments.require_not_updated(self._updated_in_place)
+        return updates
 
     def close(self, keeps_effects: bool = True) -> None:
         """Find the `state` and the `constants` that the bodies need beyond their formals.
@@ -128,8 +146,7 @@ class RegionTracer:
         self._token = None
         if keeps_effects and modes.trace and any(run.effects for run in self._runs):
             self._token = new_tensor(p.offset(0))
-            self.trace.capture(self._token)
-            self._updated.append(self.trace.stand_ins[id(self._token)])
+            self._updated.append(self._stand_in(self._token))
         stand_ins = {stand_in.node: stand_in for stand_in in self.trace.stand_ins.values()}
         own = {*(node for run in self._runs for node in run.formals), *(stand_in.node for stand_in in self._updated)}
         roots = [node for run in self._runs for node in (*run.outputs, *run.updates.values(), *run.effects)]
@@ -174,6 +191,7 @@ class RegionTracer:
         results = [stamp(lazy.counted_as_on(*pair), users_line()) for pair in zip(results, devices, strict=True)]
         for cell, node, unseen in zip(self.updated, results, self._unseen, strict=False):
             update(cell, node, by_tracked=False, unseen=unseen)
+        self.assignments.hand_over()
         if self._token is not None and modes.trace:
             modes.trace.wait_for(self._token._node)
         return list(results[len(self.updated) :])

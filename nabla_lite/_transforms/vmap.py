@@ -74,7 +74,8 @@ def vmap(
         if modes.trace:
             modes.trace.effects += [copies[node] for node in body.effects if node.op.kind is Kind.EFFECT]
 
-        state = [_shared(cell, copies[node], node) for cell, node in zip(tracer.updated, body.outputs, strict=False)]
+        updates = zip(tracer.updated, body.outputs, strict=False)
+        state = [_shared(tracer, cell, copies[node], node) for cell, node in updates]
         outputs = body.outputs[len(state) :]
         placed = _axis_for_each_leaf("out_axes", out_axes, returned.holding(outputs))
         wanted = [axis for axis, filled in zip(placed, returned.layout[1], strict=True) if filled]
@@ -84,12 +85,13 @@ def vmap(
     return mapped
 
 
-def _shared(cell: Any, new: Node, old: Node) -> Node:
+def _shared(tracer: RegionTracer, cell: Any, new: Node, old: Node) -> Node:
     """The one value of an outside tensor that every lane has updated."""
     if new.shape == old.shape:
         return new
     if _random.is_counter(cell):  # lanes may have drawn different amounts
         return p.reshape(p.reduce_max(new, axes=(0,)), shape=old.shape)
+    tracer.assignments.require_unassigned(cell, "has a value that may differ from lane to lane")
     raise RuntimeError("vmap: the function updates an outside tensor with a value that may differ from lane to lane")
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import itertools
 import textwrap
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
@@ -14,7 +15,7 @@ import numpy as np
 from .._array.creation import tensor, zeros_like
 from .._array.devices import cuda
 from .._array.operands import TensorLike
-from .._jit.places import LoggedAttributes
+from .._jit.logged import LoggedAttributes
 from .._recording.cell import here
 from .._recording.modes import no_grad
 from .._recording.updates import commit, repointing, revised
@@ -41,12 +42,22 @@ class Hook:
     """What registering a hook returns. `remove()` takes the hook off again."""
 
     def __init__(self, module: Module, attribute: str, function: Callable[..., Any]) -> None:
-        self._module, self._attribute, self.__wrapped__ = module, attribute, function
+        # The traces of a jitted method hold the module's hooks, and must not keep the module alive through them.
+        self._module: Callable[[], Module | None] = weakref.ref(module)
+        self._attribute, self.__wrapped__ = attribute, function
         setattr(module, attribute, (*getattr(module, attribute), self))
 
     def remove(self) -> None:
-        others = (hook for hook in getattr(self._module, self._attribute) if hook is not self)
-        setattr(self._module, self._attribute, tuple(others))
+        if (module := self._module()) is not None:
+            others = (hook for hook in getattr(module, self._attribute) if hook is not self)
+            setattr(module, self._attribute, tuple(others))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_module": self._module()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        module = state["_module"]
+        vars(self).update(state, _module=(lambda: None) if module is None else weakref.ref(module))
 
 
 def _joined(prefix: str, name: str) -> str:
@@ -269,6 +280,12 @@ class Module(LoggedAttributes):
 
     def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> dict[str, Tensor]:
         """The parameters and buffers as they are now, by name. Later training does not change them."""
+        for path, module in self.named_modules():
+            if module is not self and type(module).state_dict is not Module.state_dict:
+                raise NotImplementedError(
+                    f"state_dict: {path!r}, a {type(module).__name__}, overrides state_dict, which only the outermost "
+                    "module may do. Keep its state in buffers, with `persistent=False` for those that are not saved."
+                )
         return OrderedDict((key, value if keep_vars else value.data) for key, value in self._saved(prefix).items())
 
     def load_state_dict(self, state_dict: Mapping[str, TensorLike], strict: bool = True) -> IncompatibleKeys:

@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import tree
 from .._array.creation import tensor
-from .._jit.places import LoggedAttributes, LoggedDict
+from .._jit.logged import LoggedAttributes, LoggedDict
 from .._recording.modes import untraced
 from .._recording.untraced import require_untraced
 from .._tensor import Tensor
@@ -98,6 +98,10 @@ class Optimizer(LoggedAttributes):
     def _check_state(self, parameter: Tensor, state: Mapping[str, Any]) -> None:
         pass
 
+    def _saved(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The part of a parameter's state that goes into the `state_dict`."""
+        return state
+
     def _parameters(self) -> list[Tensor]:
         return [parameter for group in self.param_groups for parameter in group["params"]]
 
@@ -110,8 +114,9 @@ class Optimizer(LoggedAttributes):
     def state_dict(self) -> dict[str, Any]:
         """The state and the options as they are now. Parameters are named by their positions."""
         numbers = {parameter: number for number, parameter in enumerate(self._parameters())}
+        states = {number: self._saved(self.state.get(x, {})) for x, number in numbers.items()}
         return {
-            "state": {number: _copied(self.state[x]) for x, number in numbers.items() if self.state.get(x)},
+            "state": {number: _copied(state) for number, state in states.items() if state},
             "param_groups": [
                 {**_copied({**group, "params": None}), "params": [numbers[x] for x in group["params"]]}
                 for group in self.param_groups

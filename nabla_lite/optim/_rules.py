@@ -14,7 +14,7 @@ import numpy as np
 from .._array.creation import tensor, zeros, zeros_like
 from .._array.elementwise import maximum, sqrt, where
 from .._array.transcendental import expm1, log1p
-from .._recording.modes import enable_grad, no_grad
+from .._recording.modes import enable_grad, modes, no_grad
 from .._tensor import Tensor
 from ..compiler.dtypes import FLOAT32, INT64
 from ._optimizer import Optimizer, Params, entry_of, require_keys
@@ -59,6 +59,12 @@ class _Rule(Optimizer):
             if value is not None and getattr(value, "shape", None) != shape:
                 raise ValueError(f"{name!r} must be a tensor of shape {shape}, not {getattr(value, 'shape', value)}")
 
+    def _saved(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Tracing makes the state ahead of the first step, which may then never run. Such state is all zeros."""
+        if modes.trace or state.get("step", 1):
+            return state
+        return state if any(value is not None and tensor(value).any() for value in state.values()) else {}
+
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a gradient. A `closure` is called first, and its result returned."""
         with enable_grad():
@@ -73,21 +79,40 @@ class _Rule(Optimizer):
     def _update(self, weight: Tensor, gradient: Tensor, group: Group) -> None:
         raise NotImplementedError
 
-    def _kept(self, weight: Tensor, name: str, is_needed: Callable[[], bool] = lambda: True) -> Any:
-        """State that starts as zeros."""
-        return entry_of(self.state[weight], name, lambda: zeros_like(weight), is_needed)
+    def _kept(
+        self,
+        weight: Tensor,
+        name: str,
+        is_needed: Callable[[], bool] = lambda: True,
+        initial: Callable[[Tensor], Tensor] = zeros_like,
+    ) -> Any:
+        """State that starts as zeros. It cannot be made ahead of a step that itself converts the weight."""
+        kind = weight.dtype, weight.device
+        return entry_of(
+            self.state[weight],
+            name,
+            lambda: initial(weight),
+            lambda: (weight.dtype, weight.device) == kind and is_needed(),
+        )
 
-    def _count_step(self, weight: Tensor, is_needed: Callable[[], bool] = lambda: True) -> Any:
-        step = entry_of(self.state[weight], "step", lambda: zeros((), dtype=INT64, device=weight.device), is_needed)
-        return None if step is None else step.add_(1)
+    def _count_step(self, weight: Tensor) -> Any:
+        return self._kept(weight, "step", initial=_no_steps).add_(1)
 
-    def _with_momentum(self, weight: Tensor, group: Group, push: Tensor) -> tuple[Tensor, Tensor] | None:
-        """Adds `push` to the momentum buffer. Gives that and whether momentum is on, unless it has never been."""
-        buffer = self._kept(weight, "momentum_buffer", lambda: bool(group["momentum"] != 0))
-        if buffer is None:
-            return None
-        is_on = tensor(group["momentum"]) != 0
-        return buffer.copy_(where(is_on, buffer * group["momentum"] + push, buffer)), is_on
+
+def _no_steps(weight: Tensor) -> Tensor:
+    return zeros((), dtype=INT64, device=weight.device)
+
+
+def _with_decay(gradient: Tensor, weight: Tensor, group: Group) -> Tensor:
+    """A decay of 0 is selected and not multiplied by, since a weight may be infinite."""
+    return where(tensor(group["weight_decay"]) != 0, gradient + weight * group["weight_decay"], gradient)
+
+
+def _push(buffer: Tensor, push: Tensor, group: Group) -> Tensor:
+    """Adds to a momentum buffer if momentum is on, and gives whether it is."""
+    is_on = tensor(group["momentum"]) != 0
+    buffer.copy_(where(is_on, buffer * group["momentum"] + push, buffer))
+    return is_on
 
 
 class SGD(_Rule):
@@ -115,18 +140,26 @@ class SGD(_Rule):
         super().__init__(params, choices, lr=lr, **options, maximize=maximize)
 
     def _update(self, weight: Tensor, gradient: Tensor, group: Group) -> None:
-        gradient = gradient + weight * group["weight_decay"]
+        gradient, state = _with_decay(gradient, weight, group), self.state[weight]
 
-        # The first push is not dampened, so a buffer that starts out with dampening needs its steps counted.
-        def is_starting() -> bool:
-            is_new = self.state[weight].get("momentum_buffer") is None
-            return bool(is_new and group["momentum"] != 0 and group["dampening"] != 0)
+        # The first push is not dampened, so a new buffer has its pushes counted. One that was loaded has had its first.
+        def new_buffer(weight: Tensor) -> Tensor:
+            state["step"] = _no_steps(weight)
+            return zeros_like(weight)
 
-        step, push = self._count_step(weight, is_starting), gradient * (1 - group["dampening"])
-        if momentum := self._with_momentum(weight, group, push if step is None else where(step == 1, gradient, push)):
-            buffer, is_on = momentum
+        buffer = self._kept(weight, "momentum_buffer", lambda: bool(group["momentum"] != 0), new_buffer)
+        if buffer is not None:
+            pushes, push = state.get("step"), gradient * (1 - group["dampening"])
+            is_on = _push(buffer, push if pushes is None else where(pushes == 0, gradient, push), group)
+            if pushes is not None:
+                pushes += is_on
             gradient = where(is_on, gradient + buffer * group["momentum"] if group["nesterov"] else buffer, gradient)
         weight -= gradient * group["lr"]
+
+    def _saved(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
+        """As in PyTorch, which has no count."""
+        has_begun = not modes.trace and state.get("step")
+        return {"momentum_buffer": state.get("momentum_buffer")} if has_begun else super()._saved(state)
 
 
 def _one_minus_power(base: Any, exponent: Tensor) -> Tensor:
@@ -164,7 +197,7 @@ class Adam(_Rule):
         if group["decoupled_weight_decay"]:
             weight *= 1 - lr * group["weight_decay"]
         else:
-            gradient = gradient + weight * group["weight_decay"]
+            gradient = _with_decay(gradient, weight, group)
         mean += (gradient - mean) * (1 - beta1)
         square.copy_(square * beta2 + gradient * (1 - beta2) * gradient)
         if group["amsgrad"]:
@@ -219,7 +252,7 @@ class RMSprop(_Rule):
 
     def _update(self, weight: Tensor, gradient: Tensor, group: Group) -> None:
         self._count_step(weight)
-        gradient, alpha = gradient + weight * group["weight_decay"], group["alpha"]
+        gradient, alpha = _with_decay(gradient, weight, group), group["alpha"]
         square = self._kept(weight, "square_avg")
         square.copy_(square * alpha + gradient * (1 - alpha) * gradient)
         if group["centered"]:
@@ -227,6 +260,8 @@ class RMSprop(_Rule):
             mean += (gradient - mean) * (1 - alpha)
             square = square - mean * mean
         direction = gradient / (sqrt(square) + group["eps"])
-        if momentum := self._with_momentum(weight, group, direction):
-            direction = where(momentum[1], momentum[0], direction)
+        buffer = self._kept(weight, "momentum_buffer", lambda: bool(group["momentum"] != 0))
+        if buffer is not None:
+            is_on = _push(buffer, direction, group)
+            direction = where(is_on, buffer, direction)
         weight -= direction * group["lr"]
