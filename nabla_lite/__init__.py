@@ -14,8 +14,9 @@ from ._debug_print import debug_print
 from ._inspect import show_graph, stats, xpr
 from ._jit.jitted import jit
 from ._random import get_rng_state, manual_seed, rand, rand_like, randint, randn, randn_like, randperm, set_rng_state
-from ._recording.modes import enable_grad, no_grad
+from ._recording.modes import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 from ._sampling import multinomial
+from ._spellings.functions import as_tensor, is_tensor
 from ._spellings.graph import compute_gradients, find_topo_sort
 from ._spellings.methods import select_backend
 from ._spellings.op import Op, TensorOp, TensorTuple, TensorTupleOp
@@ -32,12 +33,12 @@ from .runtime.threads import set_num_threads
 __version__ = "0.1.0"
 
 __all__ = [
-    "GPUDisabledException", "Op", "Tensor", "TensorOp", "TensorTuple", "TensorTupleOp", "checkpoint",
+    "GPUDisabledException", "Op", "Tensor", "TensorOp", "TensorTuple", "TensorTupleOp", "as_tensor", "checkpoint",
     "compute_gradients", "cond", "cuda", "custom_vjp", "data", "debug_print", "elementwise", "enable_grad",
-    "find_topo_sort", "get_rng_state", "grad", "hessian", "jacfwd", "jacrev", "jit", "jvp", "linalg", "load",
-    "manual_seed", "multinomial", "nn", "no_grad", "ops", "optim", "rand", "rand_like", "randint", "randn",
-    "randn_like", "randperm", "realize", "save", "scan", "select_backend", "set_float32_matmul_precision",
-    "set_num_threads", "set_rng_state", "show_graph", "stats", "stop_gradient", "tree", "value_and_grad", "vjp", "vmap",
-    "while_loop", "xpr",
+    "find_topo_sort", "get_rng_state", "grad", "hessian", "is_grad_enabled", "is_tensor", "jacfwd", "jacrev", "jit",
+    "jvp", "linalg", "load", "manual_seed", "multinomial", "nn", "no_grad", "ops", "optim", "rand", "rand_like",
+    "randint", "randn", "randn_like", "randperm", "realize", "save", "scan", "select_backend",
+    "set_float32_matmul_precision", "set_grad_enabled", "set_num_threads", "set_rng_state", "show_graph", "stats",
+    "stop_gradient", "tree", "value_and_grad", "vjp", "vmap", "while_loop", "xpr",
 ]  # fmt: skip
 __all__ += _namespace.__all__

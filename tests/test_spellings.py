@@ -201,3 +201,26 @@ def test_batched_tensors(run):
 def test_mistakes(mistake, kind, message):
     with pytest.raises(kind, match=message):
         mistake(nb.Tensor(X))
+
+
+def test_unbiased_is_a_correction_of_one():
+    x = nb.tensor([1.0, 3.0, 5.0])
+    assert (x.var(unbiased=True).item(), x.std(unbiased=True).item(), x[:2].var(unbiased=False).item()) == (4, 2, 1)
+    with pytest.raises(TypeError, match="not both"):
+        x.var(correction=1, unbiased=False)
+
+
+def test_as_tensor_is_tensor_and_flatten_parameters():
+    x = nb.as_tensor([1, 2], nb.float64)
+    assert (x.dtype, nb.as_tensor(x) is x, nb.is_tensor(x), nb.is_tensor(x.numpy())) == (nb.float64, True, True, False)
+    assert nb.nn.GRU(1, 1).flatten_parameters() is None
+
+
+def test_set_grad_enabled_as_a_context_a_decorator_and_a_call():
+    with nb.set_grad_enabled(False):
+        assert not (nb.ones(1, requires_grad=True) * 2).requires_grad
+    decorated = nb.set_grad_enabled(False)(nb.is_grad_enabled)
+    assert (nb.is_grad_enabled(), decorated(), decorated(), nb.is_grad_enabled()) == (True, False, False, True)
+    with nb.enable_grad():
+        nb.set_grad_enabled(False)
+        assert not nb.is_grad_enabled()

@@ -30,6 +30,15 @@ def _real_number(request: Request, what: str, given: Any) -> float:
     return float(given)
 
 
+def _correction(name: str, correction: float, spellings: dict[str, Any]) -> float:
+    """PyTorch's `unbiased=True` is a correction of 1. Takes that out of `spellings`."""
+    if "unbiased" not in spellings:
+        return correction
+    if correction != 0:
+        raise TypeError(f"{name}: pass correction or unbiased, not both")
+    return int(bool(spellings.pop("unbiased")))
+
+
 def _variance(request: Request, correction: float) -> Node:
     """In two passes: the mean of the squares less the square of the mean would cancel."""
     x, freedom = request.widened(), max(request.count - _real_number(request, "correction", correction), 0)
@@ -42,6 +51,7 @@ def var(
     x: TensorLike, /, axis: Axes = None, *, correction: float = 0, keepdims: bool = False, **spellings: Any
 ) -> Tensor:
     """The sum of the squared deviations from the mean, over their number less `correction`."""
+    correction = _correction("var", correction, spellings)
     request = Request("var", x, axis, keepdims, spellings)
     return request.float_result(_variance(request, correction))
 
@@ -50,6 +60,7 @@ def std(
     x: TensorLike, /, axis: Axes = None, *, correction: float = 0, keepdims: bool = False, **spellings: Any
 ) -> Tensor:
     """The root of `var`. Where that is 0, so is the gradient."""
+    correction = _correction("std", correction, spellings)
     request = Request("std", x, axis, keepdims, spellings)
     return request.float_result(_except_at_zero(p.sqrt, _variance(request, correction)))
 

@@ -61,6 +61,9 @@ class _Stack(Recurrence):
     def reset_parameters(self) -> None:
         init_by_fan_in(self.hidden_size, *self.parameters())
 
+    def flatten_parameters(self) -> None:
+        """Does nothing: PyTorch needs it only to lay the weights out for cuDNN."""
+
     def forward(self, input: TensorLike, hx: Any = None) -> tuple[Tensor, Any]:
         name, x, directions = type(self).__name__, as_tensor(input), 1 + self.bidirectional
         if x.ndim not in (2, 3) or x.shape[-1] != self.input_size:
