@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench gpu
 
 demo: .venv/has-demo
 	$(BIN)/python examples/digits.py
@@ -17,6 +17,13 @@ lint: .venv/has-lint
 
 bench: .venv/has-bench
 	$(BIN)/python benchmarks/compare.py
+
+gpu: .venv/has-test .venv/has-cuda .venv/has-bench .venv/has-gpu-jax
+	$(BIN)/python benchmarks/gpu.py
+
+.venv/has-gpu-jax: | $(BIN)/pip
+	$(BIN)/pip install --quiet "jax[cuda13]"
+	touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

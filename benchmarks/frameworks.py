@@ -1,71 +1,101 @@
-"""One vocabulary over each framework, so that a workload is written once.
+"""One vocabulary over each framework, on "cpu" or "cuda", so that a workload is written once.
 
-nabla_lite's layers are written out from primitives. Each peer gets its own best operator, as its users would write.
-Imports are local because each framework is timed in a process of its own.
+Each gets its own best operator, as its users would write, and computes in true float32. Imports are local because each
+framework is timed in a process of its own. After a call, `submit` makes sure that its work is under way, and `finish`
+that all work is done. Only a GPU's calls are left to queue up.
 """
 
 # ruff: noqa: PLC0415
 
-import math
+import functools
 from types import SimpleNamespace
 
 import numpy as np
 
+PRODUCT = "nabla_lite"
+PEERS = ["jax", "torch_compile", "torch_eager"]
 
-def nabla_lite():
+SAME_NAME = ["exp", "log", "log1p", "sqrt", "tanh", "sin", "sum", "mean", "reshape", "concat"]
+NEURAL = ["relu", "gelu", "sigmoid", "softmax", "layer_norm", "cross_entropy", "conv2d", "max_pool2d"]
+TRANSFORMS = ["jit", "grad", "value_and_grad"]
+
+
+def _pick(module, names):
+    return {name: getattr(module, name) for name in names}
+
+
+def nabla_lite(device):
     import nabla_lite as nb
+    from nabla_lite.nn import functional
 
-    def gelu(x, approximate="none"):
-        if approximate == "tanh":
-            return 0.5 * x * (1 + nb.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
-        return 0.5 * x * (1 + nb.erf(x * math.sqrt(0.5)))
+    def submit(outputs):
+        outputs[-1].realize()
 
-    def softmax(x, axis):
-        weights = nb.exp(x - x.max(axis, keepdims=True))
-        return weights / weights.sum(axis, keepdims=True)
-
-    def cross_entropy(logits, labels):
-        shifted = logits - logits.max(-1, keepdims=True)
-        return (nb.log(nb.exp(shifted).sum(-1)) - shifted[nb.arange(len(labels)), labels]).mean()
+    def finish(outputs):
+        submit(outputs)
+        nb.cuda.synchronize(device)
 
     return SimpleNamespace(
-        gelu=gelu,
-        softmax=softmax,
-        cross_entropy=cross_entropy,
-        tanh=nb.tanh,
-        scan=nb.scan,
-        jit=nb.jit,
-        value_and_grad=nb.value_and_grad,
-        put=nb.tensor,
-        wait=lambda outputs: outputs[-1].realize(),
+        **_pick(nb, [*SAME_NAME, *TRANSFORMS, "erf", "permute_dims", "scan"]),
+        **_pick(functional, NEURAL),
+        attention=functools.partial(functional.scaled_dot_product_attention, is_causal=True),
+        put=lambda array: nb.tensor(array, device=device).realize(),
+        submit=submit,
+        finish=finish,
         fetch=lambda tensor: tensor.cached_data,  # None, and so wrong, if the timed call left this output uncomputed
     )
 
 
-def jax():
+def jax(device):
     import jax
     import jax.numpy as jnp
+
+    jax.config.update("jax_platforms", device)  # so that a missing GPU is an error, not a run on the CPU
+    if device == "cuda":
+        jax.config.update("jax_default_matmul_precision", "highest")
+
+    def layer_norm(x, _shape, weight, bias):
+        return jax.nn.standardize(x, epsilon=1e-5) * weight + bias
 
     def cross_entropy(logits, labels):
         return -jnp.take_along_axis(jax.nn.log_softmax(logits), labels[:, None], axis=1).mean()
 
+    def conv2d(x, weight, bias, padding):
+        return jax.lax.conv(x, weight, (1, 1), [(padding, padding)] * 2) + bias[:, None, None]
+
+    def max_pool2d(x, size):
+        window = (1, 1, size, size)
+        return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, window, window, "VALID")
+
+    def attention(q, k, v):
+        return jax.nn.dot_product_attention(*(t.swapaxes(1, 2) for t in (q, k, v)), is_causal=True).swapaxes(1, 2)
+
+    def finish(outputs):
+        outputs[-1].block_until_ready()
+
     return SimpleNamespace(
+        **_pick(jnp, [*SAME_NAME, "permute_dims"]),
+        **_pick(jax, TRANSFORMS),
+        **_pick(jax.nn, ["relu", "sigmoid", "softmax"]),
+        **_pick(jax.lax, ["erf", "scan"]),
         gelu=lambda x, approximate="none": jax.nn.gelu(x, approximate == "tanh"),
-        softmax=jax.nn.softmax,
+        layer_norm=layer_norm,
         cross_entropy=cross_entropy,
-        tanh=jnp.tanh,
-        scan=jax.lax.scan,
-        jit=jax.jit,
-        value_and_grad=jax.value_and_grad,
-        put=jnp.asarray,
-        wait=lambda outputs: outputs[-1].block_until_ready(),
+        conv2d=conv2d,
+        max_pool2d=max_pool2d,
+        attention=attention,
+        put=lambda array: jnp.asarray(array).block_until_ready(),
+        submit=finish if device == "cpu" else lambda outputs: None,
+        finish=finish,
         fetch=np.asarray,
     )
 
 
-def torch_eager():
+def torch_eager(device):
     import torch
     from torch.nn import functional
+
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
 
     def value_and_grad(function):
         """Plain autograd, which has less overhead than torch.func."""
@@ -85,31 +115,36 @@ def torch_eager():
         return carry, torch.stack(ys)
 
     return SimpleNamespace(
-        tanh=torch.tanh,
+        **_pick(torch, [*SAME_NAME, "erf"]),
+        **_pick(functional, NEURAL),
+        permute_dims=torch.permute,
+        attention=lambda q, k, v: functional.scaled_dot_product_attention(q, k, v, is_causal=True),
         scan=scan,
-        gelu=functional.gelu,
-        softmax=functional.softmax,
-        cross_entropy=functional.cross_entropy,
         jit=lambda function: function,
+        grad=torch.func.grad,
         value_and_grad=value_and_grad,
-        put=torch.from_numpy,
-        wait=lambda outputs: None,
-        fetch=lambda tensor: tensor.detach().numpy(),
+        put=lambda array: torch.from_numpy(array).to(device),
+        submit=lambda outputs: None,
+        finish=lambda outputs: torch.cuda.synchronize() if device == "cuda" else None,
+        fetch=lambda tensor: tensor.detach().cpu().numpy(),
     )
 
 
-def torch_compile():
+def torch_compile(device):
     import torch
 
-    xp = torch_eager()
+    xp = torch_eager(device)
     xp.jit = lambda function: torch.compile(function, dynamic=False)
     xp.value_and_grad = lambda function: lambda *args: torch.func.grad_and_value(function)(*args)[::-1]
     return xp
 
 
-def reference():
+def reference(device):
     """PyTorch in float64: the values that every framework is checked against."""
-    xp = torch_eager()
-    put = xp.put
-    xp.put = lambda array: put(array.astype(np.float64) if array.dtype.kind == "f" else array)
+    import torch
+
+    xp = torch_eager(device)
+    put, finish = xp.put, xp.finish
+    xp.put = lambda array: put(array).double() if array.dtype.kind == "f" else put(array)
+    xp.finish = lambda outputs: (finish(outputs), torch.cuda.empty_cache())  # other processes share the GPU
     return xp

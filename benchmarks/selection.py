@@ -1,0 +1,41 @@
+"""What a run measures: the options that both commands take, each workload's frameworks, and the machine's ceilings."""
+
+import argparse
+from pathlib import Path
+
+from frameworks import PEERS, PRODUCT
+from report import Report, Row
+from workers import measured
+from workloads import CEILINGS, SIZES, WORKLOADS
+
+GROUPS = list(dict.fromkeys(workload.group for workload in WORKLOADS.values()))
+
+
+def parser_for(description, size, peers):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("only", nargs="*", type=named, help=f"of {', '.join([*GROUPS, *WORKLOADS])} (default: all)")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=peers)
+    parser.add_argument("--size", choices=SIZES, default=size)
+    parser.add_argument("--json", type=Path, help="also write every figure here, and the log of each failure")
+    return parser
+
+
+def named(word):
+    """The workloads that a name or a group stands for."""
+    if names := [name for name, workload in WORKLOADS.items() if word in (name, workload.group)]:
+        return names
+    raise argparse.ArgumentTypeError(f"no workload or group is called {word}")
+
+
+def chosen(options):
+    return list(dict.fromkeys(name for names in options.only or [WORKLOADS] for name in names))
+
+
+def frameworks_for(name, peers):
+    """PyTorch has no compiled loop, so a scan's only peer is JAX."""
+    return [PRODUCT, *(peer for peer in peers if peer == "jax" or WORKLOADS[name].group != "scan")]
+
+
+def report_with_ceilings(peers, setting):
+    found = {name: measured(name, "torch_eager", setting, "expect", "steady") for name in CEILINGS}
+    return Report([PRODUCT, *peers], {name: Row(figures, {"torch_eager": figures}) for name, figures in found.items()})
