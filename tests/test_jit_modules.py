@@ -577,6 +577,24 @@ def test_the_first_push_is_not_dampened_when_the_step_sets_the_momentum(first, m
     assert list(optimizer.state_dict()["state"][0]) == ["momentum_buffer"]
 
 
+@pytest.mark.parametrize("settings", [[(0.9, 0.5), (0.9, 0.5)], [(0.0, 0.0), (0.9, 0.5), (0.9, 0.5)]])
+def test_nor_when_the_step_sets_the_dampening(settings):
+    def scenario(wrap):
+        weight = nb.zeros(1, requires_grad=True)
+        optimizer = nb.optim.SGD([weight], lr=1.0, momentum=0.9)
+
+        @wrap
+        def step(momentum, dampening):
+            optimizer.param_groups[0].update(momentum=momentum, dampening=dampening)
+            weight.grad = nb.ones(1)
+            optimizer.step()
+            return weight.detach()
+
+        yield from (step(*each) for each in settings)
+
+    assert same_with_and_without_jit(scenario) == 1
+
+
 @pytest.mark.parametrize("name", FLOATS)
 def test_a_first_step_that_fails_leaves_nothing_to_save(name):
     weight = nb.ones(1, requires_grad=True)

@@ -73,6 +73,11 @@ def _outcome(function: Callable[..., Any], operands: tuple[Any, ...], values: li
         return error
 
 
+def glimpse(value: Any) -> Any:
+    """A float's value in the call that is being traced. Nothing is logged, so later calls may have another."""
+    return value.log.values[value.position] if type(value) is TracedFloat else value
+
+
 def _binary(function: Callable[[Any, Any], Any], *, is_seen: bool = False, reflected: bool = False) -> Any:
     def method(self: TracedFloat, other: Any) -> Any:
         if type(other) not in (TracedFloat, float, int, bool):

@@ -14,6 +14,7 @@ import numpy as np
 from .._array.creation import tensor, zeros, zeros_like
 from .._array.elementwise import maximum, sqrt, where
 from .._array.transcendental import expm1, log1p
+from .._jit.floats import glimpse
 from .._recording.modes import enable_grad, modes, no_grad
 from .._tensor import Tensor
 from ..compiler.dtypes import FLOAT32, INT64
@@ -115,6 +116,14 @@ def _push(buffer: Tensor, push: Tensor, group: Group) -> Tensor:
     return is_on
 
 
+def _must_count_pushes(group: Group) -> bool:
+    """The first push is not dampened, so a new buffer needs a count, unless it is pushed now with no dampening."""
+    momentum, dampening = glimpse(group["momentum"]), glimpse(group["dampening"])
+    if isinstance(momentum, Tensor) or isinstance(dampening, Tensor) or (modes.trace and modes.trace.is_region):
+        return True
+    return bool(momentum == 0 or dampening != 0)
+
+
 class SGD(_Rule):
     """Stochastic gradient descent, with plain or Nesterov momentum."""
 
@@ -142,9 +151,11 @@ class SGD(_Rule):
     def _update(self, weight: Tensor, gradient: Tensor, group: Group) -> None:
         gradient, state = _with_decay(gradient, weight, group), self.state[weight]
 
-        # The first push is not dampened, so a new buffer has its pushes counted. One that was loaded has had its first.
+        is_counted = _must_count_pushes(group)
+
         def new_buffer(weight: Tensor) -> Tensor:
-            state["step"] = _no_steps(weight)
+            if is_counted or "step" in state:
+                state["step"] = _no_steps(weight)
             return zeros_like(weight)
 
         buffer = self._kept(weight, "momentum_buffer", lambda: bool(group["momentum"] != 0), new_buffer)
