@@ -5,7 +5,8 @@ Autodiff (`autodiff.py`) has already run by now, since a gradient is only more g
 """
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from .cpu.target import Target
 from .cuda.target import Gpu
@@ -24,18 +25,19 @@ from .passes.guard_updates import guard_updates
 from .passes.half import widen_half
 from .passes.in_place import update_in_place
 from .passes.inline import inline_calls
-from .passes.library_matmuls import store_awkward_operands
+from .passes.layouts import choose_layouts
 from .passes.long_axes import split_long_axes
 from .passes.lower import lower, with_own_outputs
 from .passes.memory import plan_memory
 from .passes.order import in_running_order
 from .passes.parallel_scatters import parallelize_scatters
 from .passes.scans import merge_scans
+from .passes.short_axes import unroll_short_axes
 from .passes.sorting_network import expand_sorts
 from .passes.storage import behind_reshapes, choose_stored
 from .passes.thin_matmul import unfold_integer_matmuls, unfold_thin_matmuls
 
-_EXPANSIONS = (inline_calls, expand_checks, expand_convolutions, widen_half, unfold_thin_matmuls)
+_EXPANSIONS = (inline_calls, expand_checks, expand_convolutions, widen_half, unfold_thin_matmuls, unroll_short_axes)
 _GPU_EXPANSIONS = (unfold_integer_matmuls, expand_sorts, parallelize_scatters, split_long_axes)
 _SIMPLIFICATIONS = (simplify, merge_common_subexpressions, merge_scans)
 
@@ -47,7 +49,8 @@ def _verifying() -> bool:
 def optimize(graph: Graph, is_gpu: bool = False) -> Graph:
     if _verifying():
         verify_graph(graph)
-    for graph_pass in (*_EXPANSIONS, *_GPU_EXPANSIONS * is_gpu, *_SIMPLIFICATIONS):
+    passes: list[Callable[[Graph], Graph]] = [*_EXPANSIONS, *_GPU_EXPANSIONS * is_gpu, *_SIMPLIFICATIONS]
+    for graph_pass in (*passes, partial(choose_layouts, is_gpu=is_gpu)):
         graph = graph_pass(graph)
         if _verifying():
             verify_graph(graph)
@@ -64,8 +67,6 @@ def _steps(
         return _steps(body, dict(zip((*body.inputs, *body.outputs), (*inputs, *outputs), strict=True)), {}, target)
 
     stored = choose_stored(graph, is_gpu)
-    if is_gpu:
-        store_awkward_operands(graph, stored)
     groups = fuse(define(graph, stored, is_gpu), stored, target.limits)
     return lower(graph, in_running_order(groups, graph, replaced), stored, memory, target, lower_body)
 

@@ -107,3 +107,28 @@ def test_equal_layers_compile_once_and_share_memory(normal):
     assert (grown["compiled"], grown["launched"]) == (1, 12)
     temporaries = re.search(r"([\d,]+) bytes", nb.xpr(network, x, weights, stage="kernels"))[1]
     assert int(temporaries.replace(",", "")) < 2.01 * x.nbytes
+
+
+def test_a_short_last_axis_is_written_out(rng):
+    def energy(x):
+        gaps = x[:, None] - x[None]
+        return (1 / nb.sqrt((gaps * gaps).sum(-1) + 0.1)).sum()
+
+    points = rng.standard_normal((600, 3))
+    kernels(nb.grad(energy), points)
+    assert "[600,600,3]" not in nb.xpr(nb.grad(energy), points, stage="optimized")
+
+
+def test_what_follows_a_convolution_keeps_its_layout(rng):
+    def block(x, w):
+        pooled = nb.nn.functional.max_pool2d(nb.nn.functional.conv2d(x, w, padding=1).relu(), 2)
+        return nb.nn.functional.conv2d(pooled - pooled.mean((0, 2, 3), keepdims=True), w, padding=1).square().sum()
+
+    x, w = rng.standard_normal((5, 16, 30, 30)), rng.standard_normal((16, 16, 3, 3))
+    kernels(nb.grad(block, (0, 1)), x, w)
+    assert "f64[1,5,17,17,16] = copy" in nb.xpr(block, x, w, stage="optimized")
+
+
+@pytest.mark.parametrize("step", [2, -1, -2, 5])
+def test_strided_vectors_with_and_without_padding(step, rng):
+    kernels(lambda x: (x[:, ::step] * 2, nb.pad(x[::step].T, 9) + 1), rng.standard_normal((70, 90)))

@@ -45,6 +45,18 @@ def ranked(x):
     return nb.argsort(whole, axis=0), nb.argsort(whole, axis=1, descending=True)
 
 
+def convolved(x, w):
+    return functional.conv2d(x, w, None, 2, 1).square().sum()
+
+
+def attended(q):
+    return functional.scaled_dot_product_attention(q, q, q, is_causal=True).square().sum()
+
+
+def recurrent(w, xs):
+    return nb.scan(lambda h, x: (nb.tanh(h @ w + x), h), xs[0], xs)[1].sum()
+
+
 PROGRAMS = {
     "a map with a ragged end": (lambda x: nb.tanh(x) * 2, (4099,)),
     "a map that is not aligned": (lambda x: x[1:] - x[:-1], (2050,)),
@@ -64,12 +76,13 @@ PROGRAMS = {
     "the last write wins": (assigned, (7, 9)),
     "a scatter that adds": (nb.grad(lambda x: nb.sin(x[nb.arange(99, device=x.device) % 4]).sum()), (6, 33)),
     "matmuls of views": (lambda a, b: (a.mT @ a, a[:, 1:, 2:] @ b[2:], a[::-1, ::2] @ b), (3, 9, 8), (8, 5)),
-    "a convolution": (nb.grad(lambda x, w: functional.conv2d(x, w, None, 2, 1).square().sum(), (0, 1)), (2, 3, 9, 8), (4, 3, 3, 3)),
-    "attention": (nb.grad(lambda q: functional.scaled_dot_product_attention(q, q, q, is_causal=True).square().sum()), (2, 2, 9, 8)),
-    "a scan over rows that are not aligned": (nb.grad(lambda w, xs: nb.scan(lambda h, x: (nb.tanh(h @ w + x), h), xs[0], xs)[1].sum()), (5, 5), (4, 3, 5)),
+    "a convolution": (nb.grad(convolved, (0, 1)), (2, 3, 9, 8), (4, 3, 3, 3)),
+    "attention": (nb.grad(attended), (2, 2, 9, 8)),
+    "a scan over rows that are not aligned": (nb.grad(recurrent), (5, 5), (4, 3, 5)),
+    "one place for every write": (lambda x: x.at[nb.zeros(100, dtype="int64", device=x.device)].set(x[1]), (4,)),
     "a branch": (lambda x: [nb.cond(x.sum() * sign > 0, nb.exp, nb.sin, x) for sign in (1, -1)], (5,)),
     "a loop": (lambda x: nb.while_loop(lambda x: abs(x).max() < 50, lambda x: x * 2, x), (5,)),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

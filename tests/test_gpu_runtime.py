@@ -63,9 +63,8 @@ def test_training_follows_the_cpu(wrap):
 
 def test_a_step_settles_into_one_graph_and_one_upload(monkeypatch):
     model, optimizer, step = trainer("cuda")
-    ids, labels, kept = nb.tensor(IDS, device=GPU), nb.tensor(LABELS, device=GPU), []
-    for _ in range(10):
-        kept.append(step(ids, labels))
+    ids, labels = nb.tensor(IDS, device=GPU), nb.tensor(LABELS, device=GPU)
+    kept = [step(ids, labels) for _ in range(10)]
     address = model[2].weight._node.value.pointer
     calls = [counted(monkeypatch, driver.Device, name) for name in ("launch", "capture", "download", "upload")]
     replays = counted(monkeypatch, graphs.Graph, "launch")
@@ -254,7 +253,7 @@ def test_memory_is_shared_and_laziness_changes_no_value(share):
     assert (twin.device, twin.__cuda_array_interface__["data"][0]) == (GPU, address)
     driver.device().upload(address, np.float32([9, 9, 9, 9]))
     assert (earlier.tolist(), later.tolist(), (x * 1).tolist()) == ([1, 2, 3, 4], [1, 2, 3, 4], [9] * 4)
-    nb.jit(lambda: x.add_(1))()
+    nb.jit(lambda x: x.add_(1))(x)
     del x
     gc.collect()
     nb.zeros(4, device=GPU).realize()

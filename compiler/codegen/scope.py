@@ -20,7 +20,7 @@ from ..loops.ir import Apply, Buffer, Constant, Indirect, Load, Loop, Position, 
 from .builder import Function
 from .casts import cast
 from .memory import Pointer
-from .values import Value, constant, lane_numbers, select
+from .values import Value, Variable, constant, lane_numbers, select
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,8 @@ def _divided(number: Value, divisor: int, most: int) -> Value:
 
 
 class Scope:
+    widest_shuffled_stride = 2
+
     def __init__(self, code: Function, pointers: dict[Buffer, Pointer]) -> None:
         self.code, self.pointers = code, pointers
         self.vector: Vector | None = None
@@ -142,17 +144,41 @@ class Scope:
 
         assert self.vector is not None
         mask, lanes = self.vector.mask, self.vector.lanes
+        if stride and stride != 1 and mask is None:
+            return (
+                self._guarded_strided_load(buffer, index, stride) if guarded else self._strided(buffer, index, stride)
+            )
         if guarded:
             inside = self._within(index, buffer.size)
             mask = inside if mask is None else mask & inside
         if stride == 1:
             return self.address(buffer, index).load(lanes, mask)
-        if stride is None or mask is not None:
-            return pointer.gather(self._all_lanes(index), mask)
-        first, loaded = self.address(buffer, index), constant(self.code, 0, buffer.dtype, lanes)
+        return pointer.gather(self._all_lanes(index), mask)
+
+    def _strided(self, buffer: Buffer, index: Index, stride: int) -> Value:
+        assert self.vector is not None
+        first, lanes = self.address(buffer, index), self.vector.lanes
+        if abs(stride) <= self.widest_shuffled_stride:  # load the whole span, and keep some of it
+            lowest = min(0, (lanes - 1) * stride)
+            span = (first + lowest).load((lanes - 1) * abs(stride) + 1)
+            return span.shuffle([lane * stride - lowest for lane in range(lanes)])
+        loaded = constant(self.code, 0, buffer.dtype, lanes)
         for lane in range(lanes):
             loaded = loaded.with_lane(lane, (first + lane * stride).load())
         return loaded
+
+    def _guarded_strided_load(self, buffer: Buffer, index: Index, stride: int) -> Value:
+        """Most vectors lie wholly inside the buffer or wholly outside it, and need no gather."""
+        assert self.vector is not None
+        reach, first = (self.vector.lanes - 1) * stride, self._first_lane(index)
+        lowest, highest = first + min(0, reach), first + max(0, reach)
+        loaded = Variable(constant(self.code, 0, buffer.dtype, self.vector.lanes))
+        is_inside = (lowest >= 0) & (highest < buffer.size)
+        with self.code.when(is_inside):
+            loaded.set(self._strided(buffer, index, stride))
+        with self.code.when(~is_inside & (highest >= 0) & (lowest < buffer.size)):
+            loaded.set(self.pointers[buffer].gather(self._all_lanes(index), self._within(index, buffer.size)))
+        return loaded.get()
 
     def store(self, buffer: Buffer, index: Index, value: Value) -> None:
         pointer, stride = self.pointers[buffer], self._stride(index)
@@ -160,5 +186,9 @@ class Scope:
             self.address(buffer, index).store(value)
         elif stride == 1:
             self.address(buffer, index).store(value.spread(self.vector.lanes), self.vector.mask)
+        elif stride and self.vector.mask is None:
+            first = self.address(buffer, index)
+            for lane in range(self.vector.lanes):
+                (first + lane * stride).store(value.lane(lane))
         else:
             pointer.scatter(self._all_lanes(index), value.spread(self.vector.lanes), self.vector.mask)

@@ -2,6 +2,7 @@
 
 import math
 
+from ..codegen.scope import Scope
 from ..loops.index import Index, Quotient
 from ..loops.ir import Apply, Load, Loop, Nest, Order
 from .target import Target
@@ -44,11 +45,15 @@ def _cost(nest: Nest, vector: Loop | None, lanes: int) -> float:
     def steps(loops: list[Loop]) -> int:
         return math.prod(-(-loop.var.extent // (lanes if loop is vector else 1)) for loop in loops)
 
-    def access(index: Index) -> int:
+    def access(index: Index, is_load: bool = False) -> int:
         stride = index.stride(vector.var) if vector else 0
+        if is_load and stride and stride != 1 and abs(stride) <= Scope.widest_shuffled_stride:
+            return 2 * abs(stride)
         return 1 if stride in (0, 1) else 2 * lanes if stride else 4 * lanes
 
-    body = arithmetic(nest) + sum(access(expr.index) for expr in nest.expressions if isinstance(expr, Load))
+    body = arithmetic(nest) + sum(
+        access(expr.index, is_load=True) for expr in nest.expressions if isinstance(expr, Load)
+    )
     for expr in nest.expressions:
         if isinstance(expr, Quotient):
             body += 4 * lanes if vector and vector.var in expr.variables else 1

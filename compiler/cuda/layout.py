@@ -55,7 +55,7 @@ def contiguous_loop(nest: Nest) -> Loop:
 def _lanes(nest: Nest, loop: Loop) -> int:
     moving = [(buffer, index) for buffer, index in _accesses(nest) if index.stride(loop.var) and not buffer.is_scratch]
     work = sum(expr.op.cost for expr in nest.expressions if isinstance(expr, Apply))
-    is_plain = loop.order is not Order.RUNNING and not any(store.accumulate for store in nest.stores)
+    is_plain = loop.order in (Order.FREE, Order.REDUCING) and not any(store.accumulate for store in nest.stores)
     if not is_plain or work > _LONG_BODY or loop.var.extent < _MOST_LANES:
         return 1
     moving = moving or [(buffer, index) for buffer, index in _accesses(nest) if index.stride(loop.var)]

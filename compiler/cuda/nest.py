@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 
 from ..codegen.scope import Scope, may_be_ragged
-from ..codegen.values import Value, Variable, constant, count, select
+from ..codegen.values import Value, Variable, constant, count, lane_numbers, select
 from ..dtypes import FLOAT32
 from ..loops.index import ordered
 from ..loops.ir import Loop, Nest, Order, Store
@@ -91,12 +91,12 @@ class NestEmitter:
         )
 
         def step(position: Value) -> None:
-            remaining = position.like(extent) - position
-            with provided(code, remaining >= lanes if may_be_ragged(loop, lanes) else None):
+            is_whole = position + lanes <= extent if may_be_ragged(loop, lanes) else None
+            with provided(code, is_whole):
                 self.own_steps(scope.bind(loop.var, position, lanes), loops[1:], body)
-            if may_be_ragged(loop, lanes):
-                with code.when(remaining < lanes):
-                    self.own_steps(scope.bind(loop.var, position, lanes, remaining), loops[1:], body)
+            if is_whole is not None:
+                with code.when(~is_whole), count(code, extent, start=position) as single:
+                    self.own_steps(scope.bind(loop.var, single), loops[1:], body)
 
         if not may_be_ragged(loop, stride):
             with count(code, extent, stride) as start:
@@ -131,7 +131,8 @@ class NestEmitter:
                 scope.child().emit(ordered(store.index.terms)).store(store.buffer, store.index, value)
 
     def step(self, scope: Scope, totals: dict[Store, _Total]) -> None:
-        mask = scope.vector.mask if scope.vector else None
+        # Past the last whole vector the steps come singly, and go to the first lane.
+        mask = None if scope.vector else lane_numbers(self.code, self.layout.lanes).equals(0)
         for store in self.nest.stores:
             value = scope[store.value]
             if store.reduction:

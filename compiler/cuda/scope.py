@@ -12,6 +12,7 @@ from .target import VECTOR_BYTES
 
 
 class GpuScope(Scope):
+    widest_shuffled_stride = 0
     staged: dict[Expr, Load]  # loads whose values an earlier stage has put in shared memory
 
     def _compute(self, expr: Expr) -> Value:

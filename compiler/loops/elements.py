@@ -7,7 +7,8 @@ expression for it, and returns its own. So the rules read like recursion, and no
 from collections.abc import Callable, Container, Generator
 
 from ..graph import Node
-from .index import Expr, Index, flatten
+from .index import Expr, Index, Var, flatten
+from .ir import Buffer, Load
 
 Indices = tuple[Index, ...]
 Request = tuple[Node, Indices]
@@ -59,3 +60,15 @@ class Elements:
                 answer = self._known[request] = self._load(node, flatten(index, node.shape))
             elif answer is None:
                 waiting.append((request, self._inline(node, index)))
+
+
+def probe(node: Node, stored: Container[Node]) -> tuple[list[Var], Expr, list[tuple[Node, Index]]]:
+    """A variable for each axis of `node`, its element at those, and where that reads each stored node."""
+    loads: list[tuple[Node, Index]] = []
+
+    def load(source: Node, offset: Index) -> Load:
+        loads.append((source, offset))
+        return Load(Buffer(source.dtype, source.size), offset)
+
+    variables = list(map(Var, node.shape))
+    return variables, Elements(stored, load).read(node, tuple(map(Index.of, variables))), loads

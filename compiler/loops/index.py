@@ -34,6 +34,8 @@ class Term(Expr):
 
     low: int
     high: int
+    # For the step in a tile, when the last tile is cut short: (the tile's variable, a tile's size, the steps missing)
+    ragged: tuple[Term, int, int] | None = None
 
 
 class Var(Term):
@@ -76,6 +78,9 @@ class Index:
         for term, coefficient in terms.items():
             low += coefficient * (term.low if coefficient > 0 else term.high)
             high += coefficient * (term.high if coefficient > 0 else term.low)
+            if term.ragged and terms.get(term.ragged[0]) == coefficient * term.ragged[1]:
+                missing = coefficient * term.ragged[2]
+                low, high = low - min(missing, 0), high - max(missing, 0)
         if bounds:
             low, high = max(low, bounds[0]), min(high, bounds[1])
         self.low: int = low

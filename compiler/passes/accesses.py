@@ -44,7 +44,7 @@ def analyse(definition: Definition, stored: Container[Node], sources: Mapping[No
 
     ends = {var: cut for var, cut in zip(variables, all_cuts[1:], strict=True) if var.extent > 1}
     indexed = [expr for expr in ordered([*values, *place.terms]) if isinstance(expr, Indexed)]
-    large = [offset for node, offset in loads if 2 * node.size > definition.size]
+    large = [offset for node, offset in loads if 4 * node.size > definition.size]
     return Accesses(
         reads,
         frozenset([*_between_axes([place, *(expr.index for expr in indexed)], ends), *_inside_axes(indexed, ends)]),

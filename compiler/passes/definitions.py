@@ -78,7 +78,7 @@ class Reduce(Definition):
         leading = list(itertools.takewhile(lambda axis: node.shape[axis] == 1, range(node.ndim)))
         length = math.prod(shape[axis] for axis in leading)
         large = node.inputs[0].size > _LARGE_REDUCTION
-        self.split = may_split and large and length >= max(_LONG_REDUCTION, 4 * node.size)
+        self.split = may_split and large and length >= _LONG_REDUCTION
         axes = sorted(range(node.ndim), key=lambda axis: -1 if self.split and axis in leading else axis in reduced)
         super().__init__(node, shape, axes)
         self.kept = (length, length * node.size) if self.split else (1, node.size)

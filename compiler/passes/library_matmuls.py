@@ -4,13 +4,10 @@ import itertools
 from collections.abc import Container, Mapping
 from typing import NamedTuple
 
-from .. import primitives as p
-from ..graph import Graph, Node
-from ..loops.elements import Elements
-from ..loops.index import Index, Var
+from ..graph import Node
+from ..loops.elements import probe
 from ..loops.ir import Buffer, Load
 from ..loops.program import Gemm, Matrices
-from .storage import behind_reshapes
 
 
 class _Layout(NamedTuple):
@@ -23,14 +20,8 @@ class _Layout(NamedTuple):
 
 def _layout(operand: Node, stored: Container[Node]) -> _Layout | None:
     """How `operand` lies in a stored node, if it is a view that cuBLAS can read."""
-    sources: list[Node] = []
-
-    def load(node: Node, offset: Index) -> Load:
-        sources.append(node)
-        return Load(Buffer(node.dtype, node.size), offset)
-
-    *batch, rows, columns = variables = list(map(Var, operand.shape))
-    element = Elements(stored, load).read(operand, tuple(map(Index.of, variables)))
+    variables, element, loads = probe(operand, stored)
+    *batch, rows, columns = variables
     if not isinstance(element, Load) or not element.index.terms.keys() <= set(variables):
         return None
     strides = {var: element.index.terms.get(var, 0) for var in variables}
@@ -40,17 +31,12 @@ def _layout(operand: Node, stored: Container[Node]) -> _Layout | None:
         return None
     for outer, inner in ((rows, columns), (columns, rows)):
         if strides[inner] == 1 and strides[outer] >= inner.extent:
-            return _Layout(sources[-1], element.index.constant, strides[outer], batch_stride, outer is columns)
+            return _Layout(loads[-1][0], element.index.constant, strides[outer], batch_stride, outer is columns)
     return None
 
 
-def store_awkward_operands(graph: Graph, stored: set[Node]) -> None:
-    """Storing one changes how another view of it lies, hence the rounds."""
-    operands = [operand for node in graph.nodes if node.op is p.matmul for operand in node.inputs]
-    while awkward := [operand for operand in operands if _layout(operand, stored) is None]:
-        stored.update(
-            operand if behind_reshapes(operand) in stored else behind_reshapes(operand) for operand in awkward
-        )
+def suits_library(operand: Node, stored: Container[Node]) -> bool:
+    return _layout(operand, stored) is not None
 
 
 def lower_gemm(node: Node, stored: Container[Node], memory: Mapping[Node, Buffer]) -> Gemm:

@@ -4,14 +4,17 @@ Results, reductions, sorts, matmuls and scatters are always stored. So is a valu
 computed more than once. Stored need not mean in main memory: fusion may yet keep the value in a tile or a register.
 """
 
-import itertools
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from .. import primitives as p
 from ..graph import Graph, Kind, Node
+from ..loops.elements import probe
+from ..loops.index import Quotient
+from .library_matmuls import suits_library
 
 _CHEAP = 6  # up to this cost, computing a value again beats storing it
+_OFTEN = 256  # reads of each element, for which even a copy pays
 
 # These bound the code of one stage, so that compile time stays linear in the size of the graph.
 _MOST_COPIES = 4
@@ -64,6 +67,7 @@ def choose_stored(graph: Graph, is_gpu: bool) -> set[Node]:
             if node.op.kind in (Kind.VIEW, Kind.SELECT) or node.op is p.scatter:
                 incoming = {use._replace(views=(*use.views, (node, position))) for use in incoming}
             uses[operand] |= incoming
+    _store_awkward_operands(graph, stored, is_gpu)
     return stored
 
 
@@ -85,10 +89,10 @@ def _inlined_costs(graph: Graph, stored: set[Node]) -> dict[Node, int]:
 def _should_store(node: Node, uses: set[_Use], cost: int, sizes: Counter[Node], is_gpu: bool) -> bool:
     if any(len(use.views) >= _MOST_VIEWS for use in uses):
         return True
-    if any(use.root.op is p.matmul and _hinders_matmul(node, use) for use in uses):
-        return True
     if node.op.kind is Kind.VIEW:
-        return False
+        return _is_strided(node) and sum(use.evaluations for use in uses) >= _OFTEN * node.size
+    if node.op is not p.cast and any(use.root.op is p.matmul for use in uses):
+        return True
     is_fussy = isinstance(node.op, p.Elementwise) and not node.op.accepts_filler
     if is_fussy and any(view.op in (p.concat, p.update_slice) for use in uses for view, _ in use.views):
         return True
@@ -101,28 +105,39 @@ def _should_store(node: Node, uses: set[_Use], cost: int, sizes: Counter[Node], 
     return cost > _CHEAP and (repeated or len(uses) > _MOST_COPIES)
 
 
-def _hinders_matmul(node: Node, use: _Use) -> bool:
+def _is_strided(view: Node) -> bool:
+    """Whether it picks one element from each row, which a vector would then have to collect lane by lane."""
+    return view.op is p.slice_ and view.size > 1 and view.shape[-1] == 1 < view.inputs[0].shape[-1]
+
+
+def _store_awkward_operands(graph: Graph, stored: set[Node], is_gpu: bool) -> None:
     """A matmul reads each element many times, so an operand should be a load with plain strides.
 
-    Overlapping windows are the exception, since storing them would multiply their size.
+    Storing one changes how another view of it lies, hence the rounds.
     """
-    if node.op.kind is not Kind.VIEW:
-        return node.op is not p.cast
-    if node.op is p.reshape or _shows_overlapping_windows(node):
-        return False
-    since_windows = itertools.takewhile(lambda view: not _overlaps(view), (view for view, _ in reversed(use.views)))
-    return any(map(_merges_axes, since_windows))
+    suits = suits_library if is_gpu else _has_plain_strides
+    operands = [
+        operand
+        for node in graph.nodes
+        for position, operand in enumerate(node.inputs if node.op is p.matmul else ())
+        if is_gpu or position or not _shows_overlapping_windows(operand)  # which would be many times their source
+    ]
+    while awkward := [operand for operand in operands if not suits(operand, stored)]:
+        chosen = set()
+        for operand in awkward:
+            source = operand.inputs[0] if operand.op is p.permute else operand  # a matmul transposes for nothing
+            chosen.add(next(x for x in (behind_reshapes(source), behind_reshapes(operand), operand) if x not in stored))
+        stored |= chosen
 
 
-def _overlaps(view: Node) -> bool:
-    return view.op is p.windows and view.size > view.inputs[0].size
+def _has_plain_strides(operand: Node, stored: set[Node]) -> bool:
+    is_whole = operand in stored or (operand.op is p.permute and operand.inputs[0] in stored)
+    return is_whole or not any(isinstance(x, Quotient) for _, offset in probe(operand, stored)[2] for x in offset.terms)
 
 
 def _shows_overlapping_windows(node: Node) -> bool:
-    while node.op.kind is Kind.VIEW and not _overlaps(node):
+    while node.op.kind is Kind.VIEW:
+        if node.op is p.windows and node.size > node.inputs[0].size:
+            return True
         node = node.inputs[0]
-    return _overlaps(node)
-
-
-def _merges_axes(view: Node) -> bool:
-    return view.op is p.reshape and sum(n > 1 for n in view.shape) < sum(n > 1 for n in view.inputs[0].shape)
+    return False

@@ -27,7 +27,8 @@ class Axis:
     def __init__(self, extent: int, size: int) -> None:
         self.tile, self.step = Var(-(-extent // size)), Var(size)
         self.extent, self.size = extent, size
-        self.index = (Index.of(self.tile) * size + Index.of(self.step)).bounded(0, extent - 1)
+        self.step.ragged = (self.tile, size, -extent % size) if extent % size else None
+        self.index = Index.of(self.tile) * size + Index.of(self.step)
         self.loop = Loop(self.step, Index.of(self.tile) * -size + extent if extent % size else None)
 
 

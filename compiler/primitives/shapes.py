@@ -1,6 +1,8 @@
 """Primitives that rearrange, repeat or reduce whole axes. Repeating and summing are each other's transpose."""
 
+import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +12,7 @@ import numpy as np
 from ..dtypes import FLOAT32, FLOAT64, Array, DType, Shape, extremes
 from ..graph import Kind, Node, Primitive, Type, require
 from ..loops.elements import Element, Indices
-from ..loops.index import ZERO, flatten, unflatten
+from ..loops.index import ZERO, Index, flatten, unflatten
 from .elementwise import Elementwise, add, bitwise_or, cast, convert, divide, equal, maximum, minimum, not_equal, where
 from .sources import literal
 
@@ -44,8 +46,20 @@ def _reshape_type(x: Node, shape: Shape) -> Type:
 
 
 def _reshape_element(node: Node, index: Indices) -> Element:
-    (x,) = node.inputs
-    return (yield x, unflatten(flatten(index, node.shape), x.shape))
+    """Each run of axes is reshaped on its own, so an axis that the reshape leaves alone keeps its index as it is."""
+    (x,), found, start = node.inputs, list[Index](), 0
+    ends = {size: end for end, size in enumerate(itertools.accumulate(x.shape, operator.mul, initial=1))}
+    for stop, size in enumerate(itertools.accumulate(node.shape, operator.mul, initial=1)):
+        if ends.get(size, 0) > len(found):
+            lengths = x.shape[len(found) : ends[size]]
+            found += _spread_over(flatten(index[start:stop], node.shape[start:stop]), lengths)
+            start = stop
+    return (yield x, tuple(found))
+
+
+def _spread_over(offset: Index, lengths: Shape) -> list[Index]:
+    parts = iter(unflatten(offset, tuple(length for length in lengths if length > 1)))
+    return [next(parts) if length > 1 else ZERO for length in lengths]
 
 
 reshape: Primitive = Primitive(
