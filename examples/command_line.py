@@ -1,4 +1,4 @@
-"""What the model examples share at the command line: checked numbers, text files and short errors."""
+"""What the examples share at the command line: checked numbers, the device, text files and short errors."""
 
 import argparse
 import contextlib
@@ -7,12 +7,17 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import nabla_lite as nb
+
 
 class Parser(argparse.ArgumentParser):
     """Its help shows the defaults."""
 
     def __init__(self, **options: object) -> None:
         super().__init__(formatter_class=argparse.ArgumentDefaultsHelpFormatter, **options)
+
+    def add_device(self) -> None:
+        self.add_argument("--device", type=usable_device, default="cpu", help="cpu, cuda, or cuda:1 for another GPU")
 
 
 def bounded(kind: type, least: float, below: float = math.inf) -> Callable[[str], float]:
@@ -35,8 +40,13 @@ def short_errors() -> Iterator[None]:
     """Around code that fails only for the user's files or options, where a traceback would only hide the message."""
     try:
         yield
-    except (OSError, ValueError, FloatingPointError) as error:
+    except (OSError, ValueError, FloatingPointError, nb.GPUDisabledException) as error:
         sys.exit(f"error: {error}")
+
+
+def usable_device(name: str) -> nb.Device:
+    with short_errors():
+        return nb.empty(0, device=name).device
 
 
 def read_text(path: Path, encoding: str = "utf-8") -> str:

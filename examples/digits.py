@@ -19,7 +19,12 @@ parser.add_argument("--batch-size", type=int, default=64)
 parser.add_argument("--hidden", type=int, default=128)
 parser.add_argument("--learning-rate", type=float, default=0.2)
 parser.add_argument("--seed", type=int, default=0)
+parser.add_argument("--device", default="cpu", help="cpu, cuda, or cuda:1 for another GPU")
 options = parser.parse_args()
+try:
+    device = nb.empty(0, device=options.device).device
+except (nb.GPUDisabledException, ValueError) as error:
+    raise SystemExit(f"error: {error}") from None
 
 started = time.perf_counter()
 nb.manual_seed(options.seed)
@@ -31,14 +36,14 @@ loader = nb.data.DataLoader(
     (train_images, train_labels), min(options.batch_size, len(train_images)), shuffle=True, drop_last=True
 )
 
-model = nb.nn.Sequential(nb.nn.Linear(64, options.hidden), nb.nn.Tanh(), nb.nn.Linear(options.hidden, 10))
+model = nb.nn.Sequential(nb.nn.Linear(64, options.hidden), nb.nn.Tanh(), nb.nn.Linear(options.hidden, 10)).to(device)
 optimizer = nb.optim.SGD(model.parameters(), lr=options.learning_rate, momentum=0.9)
 scheduler = nb.optim.lr_scheduler.CosineAnnealingLR(optimizer, options.epochs)
 
 
 @nb.jit
 def step(x, targets):
-    loss = nb.nn.functional.cross_entropy(model(x), targets)
+    loss = nb.nn.functional.cross_entropy(model(x.to(device)), targets.to(device))
     loss.backward()
     optimizer.step()
     optimizer.zero_grad()

@@ -3,10 +3,9 @@
 The solver is a `scan` of Runge-Kutta steps. It compiles once, however many steps there are.
 """
 
-import argparse
-
 import matplotlib.pyplot as plt
 import numpy as np
+from command_line import Parser
 from tqdm import trange
 
 import nabla_lite as nb
@@ -14,9 +13,10 @@ import nabla_lite as nb
 TRUE_RATES = {"birth": 1.1, "predation": 0.4, "death": 0.4, "growth": 0.1}
 START, DURATION, SOLVER_STEPS, SEEN_EVERY = [6.0, 2.0], 20.0, 1000, 20
 
-parser = argparse.ArgumentParser(description=__doc__)
+parser = Parser(description=__doc__)
 parser.add_argument("--steps", type=int, default=1500)
 parser.add_argument("--plot", default="fit_ode.png", help="where to write the picture")
+parser.add_device()
 options = parser.parse_args()
 
 
@@ -35,14 +35,14 @@ def simulate(rates):
         k4 = slope(state + dt * k3)
         return state + dt / 6 * (k1 + 2 * k2 + 2 * k3 + k4), state
 
-    return nb.scan(advance, nb.tensor(START), length=SOLVER_STEPS)[1]
+    return nb.scan(advance, nb.tensor(START, device=rates.device), length=SOLVER_STEPS)[1]
 
 
 nb.manual_seed(0)
-truth = simulate(nb.tensor(list(TRUE_RATES.values())))[::SEEN_EVERY]
-observed = truth * nb.exp(0.05 * nb.randn(truth.shape))  # synthetic, with 5% noise
+truth = simulate(nb.tensor(list(TRUE_RATES.values()), device=options.device))[::SEEN_EVERY]
+observed = truth * nb.exp(0.05 * nb.randn_like(truth))  # synthetic, with 5% noise
 
-log_rates = nb.tensor(np.log([0.8, 0.3, 0.6, 0.15]), dtype="float32", requires_grad=True)
+log_rates = nb.tensor(np.log([0.8, 0.3, 0.6, 0.15]), dtype="float32", device=options.device, requires_grad=True)
 first_guess = simulate(nb.exp(log_rates)).numpy()
 optimizer = nb.optim.Adam([log_rates], lr=0.02)
 scheduler = nb.optim.lr_scheduler.LinearLR(optimizer, start_factor=1, end_factor=0, total_iters=options.steps)

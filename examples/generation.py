@@ -16,7 +16,7 @@ class Generator:
     def __init__(self, model: GPT, length: int) -> None:
         self.model = model.eval()
         self.capacity = bucket(length, model.config.context)
-        self.caches = nb.nn.ModuleList(Cache(model.config, self.capacity) for _ in model.h)
+        self.caches = nb.nn.ModuleList(Cache(model.config, self.capacity) for _ in model.h).to(model.device)
 
     def generate(self, prompt: Sequence[int], count: int, temperature: float = 0.0, top_k: int = 0) -> Iterator[int]:
         """`count` more tokens. When the caches are full, it goes on from the later half of what they hold."""
@@ -40,7 +40,8 @@ class Generator:
     @nb.no_grad()
     def step(self, tokens: nb.Tensor, start: nb.Tensor, last: nb.Tensor, temperature: float, top_k: int) -> nb.Tensor:
         """Put `tokens` in the caches from position `start`, and choose what follows `tokens[last]`."""
-        features = self.model.features(tokens[None], start + nb.arange(len(tokens)), self.caches)
+        positions = start + nb.arange(len(tokens), device=self.model.device)
+        features = self.model.features(tokens[None], positions, self.caches)
         return choose(self.model.logits(features[0, last]), temperature, top_k)
 
 

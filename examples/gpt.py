@@ -34,7 +34,8 @@ class Cache(nn.Module):
     def attend(self, queries: nb.Tensor, keys: nb.Tensor, values: nb.Tensor, positions: nb.Tensor) -> nb.Tensor:
         self.keys[:, :, positions] = keys  # in place: only these rows are written
         self.values[:, :, positions] = values
-        is_visible = nb.arange(self.keys.shape[2]) <= positions[:, None]  # later rows are empty or stale
+        rows = nb.arange(self.keys.shape[2], device=self.keys.device)
+        is_visible = rows <= positions[:, None]  # later rows are empty or stale
         return functional.scaled_dot_product_attention(queries, self.keys, self.values, attn_mask=is_visible)
 
 
@@ -99,9 +100,13 @@ class GPT(nn.Module):
             elif parameter.ndim == 2:
                 nn.init.normal_(parameter, std=0.02)
 
+    @property
+    def device(self) -> nb.Device:
+        return self.wte.weight.device
+
     def forward(self, tokens: nb.Tensor) -> nb.Tensor:
         """From tokens of shape (batch, length), the logits of the token after each."""
-        return self.logits(self.features(tokens, nb.arange(tokens.shape[1])))
+        return self.logits(self.features(tokens, nb.arange(tokens.shape[1], device=self.device)))
 
     def features(self, tokens: nb.Tensor, positions: nb.Tensor, caches: nn.ModuleList | None = None) -> nb.Tensor:
         """With a `Cache` for each layer, the tokens also see those that earlier calls put at earlier positions."""

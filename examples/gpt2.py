@@ -9,15 +9,21 @@ from pathlib import Path
 import gpt2_files
 from command_line import Parser, bounded, positive, read_text, short_errors
 from generation import Generator
+from gpt import GPT
+from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 from training import Plan, Trainer
 
 import nabla_lite as nb
 
 
+def load(options: argparse.Namespace) -> tuple[Tokenizer, GPT]:
+    return gpt2_files.load_tokenizer(options.model), gpt2_files.load_model(options.model).to(options.device)
+
+
 def generate(options: argparse.Namespace) -> None:
     with short_errors():
-        tokenizer, model = gpt2_files.load_tokenizer(options.model), gpt2_files.load_model(options.model)
+        tokenizer, model = load(options)
         end = tokenizer.token_to_id(gpt2_files.END_OF_TEXT)
         options.prompt.encode()  # raises on bytes that the shell passed in another encoding
         # In training, each document came after the end of another.
@@ -42,7 +48,7 @@ def generate(options: argparse.Namespace) -> None:
 def finetune(options: argparse.Namespace) -> None:
     with short_errors():
         text = read_text(options.text, options.encoding)
-        tokenizer, model = gpt2_files.load_tokenizer(options.model), gpt2_files.load_model(options.model)
+        tokenizer, model = load(options)
         if options.context > model.config.context:
             raise ValueError(f"--context is {options.context}, and the model takes at most {model.config.context}")
         nb.manual_seed(options.seed)
@@ -64,6 +70,7 @@ def main(arguments: list[str] | None = None) -> None:
     commands = parser.add_subparsers(required=True)
     shared = Parser(add_help=False)
     shared.add_argument("--model", default="openai-community/gpt2", help="a folder, or a name on the Hugging Face Hub")
+    shared.add_device()
 
     command = commands.add_parser("generate", parents=[shared], help="continue a prompt")
     command.set_defaults(run=generate)

@@ -4,11 +4,11 @@ The equation is u'' + 2 d u' + w**2 u = 0, with u(0) = 1 and u'(0) = 0. The loss
 and training differentiates that once more.
 """
 
-import argparse
 import math
 
 import matplotlib.pyplot as plt
 import numpy as np
+from command_line import Parser
 from tqdm import trange
 
 import nabla_lite as nb
@@ -16,13 +16,14 @@ from nabla_lite import nn
 
 DAMPING, FREQUENCY = 1.0, 10.0
 
-parser = argparse.ArgumentParser(description=__doc__)
+parser = Parser(description=__doc__)
 parser.add_argument("--steps", type=int, default=8000)
 parser.add_argument("--plot", default="pinn.png", help="where to write the picture")
+parser.add_device()
 options = parser.parse_args()
 
 nb.manual_seed(0)
-network = nn.Sequential(nn.Linear(1, 32), nn.Tanh(), nn.Linear(32, 32), nn.Tanh(), nn.Linear(32, 1))
+network = nn.Sequential(nn.Linear(1, 32), nn.Tanh(), nn.Linear(32, 32), nn.Tanh(), nn.Linear(32, 1)).to(options.device)
 optimizer = nb.optim.Adam(network.parameters(), lr=5e-3)
 scheduler = nb.optim.lr_scheduler.LinearLR(optimizer, start_factor=1, end_factor=0, total_iters=options.steps)
 
@@ -39,7 +40,7 @@ def residual(t):
 
 @nb.jit
 def step():
-    loss = (nb.vmap(residual)(nb.rand(128)) ** 2).mean()
+    loss = (nb.vmap(residual)(nb.rand(128, device=options.device)) ** 2).mean()
     loss.backward()
     optimizer.step()
     optimizer.zero_grad()

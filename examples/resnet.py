@@ -14,6 +14,8 @@ import nabla_lite as nb
 from nabla_lite import nn
 from nabla_lite.nn import functional
 
+WIDTH = 64  # channels in the first layer. Each later one has twice as many.
+
 
 class Block(nn.Module):
     """Two convolutions, whose result is added to their input."""
@@ -38,13 +40,13 @@ class ResNet18(nn.Module):
 
     def __init__(self, classes: int) -> None:
         super().__init__()
-        self.conv1 = nn.Conv2d(3, 64, 7, stride=2, padding=3, bias=False)
-        self.bn1 = nn.BatchNorm2d(64)
-        self.layer1 = nn.Sequential(Block(64, 64), Block(64, 64))
-        self.layer2 = nn.Sequential(Block(64, 128, stride=2), Block(128, 128))
-        self.layer3 = nn.Sequential(Block(128, 256, stride=2), Block(256, 256))
-        self.layer4 = nn.Sequential(Block(256, 512, stride=2), Block(512, 512))
-        self.fc = nn.Linear(512, classes)
+        self.conv1 = nn.Conv2d(3, WIDTH, 7, stride=2, padding=3, bias=False)
+        self.bn1 = nn.BatchNorm2d(WIDTH)
+        self.layer1 = nn.Sequential(Block(WIDTH, WIDTH), Block(WIDTH, WIDTH))
+        self.layer2 = nn.Sequential(Block(WIDTH, 2 * WIDTH, stride=2), Block(2 * WIDTH, 2 * WIDTH))
+        self.layer3 = nn.Sequential(Block(2 * WIDTH, 4 * WIDTH, stride=2), Block(4 * WIDTH, 4 * WIDTH))
+        self.layer4 = nn.Sequential(Block(4 * WIDTH, 8 * WIDTH, stride=2), Block(8 * WIDTH, 8 * WIDTH))
+        self.fc = nn.Linear(8 * WIDTH, classes)
 
     @nb.jit
     def forward(self, images: nb.Tensor) -> nb.Tensor:
@@ -106,11 +108,13 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument(
         "--class-names", default="microsoft/resnet-50", help="the same, for a config.json whose id2label names them"
     )
+    parser.add_device()
     options = parser.parse_args(arguments)
 
     with short_errors():
         model, settings = load_model(options.model)
         names = load_class_names(options.class_names, model.fc.out_features)
+    model.to(options.device)
     with short_errors(), tqdm(options.pictures, unit="picture", leave=False) as progress:
         for path in progress:
             logits = model(prepare(read_picture(path), settings)[None])[0]

@@ -46,6 +46,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--samples", type=bounded(int, 0), default=2, help="how many to print at the end")
     parser.add_argument("--sample-length", type=positive, default=400, help="in characters")
     parser.add_argument("--temperature", type=bounded(float, 0), default=0.7, help="0 takes the likeliest character")
+    parser.add_device()
     options = parser.parse_args(arguments)
     if options.width % options.heads:
         parser.error(f"--width {options.width} must be a multiple of --heads {options.heads}")
@@ -122,7 +123,7 @@ def main(arguments: list[str] | None = None) -> None:
         nb.manual_seed(options.seed)
         model = GPT(
             Config(len(alphabet), options.context, options.width, options.layers, options.heads, options.dropout)
-        )
+        ).to(options.device)
         plan = Plan(options.steps, options.batch_size, options.context, options.learning_rate, held_out_batches=20)
         trainer = Trainer(model, [token_of[character] for character in text], plan)
         recipe = {name: getattr(options, name) for name in RECIPE} | {"text": hashlib.sha256(text.encode()).hexdigest()}

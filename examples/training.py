@@ -64,6 +64,7 @@ class Trainer:
         self.held_out_losses: dict[int, float] = {}  # by the number of steps before it
 
     def loss(self, windows: nb.Tensor) -> nb.Tensor:
+        windows = windows.to(self.model.device)
         logits = self.model(windows[:, :-1])
         return nb.nn.functional.cross_entropy(logits.flatten(0, 1), windows[:, 1:].flatten())
 
