@@ -53,7 +53,7 @@ def on_cpu(run_example):
 
 
 def test_digits(on_gpu, on_cpu):
-    printed = [run("digits", "--epochs 1 --batch-size 400 --hidden 8") for run in (on_gpu, on_cpu)]
+    printed = [run("digits", "--epochs 1 --batch-size 700 --hidden 2") for run in (on_gpu, on_cpu)]
     assert "cuBLAS:" in printed[0]
     found, expected = (float(re.search(r"images: ([\d.]+)%", text)[1]) for text in printed)
     assert found == pytest.approx(expected, abs=0.5)
@@ -66,12 +66,12 @@ def test_generating(on_gpu, on_cpu, tmp_path):
 
 def test_training_that_begins_on_the_cpu_and_resumes_on_a_gpu(on_gpu, on_cpu, tmp_path):
     (tmp_path / "text").write_text("a lazy dog " * 4)
-    arguments = "text --layers 1 --heads 2 --width 8 --context 4 --batch-size 2 --steps 3 --samples 0"
+    arguments = "text --layers 1 --heads 2 --width 8 --context 4 --batch-size 2 --steps 4 --samples 0"
     on_cpu("small_gpt", f"{arguments} --out unbroken")
     on_cpu("small_gpt", f"{arguments} --out moved --stop-after 1")
-    assert "after step 1" in on_gpu("small_gpt", f"{arguments} --out moved")
+    assert "after step 1" in on_gpu("small_gpt", f"{arguments} --out moved --stop-after 2")
     moved, unbroken = (nb.load(tmp_path / out / "checkpoint.safetensors")["trainer"] for out in ("moved", "unbroken"))
-    assert moved["losses"] == pytest.approx(unbroken["losses"], rel=1e-4)
+    assert moved["losses"] == pytest.approx(unbroken["losses"][:3], rel=1e-4)
 
 
 def test_resnet(tmp_path, rng, capsys, monkeypatch):
