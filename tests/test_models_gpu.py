@@ -64,14 +64,15 @@ def test_generating(on_gpu, on_cpu, tmp_path):
     assert on_gpu("gpt2", arguments) == on_cpu("gpt2", arguments)
 
 
-def test_training_that_begins_on_the_cpu_and_resumes_on_a_gpu(on_gpu, on_cpu, tmp_path):
+def test_training_that_begins_on_the_cpu_and_resumes_on_a_gpu(on_gpu, on_cpu, tmp_path, monkeypatch):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)  # slow, and tested on the CPU
     (tmp_path / "text").write_text("a lazy dog " * 4)
     arguments = "text --layers 1 --heads 2 --width 8 --context 4 --batch-size 2 --steps 4 --samples 0"
-    on_cpu("small_gpt", f"{arguments} --out unbroken")
+    on_cpu("small_gpt", f"{arguments} --out unbroken --stop-after 3")
     on_cpu("small_gpt", f"{arguments} --out moved --stop-after 1")
     assert "after step 1" in on_gpu("small_gpt", f"{arguments} --out moved --stop-after 2")
     moved, unbroken = (nb.load(tmp_path / out / "checkpoint.safetensors")["trainer"] for out in ("moved", "unbroken"))
-    assert moved["losses"] == pytest.approx(unbroken["losses"][:3], rel=1e-4)
+    assert moved["losses"] == pytest.approx(unbroken["losses"], rel=1e-4)
 
 
 def test_resnet(tmp_path, rng, capsys, monkeypatch):
