@@ -50,7 +50,8 @@ def optimize(graph: Graph, is_gpu: bool = False) -> Graph:
     if _verifying():
         verify_graph(graph)
     passes: list[Callable[[Graph], Graph]] = [*_EXPANSIONS, *_GPU_EXPANSIONS * is_gpu, *_SIMPLIFICATIONS]
-    for graph_pass in (*passes, partial(choose_layouts, is_gpu=is_gpu)):
+    passes.append(partial(choose_layouts, is_gpu=is_gpu))
+    for graph_pass in passes:
         graph = graph_pass(graph)
         if _verifying():
             verify_graph(graph)

@@ -59,6 +59,10 @@ def flatten_up_to(structure: Structure, tree: Any) -> list[Any]:
     return [part for pair in zip(structure[2], children, strict=True) for part in flatten_up_to(*pair)]
 
 
+def count_leaves(structure: Structure) -> int:
+    return 1 if structure is None else sum(map(count_leaves, structure[2]))
+
+
 def has_changed(tree: Any, leaves: list[Any], structure: Structure) -> bool:
     """Whether `tree` has been mutated since it was made of these."""
     now, own = flatten(tree)

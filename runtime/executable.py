@@ -84,34 +84,34 @@ class Compiled:
     def __init__(self, graph: Graph, updates: Sequence[Update]) -> None:
         program = build_program(graph, host(), updates)
         slots = {buffer: slot for slot, buffer in enumerate(dict.fromkeys([*program.inputs, *program.outputs]))}
-        self._output_slots = [slots[buffer] for buffer in program.outputs]
-        self._outputs = [
+        self.output_slots = [slots[buffer] for buffer in program.outputs]
+        self.outputs = [
             _Output(block_size(new.nbytes), old and slots[old.input], bool(old and old.is_partial))
             for new in list(slots)[len(program.inputs) :]
             for old in [program.overwrites.get(new)]
         ]
-        self.overwritable: Sequence[int] = [output.input for output in self._outputs if output.input is not None]
-        self._returned_inputs = {slots[buffer] for buffer in program.outputs if slots[buffer] < len(program.inputs)}
-        self._arena_bytes = aligned(program.arena_bytes)
-        self._table = Table(program, slots, host())
-        self._pack = struct.Struct(f"{Call.SLOTS + len(slots) + 2}q").pack
+        self.overwritable: Sequence[int] = [output.input for output in self.outputs if output.input is not None]
+        self.returned_inputs = {slots[buffer] for buffer in program.outputs if slots[buffer] < len(program.inputs)}
+        self.arena_bytes = aligned(program.arena_bytes)
+        self.table = Table(program, slots, host())
+        self.pack = struct.Struct(f"{Call.SLOTS + len(slots) + 2}q").pack
 
     def __call__(
         self, inputs: Sequence[Buffer], then: Callable[[list[Buffer]], Outcome], given_up: Container[int] = ()
     ) -> Outcome:
-        buffers, table = [*inputs, *[output.buffer(inputs, given_up) for output in self._outputs]], self._table
-        for slot in self._returned_inputs:
+        buffers, table = [*inputs, *[output.buffer(inputs, given_up) for output in self.outputs]], self.table
+        for slot in self.returned_inputs:
             if buffers[slot].is_exposed:
                 buffers[slot] = copy_of(buffers[slot].memory)
-        outputs = [buffers[slot] for slot in self._output_slots]
+        outputs = [buffers[slot] for slot in self.output_slots]
         if not table.words.size:
             return then(outputs)
 
         pool = threads.pool()
-        arena = allocate(block_size(self._arena_bytes + table.scratch_bytes * pool.threads))
-        scratch = arena.address + self._arena_bytes, table.scratch_bytes
+        arena = allocate(block_size(self.arena_bytes + table.scratch_bytes * pool.threads))
+        scratch = arena.address + self.arena_bytes, table.scratch_bytes
         addresses = [buffer.address for buffer in buffers]
-        call = self._pack(*table.header, pool.address, *scratch, *addresses, arena.address, 0)
+        call = self.pack(*table.header, pool.address, *scratch, *addresses, arena.address, 0)
         launched: list[int] = []
         try:
             launched += map(pool.run, [call])  # stored before Python can raise a pending KeyboardInterrupt

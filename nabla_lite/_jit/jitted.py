@@ -2,34 +2,34 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import gc
 import inspect
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from types import MethodType
-from typing import Any, NamedTuple, overload
-
-import numpy as np
+from typing import Any, overload
 
 from .. import _tree
-from .._array.creation import borrowed
-from .._recording.cell import Cell, here, new_tensor
+from .._recording.cell import Cell
 from .._recording.modes import modes
-from ..runtime.executable import backend
 from ..runtime.stats import counts
+from .arguments import Arguments, is_data, set_aside
 from .bindings import Binding, Bindings
 from .check import is_checking, require_same
 from .floats import FloatLog
 from .logged import LoggedAttributes
 from .places import Places
 from .replay import Replay
+from .shortcut import MISSED, Shortcut, write_shortcut
 from .surroundings import Surroundings
-from .trace import Trace, follow, signature, situation
+from .trace import Trace, follow, situation
 
 _MOST_SIGNATURES = 256
 _MOST_VARIANTS = 16  # of one signature: they differ in the state that they met
+_MOST_SHORTCUTS = 4
+_USES_BEFORE_A_SHORTCUT = 3
 
 _KEEP_STATE = (
     "Return it instead; or, to keep state, assign it to an attribute of an nn.Module, or update an existing tensor, as "
@@ -37,74 +37,21 @@ _KEEP_STATE = (
 )
 
 
-def _static_key(value: Any) -> Hashable:
-    """Tells 1 from True from 1.0, and 0.0 from -0.0."""
-    if isinstance(value, LoggedAttributes):  # its traces do not keep it alive, and go when it does
-        return LoggedAttributes, id(value)
-    if isinstance(value, Cell | np.ndarray) or not isinstance(value, Hashable):
-        raise TypeError(
-            f"jit: cannot tell when a static argument of type {type(value).__name__} changes. Static arguments must be "
-            "hashable values; tensors and arrays may be passed as they are, or in tuples, lists, dicts and dataclasses."
-        )
-    return type(value), repr(value) if isinstance(value, float | complex | frozenset | np.generic) else value
-
-
-class _Call:
-    """The arguments of one call, sorted into tensors, floats and the rest."""
-
-    def __init__(self, args: Sequence[Any], kwargs: dict[str, Any], static: frozenset[int | str]) -> None:
-        self.fixed: dict[int | str, Any] = {}
-        if static:
-            named: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}  # type: ignore[dict-item]
-            self.fixed = {name: value for name, value in named.items() if name in static}
-            args = [None if position in static else arg for position, arg in enumerate(args)]
-            kwargs = {name: None if name in static else value for name, value in kwargs.items()}
-        self.leaves, self.structure = _tree.flatten((args, kwargs))
-        self.cells: list[Cell] = []
-        self.floats: list[float] = []
-        key: list[Hashable] = [self.structure, modes.grad_enabled, backend()]
-        for leaf in self.leaves:
-            if isinstance(leaf, Cell):
-                self.cells.append(here(leaf))
-                key.append(signature(leaf))
-            elif isinstance(leaf, np.ndarray | np.generic):
-                self.cells.append(new_tensor(borrowed(np.asarray(leaf))))
-                key.append((np.ndarray, signature(self.cells[-1])))
-            elif type(leaf) is float:
-                self.floats.append(leaf)
-                key.append(float)
-            else:
-                key.append(_static_key(leaf))
-        if self.fixed:
-            values, structure = _tree.flatten(self.fixed)
-            key += [structure, *map(_static_key, values)]
-        self.key = tuple(key)
-
-    def traced(self, trace: Trace, floats: FloatLog, recognisable: frozenset[int]) -> list[Any]:
-        """The leaves, with stand-ins for floats and tensors. A tensor that the function may know keeps its identity."""
-        stand_ins = [trace.stand_in_for(cell) for cell in self.cells]
-        tensors = (
-            cell if id(cell) in recognisable else other for cell, other in zip(self.cells, stand_ins, strict=True)
-        )
-        numbers = iter(floats.arguments)
-        return [
-            next(tensors) if _is_data(leaf) else next(numbers) if type(leaf) is float else leaf for leaf in self.leaves
-        ]
-
-    def identities(self, recognisable: frozenset[int]) -> list[int]:
-        return [id(cell) if id(cell) in recognisable else 0 for cell in self.cells]
-
-
-def _is_data(leaf: Any) -> bool:
-    return isinstance(leaf, Cell | np.ndarray | np.generic)
-
-
-class _Variant(NamedTuple):
+@dataclass
+class _Variant:
     replay: Replay
     bindings: Bindings
     recognisable: frozenset[int]
     identities: list[int]
     watchers: list[weakref.ref[Any]]  # of the modules and optimisers among the arguments
+    uses: int = 0
+    shortcut: Shortcut | None = None
+
+
+class _Variants(dict[Hashable, list[_Variant]]):
+    """By the key of the arguments."""
+
+    shortcuts: tuple[weakref.ref[Shortcut], ...] = ()  # the latest to be used. Each goes when its variant does.
 
 
 class Jitted:
@@ -113,54 +60,71 @@ class Jitted:
     def __init__(self, function: Callable[..., Any], static: frozenset[int | str], show_graph: bool) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._static, self._show_graph = function, static, show_graph
-        self._variants: dict[Hashable, list[_Variant]] = {}
-        self._variants_by_instance: dict[int, dict[Hashable, list[_Variant]]] = {}
+        self._variants = _Variants()
+        self._variants_by_instance: dict[int, _Variants] = {}
         self._instances: list[object] = []
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy starts without traces, which belong to the original's tensors."""
-        return {**vars(self), "_variants": {}, "_variants_by_instance": {}, "_instances": []}
+        return {**vars(self), "_variants": _Variants(), "_variants_by_instance": {}, "_instances": []}
 
     def __get__(self, instance: object, owner: type | None = None) -> Jitted:
         """As a method, it keeps separate traces for each instance, for as long as that lives."""
         if instance is None:
             return self
         if id(instance) not in self._variants_by_instance:
+            self._variants_by_instance[id(instance)] = _Variants()
             if type(instance).__weakrefoffset__:
                 weakref.finalize(instance, self._variants_by_instance.pop, id(instance), None)
             else:  # its death cannot be seen, so it is kept alive, and its id stays its own
                 self._instances.append(instance)
-        bound = copy.copy(self)
+        bound = object.__new__(Jitted)
+        vars(bound).update(vars(self), _variants=self._variants_by_instance[id(instance)])
         bound._function = bound.__wrapped__ = MethodType(self._function, instance)  # type: ignore[attr-defined]
-        bound._static = frozenset(name - 1 if isinstance(name, int) else name for name in self._static)
-        bound._variants = self._variants_by_instance.setdefault(id(instance), {})
+        if self._static:
+            bound._static = frozenset(name - 1 if isinstance(name, int) else name for name in self._static)
         return bound
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if modes.trace is not None:  # inside another jitted function, it becomes a part of that one's program
             return self._function(*args, **kwargs)
-        replay, cells, floats = self._prepare(_Call(args, kwargs, self._static))
-        return replay.run(cells, floats)
+        fixed: dict[Any, Any] = {}
+        if self._static:
+            args, kwargs, fixed = set_aside(args, kwargs, self._static)
+        for reference in self._variants.shortcuts:
+            if (shortcut := reference()) and (result := shortcut(args, kwargs, fixed)) is not MISSED:
+                return result
+
+        call = Arguments(args, kwargs, fixed)
+        variant, cells, floats = self._prepare(call)
+        variant.uses += 1
+        if variant.uses == _USES_BEFORE_A_SHORTCUT and not is_checking():
+            variant.shortcut = write_shortcut(call, variant.replay, variant.bindings, variant.recognisable)
+        if variant.shortcut:
+            latest = dict.fromkeys((weakref.ref(variant.shortcut), *self._variants.shortcuts))
+            self._variants.shortcuts = tuple(latest)[:_MOST_SHORTCUTS]
+        return variant.replay.run(cells, floats)
 
     def _replay(self, *args: Any, **kwargs: Any) -> Replay:
         if modes.trace is not None:
             raise RuntimeError("the graph of a function cannot be shown from inside a jitted function")
-        return self._prepare(_Call(args, kwargs, self._static))[0]
+        return self._prepare(Arguments(*set_aside(args, kwargs, self._static)))[0].replay
 
-    def _prepare(self, call: _Call) -> tuple[Replay, list[Any], list[Any]]:
-        """The replay that fits, with the outside tensors and the floats that it needs."""
-        for replay, bindings, recognisable, identities, _ in self._variants.get(call.key, ()):
-            if not bindings.still_hold():
+    def _prepare(self, call: Arguments) -> tuple[_Variant, list[Any], list[Any]]:
+        """The variant that fits, with the outside tensors and the floats that it needs."""
+        for variant in self._variants.get(call.key, ()):
+            if not variant.bindings.still_hold():
                 continue
+            replay = variant.replay
             cells = follow(replay.routes, call.cells)
-            if situation(cells) == replay.situation and call.identities(recognisable) == identities:
+            if situation(cells) == replay.situation and call.identities(variant.recognisable) == variant.identities:
                 floats = replay.floats.replay(call.floats)
                 if floats is not None:
                     if is_checking():
                         fresh = self._trace(call).replay
                         now = fresh, follow(fresh.routes, call.cells), fresh.floats.values
                         require_same(getattr(self, "__name__", "the function"), (replay, cells, floats), now)
-                    return replay, cells, floats
+                    return variant, cells, floats
 
         variant = self._trace(call)
         for variants in list(self._variants.values()):
@@ -168,11 +132,11 @@ class Jitted:
         self._variants[call.key] = [variant, *self._variants.get(call.key, ())][:_MOST_VARIANTS]
         if len(self._variants) > _MOST_SIGNATURES:
             self._variants.pop(next(iter(self._variants)), None)
-        return variant.replay, follow(variant.replay.routes, call.cells), variant.replay.floats.values
+        return variant, follow(variant.replay.routes, call.cells), variant.replay.floats.values
 
-    def _trace(self, call: _Call) -> _Variant:
+    def _trace(self, call: Arguments) -> _Variant:
         counts.traces += 1
-        statics = [leaf for leaf in call.leaves if not _is_data(leaf)]
+        statics = [leaf for leaf in call.leaves if not is_data(leaf)]
         surroundings = Surroundings([self._function, *call.fixed.values(), *statics])
         recognisable = surroundings.recognisable
         trace, floats = Trace(), FloatLog(call.floats)
@@ -183,7 +147,7 @@ class Jitted:
             modes.trace, floats.is_open = None, False
             trace.close()
         _require_no_escape(trace.made)
-        data = list(filter(_is_data, call.leaves))
+        data = list(filter(is_data, call.leaves))
         if any(position < len(data) and not isinstance(data[position], Cell) for position in replay.updated):
             raise RuntimeError(
                 "a jitted function cannot update a NumPy argument in place. Write `x = x + y`, or pass a tensor."
@@ -201,7 +165,7 @@ class Jitted:
         return _Variant(replay, watched, recognisable, call.identities(recognisable), watchers)
 
     def _record(
-        self, call: _Call, trace: Trace, floats: FloatLog, recognisable: frozenset[int]
+        self, call: Arguments, trace: Trace, floats: FloatLog, recognisable: frozenset[int]
     ) -> tuple[Replay, list[Binding], list[Any]]:
         leaves = call.traced(trace, floats, recognisable)
         places = trace.places = Places(trace, floats, recognisable)

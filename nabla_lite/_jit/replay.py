@@ -29,8 +29,8 @@ from .trace import UNREAD, StandIn, Trace, situation
 class Replay:
     def __init__(self, trace: Trace, floats: FloatLog, returned: Any, places: Places) -> None:
         writes = places.writes
-        self._written = [(holder, key) for holder, key, _ in writes]
-        leaves, self._structure = _tree.flatten((returned, *(value for _, _, value in writes)))
+        self.written = [(holder, key) for holder, key, _ in writes]
+        leaves, self.structure = _tree.flatten((returned, *(value for _, _, value in writes)))
         leaves = [here(leaf) if isinstance(leaf, Cell) else leaf for leaf in leaves]
         self.routes, self.situation, self.floats = trace.routes, situation(trace.cells), floats
         self._shows_graph = trace.shows_graph
@@ -47,30 +47,31 @@ class Replay:
                 fresh.append(cell)
             return positions[id(cell)]
 
-        self._returned = [(position(leaf), None) if isinstance(leaf, Cell) else (None, leaf) for leaf in leaves]
-        self._gradients: list[tuple[int, int | None]] = [
+        self.returned = [(position(leaf), None) if isinstance(leaf, Cell) else (None, leaf) for leaf in leaves]
+        self.gradients: list[tuple[int, int | None]] = [
             (stand_in.position, None if gradient is None else position(gradient))
             for stand_in in stand_ins
             if (gradient := stand_in.tensor._grad) is not stand_in.gradient and gradient is not UNREAD
         ]
         for cell in fresh:  # grows on the way
             if cell._grad is not None:
-                self._gradients.append((position(cell), position(cell._grad)))
+                self.gradients.append((position(cell), position(cell._grad)))
 
         changed = [stand_in.tensor for stand_in in stand_ins if stand_in.tensor._node is not stand_in.node]
-        self._outputs = {position(cell): cell._node for cell in (*changed, *fresh)}
+        self.outputs = {position(cell): cell._node for cell in (*changed, *fresh)}
         self.updated = {position(cell) for cell in changed if cell._version}  # the others only set `requires_grad`
         self._views = {position(cell): viewed for cell in fresh if (viewed := _viewed(cell, positions)) is not None}
-        self._classes = {position(cell): type(cell) for cell in fresh if type(cell) is not Cell._public_class}
-        self._read = [stand_in.position for stand_in in stand_ins]
+        self.classes = {position(cell): type(cell) for cell in fresh if type(cell) is not Cell._public_class}
+        self.read = [stand_in.position for stand_in in stand_ins]
 
-        outputs = list(self._outputs.values())
+        outputs = list(self.outputs.values())
         constants = [node for node in ancestry((*outputs, *trace.effects), trace.is_input)[1] if node.value]
         inputs = (*(stand_in.node for stand_in in stand_ins), *floats.inputs.values(), *constants)
         self._history = History(inputs, outputs, positions)
+        self.obstacles = self._history.obstacles
         self.graph = Graph(inputs, (*outputs, *self._history.kept), tuple(trace.effects))
         self._gpu = gpu_of((*inputs, *self.graph.nodes))
-        self._constants = [lazy.computed(transferred(x.value, x.type, self._gpu), x.type) for x in constants]
+        self.constants = [lazy.computed(transferred(x.value, x.type, self._gpu), x.type) for x in constants]
 
         pairs = [(x.tensor, x.tensor) for x in stand_ins if x.position in self.updated]
         pairs += [*((x.gradient, x.tensor._grad) for x in stand_ins), *places.replacements]
@@ -79,7 +80,7 @@ class Replay:
     def _updates(self, stand_ins: list[StandIn], pairs: list[tuple[Any, int | None, bool]]) -> list[Update]:
         """From (a stand-in, the position of what replaces it, whether that is the same tensor)."""
         olds = {id(stand_in.tensor): (position, stand_in.node) for position, stand_in in enumerate(stand_ins)}
-        news = {target: (position, node) for position, (target, node) in enumerate(self._outputs.items())}
+        news = {target: (position, node) for position, (target, node) in enumerate(self.outputs.items())}
         updates: dict[int, Update] = {}
         for tensor, target, is_same in pairs:
             if id(tensor) in olds and target in news:
@@ -90,8 +91,20 @@ class Replay:
                     updates.setdefault(new, Update(old, new, may_overwrite))
         return list(updates.values())
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether a call only makes tensors with no history, and gives outside ones new values of the same kind."""
+        if self._history.kept or self._views or self._shows_graph:
+            return False
+        kinds = {x: (node.type, node.tracked, node.is_leaf, node.batch_length) for x, node in self.outputs.items()}
+        return all(
+            target in self.updated and kind == self.situation[target][0][:4] and kind[1] == kind[2]
+            for target, kind in kinds.items()
+            if target < len(self.situation)
+        )
+
     @cached_property
-    def _executable(self) -> Executable:
+    def executable(self) -> Executable:
         return make_executable(self.graph, self._gpu, self.updates)
 
     @cached_property
@@ -100,31 +113,31 @@ class Replay:
 
     @property
     def constant_bytes(self) -> list[bytes]:
-        return [node.value.peek(node.type).tobytes() for node in self._constants]
+        return [node.value.peek(node.type).tobytes() for node in self.constants]
 
     def inputs_among(self, cells: list[Any], floats: list[Any]) -> tuple[list[Cell], list[float]]:
-        return [cells[position] for position in self._read], [floats[position] for position, _ in self.floats.inputs]
+        return [cells[position] for position in self.read], [floats[position] for position, _ in self.floats.inputs]
 
     def python_results(self, floats: list[Any]) -> list[Any]:
         """What a call returns and writes to places, apart from tensors."""
-        return [key for _, key in self._written] + [_constant(other, floats) for _, other in self._returned]
+        return [key for _, key in self.written] + [python_result(other, floats) for _, other in self.returned]
 
     def run(self, cells: list[Any], floats: list[Any]) -> Any:
         if self._shows_graph:
             print(self.kernels_text)
-        lazy.realize([cells[position]._node for position in self._read])
-        given_up = self._unshared(cells) if self._executable.overwritable else ()
-        inputs = [cells[position]._node for position in self._read]
+        lazy.realize([cells[position]._node for position in self.read])
+        given_up = self._unshared(cells) if self.executable.overwritable else ()
+        inputs = [cells[position]._node for position in self.read]
         inputs += [from_array(scalar_of(floats[position], dtype)) for position, dtype in self.floats.inputs]
-        inputs += self._constants
-        return self._executable([node.value for node in inputs], partial(self._store, cells, floats, inputs), given_up)
+        inputs += self.constants
+        return self.executable([node.value for node in inputs], partial(self._store, cells, floats, inputs), given_up)
 
     def _unshared(self, cells: list[Any]) -> set[int]:
         """The inputs whose memory nothing can see but their own tensors, which the call is about to repoint."""
         if any(cells[target]._view for target in self.updated):  # writing through to another tensor can fail
             return set()
-        positions = self._executable.overwritable
-        nodes = [cells[self._read[position]]._node for position in positions]
+        positions = self.executable.overwritable
+        nodes = [cells[self.read[position]]._node for position in positions]
         counts = zip(positions, lazy.references(nodes), lazy.references([node.value for node in nodes]), strict=True)
         return {
             position
@@ -134,16 +147,16 @@ class Replay:
 
     def _store(self, cells: list[Any], floats: list[Any], inputs: list[Node], buffers: list[Buffer]) -> Any:
         """Point every tensor and place at its new value, all at once, and give what the function returned."""
-        with_history = self._history.results(inputs, buffers[len(self._outputs) :])
+        with_history = self._history.results(inputs, buffers[len(self.outputs) :])
         cells, outside = list(cells), len(cells)
         assignments: list[Assignment] = []
-        for (target, traced), buffer in zip(self._outputs.items(), buffers, strict=False):
+        for (target, traced), buffer in zip(self.outputs.items(), buffers, strict=False):
             keeps_value = target < outside and target not in self.updated
             node = with_history.get(traced)
             if node is None:
                 node = lazy.computed(cells[target]._node.value if keeps_value else buffer, traced.type)
                 node.tracked, node.is_leaf = traced.tracked, traced.is_leaf
-                node.freed = self._history.obstacles.get(traced)
+                node.freed = self.obstacles.get(traced)
             node.batch_length, node.devices = traced.batch_length, traced.devices
             if keeps_value:
                 assignments.append((cells[target], "_node", node))
@@ -153,22 +166,22 @@ class Replay:
                 assignments += repointing(cells[target], node)
             else:
                 cells.append(new_tensor(node))
-                if target in self._classes:
-                    cells[target].__class__ = self._classes[target]
+                if target in self.classes:
+                    cells[target].__class__ = self.classes[target]
             if node.is_leaf:
                 node.owner = weakref.ref(cells[target])
-        for holder, gradient in self._gradients:
+        for holder, gradient in self.gradients:
             assignments.append((cells[holder], "_grad", None if gradient is None else cells[gradient]))
         for target, viewed in self._views.items():
             cells[target]._view = severed_view(cells[viewed])
-        leaves = [_constant(other, floats) if target is None else cells[target] for target, other in self._returned]
-        returned, *values = _tree.unflatten(self._structure, leaves)
+        leaves = [python_result(other, floats) if target is None else cells[target] for target, other in self.returned]
+        returned, *values = _tree.unflatten(self.structure, leaves)
         if assignments or values:
-            commit(assignments, [writing(*place, value) for place, value in zip(self._written, values, strict=True)])
+            commit(assignments, [writing(*place, value) for place, value in zip(self.written, values, strict=True)])
         return returned
 
 
-def _constant(value: Any, floats: list[Any]) -> Any:
+def python_result(value: Any, floats: list[Any]) -> Any:
     if type(value) is TracedFloat:
         return floats[value.position]
     return value.copy() if isinstance(value, np.ndarray) else value

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .._recording.cell import Cell, adopt
@@ -130,7 +130,7 @@ def follow(routes: Sequence[Route], arguments: list[Any]) -> list[Any]:
     return cells
 
 
-def situation(cells: Sequence[Cell | None]) -> Hashable:
+def situation(cells: Sequence[Cell | None]) -> tuple[tuple[Any, int], ...]:
     """The signature of each tensor, and which of them are one and the same."""
     first: dict[int, int] = {}
     return tuple([(signature(cell), first.setdefault(id(cell), position)) for position, cell in enumerate(cells)])

@@ -1,0 +1,86 @@
+"""Sorts the arguments of a jitted call into run-time inputs, and a key for all else that a trace can learn of them."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _tree
+from .._array.creation import borrowed
+from .._recording.cell import Cell, here, new_tensor
+from .._recording.modes import modes
+from ..runtime.executable import backend
+from .floats import FloatLog
+from .logged import LoggedAttributes
+from .trace import Trace, signature
+
+
+def static_key(value: Any) -> Hashable:
+    """Tells 1 from True from 1.0, and 0.0 from -0.0."""
+    if isinstance(value, LoggedAttributes):  # its traces do not keep it alive, and go when it does
+        return LoggedAttributes, id(value)
+    if isinstance(value, Cell | np.ndarray) or not isinstance(value, Hashable):
+        raise TypeError(
+            f"jit: cannot tell when a static argument of type {type(value).__name__} changes. Static arguments must be "
+            "hashable values; tensors and arrays may be passed as they are, or in tuples, lists, dicts and dataclasses."
+        )
+    return type(value), repr(value) if isinstance(value, float | complex | frozenset | np.generic) else value
+
+
+def fixed_key(fixed: dict[Any, Any]) -> tuple[Hashable, ...]:
+    values, structure = _tree.flatten(fixed)
+    return structure, *map(static_key, values)
+
+
+def set_aside(
+    args: Sequence[Any], kwargs: dict[str, Any], static: frozenset[int | str]
+) -> tuple[tuple[Any, ...], dict[str, Any], dict[Any, Any]]:
+    """The arguments with None for those that are listed as static, and then those, by position or name."""
+    named: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}  # type: ignore[dict-item]
+    return (
+        tuple([None if position in static else arg for position, arg in enumerate(args)]),
+        {name: None if name in static else value for name, value in kwargs.items()},
+        {name: value for name, value in named.items() if name in static},
+    )
+
+
+class Arguments:
+    """The arguments of one call, sorted into tensors, floats and the rest."""
+
+    def __init__(self, args: Sequence[Any], kwargs: dict[str, Any], fixed: dict[Any, Any]) -> None:
+        self.fixed = fixed
+        self.leaves, self.structure = _tree.flatten((args, kwargs))
+        self.cells: list[Cell] = []
+        self.floats: list[float] = []
+        key: list[Hashable] = [self.structure, modes.grad_enabled, backend()]
+        for leaf in self.leaves:
+            if isinstance(leaf, Cell):
+                self.cells.append(here(leaf))
+                key.append(signature(leaf))
+            elif isinstance(leaf, np.ndarray | np.generic):
+                self.cells.append(new_tensor(borrowed(np.asarray(leaf))))
+                key.append((np.ndarray, signature(self.cells[-1])))
+            elif type(leaf) is float:
+                self.floats.append(leaf)
+                key.append(float)
+            else:
+                key.append(static_key(leaf))
+        self.key = (*key, *fixed_key(fixed))
+
+    def traced(self, trace: Trace, floats: FloatLog, recognisable: frozenset[int]) -> list[Any]:
+        """The leaves, with stand-ins for floats and tensors. A tensor that the function may know keeps its identity."""
+        stand_ins = [trace.stand_in_for(cell) for cell in self.cells]
+        tensors = (
+            cell if id(cell) in recognisable else other for cell, other in zip(self.cells, stand_ins, strict=True)
+        )
+        numbers = iter(floats.arguments)
+        return [
+            next(tensors) if is_data(leaf) else next(numbers) if type(leaf) is float else leaf for leaf in self.leaves
+        ]
+
+    def identities(self, recognisable: frozenset[int]) -> list[int]:
+        return [id(cell) if id(cell) in recognisable else 0 for cell in self.cells]
+
+
+def is_data(leaf: Any) -> bool:
+    return isinstance(leaf, Cell | np.ndarray | np.generic)
