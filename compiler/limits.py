@@ -6,6 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Limits:
     is_gpu: bool
+    cheap: int  # up to this cost, computing a value again beats storing it
     # The elements of one tile. On a CPU its stages share them in cache, and on a GPU it is one block of threads.
     map_tile: int
     reducing_tile: int
@@ -21,6 +22,7 @@ class Limits:
 
 CPU = Limits(
     is_gpu=False,
+    cheap=6,
     map_tile=4096,
     reducing_tile=4096,
     scratch_bytes=2**62,
@@ -33,6 +35,7 @@ CPU = Limits(
 
 GPU = Limits(
     is_gpu=True,
+    cheap=32,
     map_tile=1024,
     reducing_tile=4096,
     scratch_bytes=40 * 1024,  # of the 48 KB of static shared memory, the rest being for reductions

@@ -12,6 +12,7 @@ from .cpu.target import Target
 from .cuda.target import Gpu
 from .graph import Graph, Node
 from .graph_verify import verify_graph
+from .limits import CPU, Limits
 from .loops.ir import Buffer
 from .loops.program import Program, Step, Update
 from .loops.verify import verify_program
@@ -46,11 +47,11 @@ def _verifying() -> bool:
     return os.environ.get("NABLA_LITE_VERIFY") == "1"
 
 
-def optimize(graph: Graph, is_gpu: bool = False) -> Graph:
+def optimize(graph: Graph, limits: Limits = CPU) -> Graph:
     if _verifying():
         verify_graph(graph)
-    passes: list[Callable[[Graph], Graph]] = [*_EXPANSIONS, *_GPU_EXPANSIONS * is_gpu, *_SIMPLIFICATIONS]
-    passes.append(partial(choose_layouts, is_gpu=is_gpu))
+    passes: list[Callable[[Graph], Graph]] = [*_EXPANSIONS, *_GPU_EXPANSIONS * limits.is_gpu, *_SIMPLIFICATIONS]
+    passes.append(partial(choose_layouts, limits=limits))
     for graph_pass in passes:
         graph = graph_pass(graph)
         if _verifying():
@@ -61,19 +62,17 @@ def optimize(graph: Graph, is_gpu: bool = False) -> Graph:
 def _steps(
     graph: Graph, memory: dict[Node, Buffer], replaced: Mapping[Node, Node], target: Target | Gpu
 ) -> tuple[Step, ...]:
-    is_gpu = target.limits.is_gpu
-
     def lower_body(body: Graph, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> tuple[Step, ...]:
-        body = with_own_outputs(optimize(body, is_gpu))
+        body = with_own_outputs(optimize(body, target.limits))
         return _steps(body, dict(zip((*body.inputs, *body.outputs), (*inputs, *outputs), strict=True)), {}, target)
 
-    stored = choose_stored(graph, is_gpu)
-    groups = fuse(define(graph, stored, is_gpu), stored, target.limits)
+    stored = choose_stored(graph, target.limits)
+    groups = fuse(define(graph, stored, target.limits.is_gpu), stored, target.limits)
     return lower(graph, in_running_order(groups, graph, replaced), stored, memory, target, lower_body)
 
 
 def build_program(graph: Graph, target: Target | Gpu, updates: Sequence[Update] = ()) -> Program:
-    graph = optimize(graph, target.limits.is_gpu)
+    graph = optimize(graph, target.limits)
     if target.limits.is_gpu:
         graph = guard_updates(graph, updates)
     replaced = {

@@ -9,6 +9,7 @@ from .compiler.cuda.kernel import GpuKernel
 from .compiler.cuda.target import Gpu
 from .compiler.graph import Graph
 from .compiler.graph_text import format_graph, name_nodes, node_lines, signature
+from .compiler.limits import CPU, GPU
 from .compiler.loops.ir import Kernel
 from .compiler.loops.program import Check, Gemm, Point, Program, Update, every_step
 from .compiler.loops.text import format_kernel
@@ -24,7 +25,7 @@ def describe(graph: Graph, stage: str, updates: Sequence[Update] = ()) -> str:
         raise ValueError(f"stage must be one of {', '.join(map(repr, STAGES))}, not {stage!r}")
     is_gpu = stage == "ptx" or gpu_of((*graph.inputs, *graph.nodes)) is not None
     if stage in ("traced", "optimized"):
-        return format_graph(graph if stage == "traced" else optimize(graph, is_gpu))
+        return format_graph(graph if stage == "traced" else optimize(graph, GPU if is_gpu else CPU))
     program = build_program(graph, Gpu() if is_gpu else host(), updates)
     if stage == "kernels":
         return "\n".join(_fused_graph(graph, program))

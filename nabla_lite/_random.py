@@ -20,8 +20,10 @@ from ._array.dtypes import DTypeLike, as_dtype
 from ._array.manipulation import joined
 from ._array.operands import TensorLike, as_node, from_array, number
 from ._array.shifting import sliced
+from ._recording import lazy
 from ._recording.cell import Cell, adopt, read, record
 from ._recording.modes import modes
+from ._recording.placement import ANYWHERE
 from ._recording.updates import update
 from .compiler import primitives as p
 from .compiler.dtypes import FLOAT32, FLOAT64, INT64, UINT64, DType, Shape, extremes
@@ -64,7 +66,7 @@ def get_rng_state() -> Tensor:
 
 def set_rng_state(state: TensorLike) -> None:
     """Put the random stream back where `get_rng_state` found it."""
-    node = as_node(state)
+    node = lazy.alias(p.to, as_node(state), devices=ANYWHERE, source=ANYWHERE)  # one stream serves every device
     if node.type != ((2,), UINT64):
         raise ValueError(
             f"set_rng_state: needs the two uint64 from nb.get_rng_state(), not {node.dtype} of shape {node.shape}"

@@ -113,6 +113,8 @@ def test_float_remainders_are_exact():
 def test_the_random_stream_is_the_cpus():
     def draws(device):
         nb.manual_seed(3)
+        nb.set_rng_state(nb.tensor(nb.get_rng_state().numpy(force=True), device="cpu"))
+        nb.scan(lambda x, _: (x + nb.rand(2), None), nb.ones(2), length=2)
         made = [nb.rand(33, device=device), nb.randn(5, 3, device=device), nb.randperm(9, device=device)]
         return [x.tolist() for x in (*made, functional.dropout(nb.ones(40, device=device)), nb.rand(2))]
 

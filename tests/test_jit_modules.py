@@ -660,3 +660,53 @@ def test_state_has_the_dtype_that_the_first_step_gives_its_parameter():
     optimizer = nb.optim.SGD(model.parameters(), momentum=0.9)
     nb.jit(lambda: (model.double().weight.backward(), optimizer.step()))()
     assert optimizer.state[model.weight]["momentum_buffer"].dtype == nb.float64
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model, call: call.update(x=nb.ones(3, 2)),
+        lambda model, call: call.update(x=nb.ones(2, 2, dtype="float16")),
+        lambda model, call: call.update(x=np.full((2, 2), 3, "float32")),
+        lambda model, call: call.update(x=nb.ones(2, 2, requires_grad=True)),
+        lambda model, call: call.update(x=model.weight),
+        lambda model, call: call.update(x=call["more"][0] * 2),
+        lambda model, call: call.update(more=(call["x"], 2)),
+        lambda model, call: call.update(more=(call["more"][0], 3)),
+        lambda model, call: call.update(more=(call["more"][0], 2.0)),
+        lambda model, call: call.update(more=[call["more"][0], 2, 5]),
+        lambda model, call: call.update(rate=-1.0),
+        lambda model, call: call.update(rate=1e60),
+        lambda model, call: call.update(rate=True),
+        lambda model, call: setattr(model.bias, "grad", None),
+        lambda model, call: setattr(model, "bias", nn.Parameter(nb.ones(2))),
+        lambda model, call: setattr(model, "total", model.weight.detach()),
+        lambda model, call: call.update(kept=model.weight.detach()),
+        lambda model, call: call.update(kept=model.weight.numpy()),
+        lambda model, call: model.eval(),
+    ],
+)
+def test_a_step_that_has_run_many_times_still_notices_everything(change):
+    """By then it takes a shortcut."""
+
+    def scenario(wrap):
+        model, call = nn.Linear(2, 2), {"x": nb.randn(2, 2), "more": (nb.randn(2, 2), 2), "rate": 0.1, "kept": 0}
+        model.total = nb.zeros(2, 2)
+
+        @wrap
+        def step(x, more, *, rate):
+            loss = model(x).sum() + (more[0] ** more[1]).sum() * len(more) * model.training
+            loss.backward()
+            model.weight.data -= nb.tanh(model.weight.grad * rate) if rate > 0 else 0
+            model.total = model.total + model.weight.detach()
+            return {"loss": loss.detach(), "rest": (rate * 2, None, [model.total])}
+
+        for n in range(10):
+            if n == 5:
+                change(model, call)
+            found = step(call["x"], call["more"], rate=call["rate"])
+            yield from (found["loss"], float(found["rest"][0]), found["rest"][2][0], model.bias.grad.clone())
+            if n < 5 or not isinstance(call["kept"], np.ndarray):
+                yield call["kept"]
+
+    same_with_and_without_jit(scenario)

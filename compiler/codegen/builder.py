@@ -64,8 +64,14 @@ class Function:
     def jump(self, label: str) -> None:
         self.do(f"br label %{label}")
 
-    def branch(self, condition: object, if_true: str, if_false: str) -> None:
-        self.do(f"br {condition}, label %{if_true}, label %{if_false}")
+    def branch(self, condition: object, if_true: str, if_false: str, metadata: str = "") -> None:
+        self.do(f"br {condition}, label %{if_true}, label %{if_false}{metadata}")
+
+    def unrolling(self, times: int) -> str:
+        """The metadata for a loop's last branch that has LLVM's optimiser unroll it."""
+        name = f"!{len(self.module.globals)}"
+        self.module.globals[name] = f'{name} = distinct !{{{name}, !{{!"llvm.loop.unroll.count", i32 {times}}}}}'
+        return f", !llvm.loop {name}"
 
     def leave(self, instruction: str) -> None:
         """End the block early, as `return` or `break` does. What follows in it is unreachable."""

@@ -240,7 +240,7 @@ class Variable:
 
 
 @contextmanager
-def count(code: Function, stop: Value | int, step: int = 1, start: Value | int = 0) -> Iterator[Value]:
+def count(code: Function, stop: Value | int, step: int = 1, start: Value | int = 0, unroll: int = 1) -> Iterator[Value]:
     """`for i in range(start, stop, step)`, which the caller knows is not empty."""
     first = start if isinstance(start, Value) else constant(code, start, INT64)
     if isinstance(start, int) and isinstance(stop, int) and start + step >= stop:
@@ -254,5 +254,5 @@ def count(code: Function, stop: Value | int, step: int = 1, start: Value | int =
     yield current
     following = current.binary(step, "", "add nsw")
     counter.set(following)
-    code.branch(following < stop, body, after)
+    code.branch(following < stop, body, after, code.unrolling(unroll) if unroll > 1 else "")
     code.begin(after)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from ..loops.index import Index, flatten
 from ..loops.ir import Buffer, Kernel, Load, Nest
-from .vectorize import arithmetic
 
 _STAYS_IN_CACHE = 2**20  # bytes
 _MEMORY_BOUND = 16  # one loop with less arithmetic than this keeps memory busy by itself, and prefetching slows it
@@ -24,8 +23,8 @@ def plan_prefetches(kernel: Kernel) -> dict[Nest, list[Prefetch]]:
     nests = [stage for stage in kernel.stages if isinstance(stage, Nest)]
     if len(nests) < len(kernel.stages):
         return {}
-    host = max(nests, key=lambda nest: _steps(nest) * arithmetic(nest))
-    if len(nests) == 1 and arithmetic(host) < _MEMORY_BOUND:
+    host = max(nests, key=lambda nest: _steps(nest) * nest.arithmetic)
+    if len(nests) == 1 and host.arithmetic < _MEMORY_BOUND:
         return {}
     planned: dict[Buffer, Prefetch] = {}
     for position, nest in enumerate(nests):

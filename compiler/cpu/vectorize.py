@@ -21,7 +21,7 @@ def choose_vector(nest: Nest, target: Target) -> tuple[Loop | None, int]:
     if loop is None:
         return None, 1
 
-    work = arithmetic(nest)
+    work = nest.arithmetic
     contiguous = all(index.stride(loop.var) in (0, 1) for index in _accesses(nest))
     chains = 1 if work > 3 * _LONG_BODY or not contiguous else 2 if work > _LONG_BODY else 4
     while chains > 1 and not _worth_unrolling(loop.var.extent, lanes * chains):
@@ -37,10 +37,6 @@ def _accesses(nest: Nest) -> list[Index]:
     return [expr.index for expr in nest.expressions if isinstance(expr, Load)] + [store.index for store in nest.stores]
 
 
-def arithmetic(nest: Nest) -> int:
-    return sum(expr.op.cost for expr in nest.expressions if isinstance(expr, Apply))
-
-
 def _cost(nest: Nest, vector: Loop | None, lanes: int) -> float:
     def steps(loops: list[Loop]) -> int:
         return math.prod(-(-loop.var.extent // (lanes if loop is vector else 1)) for loop in loops)
@@ -51,7 +47,7 @@ def _cost(nest: Nest, vector: Loop | None, lanes: int) -> float:
             return 2 * abs(stride)
         return 1 if stride in (0, 1) else 2 * lanes if stride else 4 * lanes
 
-    body = arithmetic(nest) + sum(
+    body = nest.arithmetic + sum(
         access(expr.index, is_load=True) for expr in nest.expressions if isinstance(expr, Load)
     )
     for expr in nest.expressions:

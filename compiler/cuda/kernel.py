@@ -26,11 +26,14 @@ from .transposes import stage_transposes
 
 ENTRY = "kernel"
 SLOT_BITS = 24
+_LONG_BODY = 150  # needs many registers, which small blocks share out better
 
 
 def entry_point(module: Module, name: str, parameters: Sequence[str], threads: int) -> Function:
     listed = ", ".join(["ptr %table", *(f"i64 %{parameter}" for parameter in parameters)])
-    return Function(module, name, "ptx_kernel void", listed, f'convergent "nvvm.maxntid"="{threads}"')
+    # Without the second, the assembler spills registers to fit in more blocks.
+    bounds = f'"nvvm.maxntid"="{threads}" "nvvm.minctasm"="1"'
+    return Function(module, name, "ptx_kernel void", listed, f"convergent {bounds}")
 
 
 def in_global_memory(address: Value) -> Pointer:
@@ -45,10 +48,12 @@ def at_place(code: Function, parameter: str) -> Pointer:
     return in_global_memory(place.derive(f"load i64, {word}, align 8, !invariant.load !{{}}") + (place >> SLOT_BITS))
 
 
-def _threads(steps: int) -> int:
+def _threads(nests: Sequence[Nest]) -> int:
     """One vector a thread for a small tile. In a large one each takes several, so that many loads are in flight."""
+    steps = max(math.prod(loop.var.extent for loop in nest.loops) for nest in nests)
+    most = 512 if all(nest.arithmetic <= _LONG_BODY for nest in nests) else 128
     wanted = steps // 4 if steps <= 1024 else max(128, steps // 32)
-    return min(512, max(WARP, power_of_two_above(max(1, wanted))))
+    return min(most, max(WARP, power_of_two_above(max(1, wanted))))
 
 
 class GpuKernel:
@@ -74,7 +79,7 @@ class GpuKernel:
             for copy in copies:
                 self._share(*writes(copy))
             self._stages += [copies, [stage]] if copies else [[stage]]
-        self.threads = _threads(max(math.prod(loop.var.extent for loop in stage.loops) for stage in kernel.stages))
+        self.threads = _threads(list(self._staged))
 
     def _share(self, buffer: Buffer) -> None:
         self._shared[buffer] = self._shared_bytes

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from ..codegen.scope import may_be_ragged
 from ..loops.index import Index, Var
-from ..loops.ir import Apply, Buffer, Load, Loop, Nest, Order
+from ..loops.ir import Buffer, Load, Loop, Nest, Order
 from .target import VECTOR_BYTES, WARP
 
 _MOST_LANES = 4
@@ -54,9 +54,8 @@ def contiguous_loop(nest: Nest) -> Loop:
 
 def _lanes(nest: Nest, loop: Loop) -> int:
     moving = [(buffer, index) for buffer, index in _accesses(nest) if index.stride(loop.var) and not buffer.is_scratch]
-    work = sum(expr.op.cost for expr in nest.expressions if isinstance(expr, Apply))
     is_plain = loop.order in (Order.FREE, Order.REDUCING) and not any(store.accumulate for store in nest.stores)
-    if not is_plain or work > _LONG_BODY or loop.var.extent < _MOST_LANES:
+    if not is_plain or nest.arithmetic > _LONG_BODY or loop.var.extent < _MOST_LANES:
         return 1
     moving = moving or [(buffer, index) for buffer, index in _accesses(nest) if index.stride(loop.var)]
     lanes = min(_MOST_LANES, VECTOR_BYTES // max((buffer.dtype.itemsize for buffer, _ in moving), default=1))

@@ -16,6 +16,7 @@ from .layout import Layout, is_combining
 Body = Callable[[Scope], None]
 
 _SHORT_SUM = 64
+_SHORT_BODY, _UNROLL = 40, 4  # a loop that waits for memory is unrolled, so that several loads are in flight
 
 
 class _Total:
@@ -98,14 +99,15 @@ class NestEmitter:
                 with code.when(~is_whole), count(code, extent, start=position) as single:
                     self.own_steps(scope.bind(loop.var, single), loops[1:], body)
 
+        unroll = _UNROLL if len(loops) == 1 and self.nest.arithmetic <= _SHORT_BODY else 1
         if not may_be_ragged(loop, stride):
-            with count(code, extent, stride) as start:
+            with count(code, extent, stride, unroll=unroll) as start:
                 step(start + first)
         elif loop.var.extent <= stride:
             with code.when(first < extent):
                 step(first)
         else:
-            with code.when(first < extent), count(code, extent, stride, first) as position:
+            with code.when(first < extent), count(code, extent, stride, first, unroll) as position:
                 step(position)
 
     def combine(self, scope: Scope, has_work: Condition) -> None:

@@ -135,6 +135,11 @@ class Nest:
     def expressions(self) -> list[Expr]:
         return ordered(root for store in self.stores for root in (store.value, *store.index.terms))
 
+    @cached_property
+    def arithmetic(self) -> int:
+        """Of one step, in the units of `Primitive.cost`."""
+        return sum(expr.op.cost for expr in self.expressions if isinstance(expr, Apply))
+
 
 @dataclass(frozen=True, eq=False)
 class Matmul:

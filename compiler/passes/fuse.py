@@ -87,7 +87,35 @@ def fuse(definitions: list[Definition], stored: set[Node], limits: Limits) -> li
         if member.fuses and not group.products:
             for node in streamed:
                 readers[node].append(group)
-    return groups
+    return _merged(groups, limits)
+
+
+def _merged(groups: list[Group], limits: Limits) -> list[Group]:
+    """A definition joins only one of its producers. Here each other that feeds nothing else follows it, if it fits."""
+    absorbed: dict[Group, Group] = {}
+    for group in reversed(groups):
+        targets = {_survivor(successor, absorbed) for successor in group.successors}
+        if len(targets) != 1 or group.products or (target := targets.pop()).products:
+            continue
+        trial = Group(target.number, group.cuts, dict(group.members))
+        for member, found in target.members.items():
+            trial.cuts = _shared_cuts(trial, member, found, limits) if trial.cuts else set()
+            trial.members[member] = found
+        if trial.cuts and trial.rows == target.rows:
+            target.cuts, target.members, absorbed[group] = trial.cuts, trial.members, target
+    kept = [group for group in groups if group not in absorbed]
+    for number, group in enumerate(kept):
+        group.number, group.successors = (
+            number,
+            {_survivor(successor, absorbed): None for successor in group.successors},
+        )
+    return kept
+
+
+def _survivor(group: Group, absorbed: dict[Group, Group]) -> Group:
+    while group in absorbed:
+        group = absorbed[group]
+    return group
 
 
 def _shared_cuts(group: Group, definition: Definition, accesses: Accesses, limits: Limits) -> set[int]:

@@ -9,6 +9,7 @@ from collections.abc import Container
 
 from .. import primitives as p
 from ..graph import Graph, Kind, Node, stamp
+from ..limits import Limits
 from ..loops.elements import probe
 from .algebra import simplify
 from .storage import behind_reshapes, choose_stored, is_assembled
@@ -17,10 +18,10 @@ _LARGE = 2**14
 _SHORTEST = 8  # an axis that is worth running along
 
 
-def choose_layouts(graph: Graph, is_gpu: bool) -> Graph:
+def choose_layouts(graph: Graph, limits: Limits) -> Graph:
     if not any(map(_reads_transposed, graph.nodes)):
         return graph
-    stored, fixed = choose_stored(graph, is_gpu), set(map(behind_reshapes, graph.outputs))
+    stored, fixed = choose_stored(graph, limits), set(map(behind_reshapes, graph.outputs))
     fixed.update(behind_reshapes(x) for node in graph.nodes if node.op.kind is Kind.REGION for x in node.inputs)
     copies, in_memory = {node: node for node in graph.inputs}, set(graph.inputs)
     for node in graph.nodes:

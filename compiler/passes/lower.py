@@ -18,6 +18,8 @@ from .lower_regions import LowerBody, lower_region
 from .storage import behind_reshapes
 from .tile import tile
 
+_SECTOR = 8  # elements that a GPU fetches at once
+
 
 def lower(
     graph: Graph,
@@ -67,21 +69,20 @@ def with_own_outputs(graph: Graph) -> Graph:
 def _kernels(group: Group, memory: dict[Node, Buffer], stored: set[Node], target: Target | Gpu) -> list[Kernel]:
     """The group's kernel, and one more to finish each split reduction."""
     split = [member.node for member in group.members if isinstance(member, Reduce) and member.split]
-    most_rows = group.rows
+    most_rows, limits = group.rows, target.limits
     while True:
-        tiling = tile(group, target.limits, most_rows)
+        tiling = tile(group, limits, most_rows)
         partials = {node: Buffer(node.dtype, tiling.tiles * node.size) for node in split}
         kernels = [KernelLowering(group, tiling, ChainMap(partials, memory), stored, target).kernel()]
         scratch = sum(buffer.nbytes for buffer in kernels[0].buffers if buffer.is_scratch)
         most_rows = min(most_rows, tiling.rows_in_tile) // 2
-        if scratch <= target.limits.scratch_bytes or not most_rows:
+        if scratch <= limits.scratch_bytes or most_rows < (limits.fewest_rows_to_a_partial if split else 1):
             break
     for node, buffer in partials.items():
         operand = p.parameter(type=Type((tiling.tiles, node.size), node.dtype))
         total = Reduce(node.op(operand, axes=(0,)), may_split=False)
         alone = Group(0, total.rows, {total: analyse(total, {operand}, {})})
-        finish = KernelLowering(
-            alone, tile(alone, target.limits), {operand: buffer, total.node: memory[node]}, {operand}, target
-        )
+        tiling_alone = tile(alone, limits, _SECTOR if limits.is_gpu else node.size)  # so that there are enough blocks
+        finish = KernelLowering(alone, tiling_alone, {operand: buffer, total.node: memory[node]}, {operand}, target)
         kernels.append(replace(finish.kernel(), nodes=(node,)))
     return kernels

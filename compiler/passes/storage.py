@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from .. import primitives as p
 from ..graph import Graph, Kind, Node
+from ..limits import Limits
 from ..loops.elements import probe
 from ..loops.index import Quotient
 from .library_matmuls import suits_library
 
-_CHEAP = 6  # up to this cost, computing a value again beats storing it
+_CHEAP_TO_BROADCAST = 6
 _OFTEN = 256  # reads of each element, for which even a copy pays
 
 # These bound the code of one stage, so that compile time stays linear in the size of the graph.
@@ -43,7 +44,7 @@ def behind_reshapes(node: Node) -> Node:
     return node
 
 
-def choose_stored(graph: Graph, is_gpu: bool) -> set[Node]:
+def choose_stored(graph: Graph, limits: Limits) -> set[Node]:
     stored = {*graph.inputs, *map(behind_reshapes, graph.outputs)}
     stored.update(behind_reshapes(effect.inputs[0]) for effect in graph.effects)
     stored.update(
@@ -53,13 +54,13 @@ def choose_stored(graph: Graph, is_gpu: bool) -> set[Node]:
     for node in graph.nodes:
         if node.op.kind is Kind.REGION:  # its operands and results are passed in memory
             stored.update((node, *map(behind_reshapes, node.inputs)))
-    costs = _inlined_costs(graph, stored)
+    costs = _inlined_costs(graph, stored, limits.cheap)
 
     uses: defaultdict[Node, set[_Use]] = defaultdict(set)
     sizes: Counter[Node] = Counter()
     for node in reversed(graph.nodes):
         own = uses.pop(node, set())
-        if node not in stored and node.inputs and _should_store(node, own, costs[node], sizes, is_gpu):
+        if node not in stored and node.inputs and _should_store(node, own, costs[node], sizes, limits):
             stored.add(node)
         sizes.update(use.root for use in own if node.inputs)
         for position, operand in enumerate(node.inputs if node.op.kind is not Kind.REGION else ()):
@@ -67,7 +68,7 @@ def choose_stored(graph: Graph, is_gpu: bool) -> set[Node]:
             if node.op.kind in (Kind.VIEW, Kind.SELECT) or node.op is p.scatter:
                 incoming = {use._replace(views=(*use.views, (node, position))) for use in incoming}
             uses[operand] |= incoming
-    _store_awkward_operands(graph, stored, is_gpu)
+    _store_awkward_operands(graph, stored, limits.is_gpu)
     return stored
 
 
@@ -76,17 +77,17 @@ def _as_root(node: Node, operand: Node) -> _Use:
     return _Use(node, (), operand.size if reads_each_once else node.size)
 
 
-def _inlined_costs(graph: Graph, stored: set[Node]) -> dict[Node, int]:
-    """The cost of one element if nothing more were stored. Only whether it passes `_CHEAP` matters."""
+def _inlined_costs(graph: Graph, stored: set[Node], cheap: int) -> dict[Node, int]:
+    """The cost of one element if nothing more were stored. Only whether it passes `cheap` matters."""
     costs: dict[Node, int] = {}
     for node in graph.nodes:
         cost = node.op.cost + sum(1 if x in stored else costs[x] for x in set(node.inputs))
-        will_be_a_load = node.op is p.broadcast and cost > _CHEAP
-        costs[node] = 1 if will_be_a_load else min(cost, _CHEAP + 1)
+        will_be_a_load = node.op is p.broadcast and cost > _CHEAP_TO_BROADCAST
+        costs[node] = 1 if will_be_a_load else min(cost, cheap + 1)
     return costs
 
 
-def _should_store(node: Node, uses: set[_Use], cost: int, sizes: Counter[Node], is_gpu: bool) -> bool:
+def _should_store(node: Node, uses: set[_Use], cost: int, sizes: Counter[Node], limits: Limits) -> bool:
     if any(len(use.views) >= _MOST_VIEWS for use in uses):
         return True
     if node.op.kind is Kind.VIEW:
@@ -99,10 +100,11 @@ def _should_store(node: Node, uses: set[_Use], cost: int, sizes: Counter[Node], 
     if any(sizes[use.root] >= _MOST_NODES for use in uses):
         return True
     is_hoisted = (
-        node.size == 1 and not is_gpu
+        node.size == 1 and not limits.is_gpu
     )  # out of a tile's loops, of which a GPU's thread takes only a step or two
-    repeated = not is_hoisted and sum(use.evaluations for use in uses) > node.size
-    return cost > _CHEAP and (repeated or len(uses) > _MOST_COPIES)
+    repeats = 1 if is_hoisted else sum(use.evaluations for use in uses) / max(1, node.size)
+    cheap = _CHEAP_TO_BROADCAST if repeats > 2 * _MOST_COPIES else limits.cheap
+    return cost > cheap and (repeats > 1 or len(uses) > _MOST_COPIES)
 
 
 def _is_strided(view: Node) -> bool:

@@ -27,6 +27,10 @@ def static_key(value: Any) -> Hashable:
     return type(value), repr(value) if isinstance(value, float | complex | frozenset | np.generic) else value
 
 
+def as_tensor(array: Any) -> Cell:
+    return new_tensor(borrowed(np.asarray(array)))
+
+
 def fixed_key(fixed: dict[Any, Any]) -> tuple[Hashable, ...]:
     values, structure = _tree.flatten(fixed)
     return structure, *map(static_key, values)
@@ -36,7 +40,7 @@ def set_aside(
     args: Sequence[Any], kwargs: dict[str, Any], static: frozenset[int | str]
 ) -> tuple[tuple[Any, ...], dict[str, Any], dict[Any, Any]]:
     """The arguments with None for those that are listed as static, and then those, by position or name."""
-    named: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}  # type: ignore[dict-item]
+    named: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
     return (
         tuple([None if position in static else arg for position, arg in enumerate(args)]),
         {name: None if name in static else value for name, value in kwargs.items()},
@@ -58,7 +62,7 @@ class Arguments:
                 self.cells.append(here(leaf))
                 key.append(signature(leaf))
             elif isinstance(leaf, np.ndarray | np.generic):
-                self.cells.append(new_tensor(borrowed(np.asarray(leaf))))
+                self.cells.append(as_tensor(leaf))
                 key.append((np.ndarray, signature(self.cells[-1])))
             elif type(leaf) is float:
                 self.floats.append(leaf)

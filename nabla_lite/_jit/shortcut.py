@@ -1,12 +1,13 @@
 """For a trace that is used again and again: the whole call, written out as one straight Python function.
 
-It does what `Jitted._prepare`, `Replay.run` and `Compiled.__call__` do between them, with their loops unrolled and their
-questions answered, in a tenth of the time. It takes only the common kind of call on the CPU. At anything unexpected it
-returns MISSED, having changed nothing, and the general path takes over.
+It does what `Jitted._prepare`, `Replay.run` and `Compiled.__call__` do between them, with their loops unrolled and
+their questions answered. It takes only the common kind of call on the CPU. At anything unexpected it returns
+MISSED, having changed nothing, and the general path takes over.
 """
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 import struct
@@ -18,16 +19,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import _tree
-from .._array.creation import borrowed
 from .._recording import lazy
-from .._recording.cell import Cell, new_tensor
+from .._recording.cell import Cell
 from .._recording.modes import modes
 from ..compiler.graph import Node
 from ..runtime import threads
 from ..runtime.buffers import Buffer, allocate, block_size, copy_of
 from ..runtime.executable import Compiled
 from ..runtime.stats import counts
-from .arguments import Arguments, fixed_key, static_key
+from .arguments import Arguments, as_tensor, fixed_key, static_key
 from .bindings import ABSENT, Bindings
 from .replay import Replay, python_result
 from .trace import signature
@@ -90,7 +90,7 @@ def _listed(names: Any) -> str:
 
 
 class _Writer:
-    """In the code, `c3` is the tensor at position 3 of a replay's cells, `n3` its node, and `b3` the buffer in slot 3."""
+    """In the code, `c3` is a replay's tensor number 3, `n3` its node, `m3` its new one, and `b3` slot 3's buffer."""
 
     def __init__(self, replay: Replay, executable: Compiled) -> None:
         self.replay, self.executable = replay, executable
@@ -147,7 +147,7 @@ class _Writer:
                 yield f"c{next(cells)} = {name}"
             elif isinstance(leaf, np.ndarray | np.generic):
                 yield f"if type({name}) is not {self.name(type(leaf))}: return MISSED"
-                yield f"c{next(cells)} = {self.name(new_tensor)}({self.name(borrowed)}({self.name(np.asarray)}({name})))"
+                yield f"c{next(cells)} = {self.name(as_tensor)}({name})"
             elif type(leaf) is float:
                 floats.append(name)
                 yield f"if type({name}) is not float: return MISSED"
@@ -190,9 +190,11 @@ class _Writer:
         type_, tracked, is_leaf, batch_length, gpu, kind, *notes = wanted
         if notes or gpu:
             return f"{self.name(signature)}(c{position}) != {self.name(wanted)}"
-        return (
-            f"type(c{position}) is not {self.name(kind)} or c{position}.__dict__ or n{position}.type != {self.name(type_)} or n{position}.tracked != {tracked} or n{position}.is_leaf != {is_leaf} "
-            f"or n{position}.batch_length != {batch_length} or n{position}.devices > 1"
+        expected = {"type": self.name(type_), "tracked": tracked, "is_leaf": is_leaf, "batch_length": batch_length}
+        cell, node = f"c{position}", f"n{position}"
+        tests = (f"{node}.{field} != {value}" for field, value in expected.items())
+        return " or ".join(
+            [f"type({cell}) is not {self.name(kind)}", f"{cell}.__dict__", *tests, f"{node}.devices > 1"]
         )
 
     def outputs(self) -> Iterator[str]:
@@ -241,7 +243,8 @@ class _Writer:
         scratch = executable.arena_bytes + block_size(8 * floats) * bool(floats)
         yield f"pool = {self.name(threads.pool)}()"
         if scratch or table.scratch_bytes:
-            yield f"memory = {self.name(allocate)}({self.name(block_size)}({scratch} + {table.scratch_bytes} * pool.threads))"
+            size = functools.cache(lambda threads: block_size(scratch + table.scratch_bytes * threads))
+            yield f"memory = {self.name(allocate)}({self.name(size)}(pool.threads))"
         yield f"arena = {'memory.address' if scratch or table.scratch_bytes else 0}"
         if floats:
             layout = struct.Struct("=" + "".join(_FLOAT_CODES[dtype.name] for _, dtype in replay.floats.inputs))

@@ -14,7 +14,7 @@ from ..compiler.graph import Node, stamp
 from . import lazy
 from .cell import Cell, detached, here, leaf, read, record, settled, unexported
 from .modes import modes, users_line
-from .placement import gpu_in, require_one_device
+from .placement import CPU, gpu_in, require_one_device
 
 Assignment = tuple[object, str, object]  # the arguments of a `setattr`
 
@@ -84,7 +84,8 @@ def revised(cell: Cell, node: Node, *, by_tracked: bool, unseen: bool = False) -
     require_one_device(node)
     node = lazy.moved(node, node.devices or old.devices)
     new = _with_history(cell, node, by_tracked, unseen)
-    new.devices = new.devices or old.devices
+    if not new.devices or (new.devices == CPU and not (old.devices or new.shape)):  # such as the count of random draws
+        new.devices = old.devices
     return new
 
 
