@@ -20,6 +20,7 @@ from .passes.algebra import simplify
 from .passes.checks import expand_checks
 from .passes.convolutions import expand_convolutions
 from .passes.cse import merge_common_subexpressions
+from .passes.deep_matmul import split_deep_matmuls
 from .passes.definitions import define
 from .passes.fuse import fuse
 from .passes.guard_updates import guard_updates
@@ -39,7 +40,8 @@ from .passes.storage import behind_reshapes, choose_stored
 from .passes.thin_matmul import unfold_integer_matmuls, unfold_thin_matmuls
 
 _EXPANSIONS = (inline_calls, expand_checks, expand_convolutions, widen_half, unfold_thin_matmuls, unroll_short_axes)
-_GPU_EXPANSIONS = (unfold_integer_matmuls, expand_sorts, parallelize_scatters, split_long_axes)
+_FOR_A_CPU = (split_deep_matmuls,)
+_FOR_A_GPU = (unfold_integer_matmuls, expand_sorts, parallelize_scatters, split_long_axes)
 _SIMPLIFICATIONS = (simplify, merge_common_subexpressions, merge_scans)
 
 
@@ -50,7 +52,11 @@ def _verifying() -> bool:
 def optimize(graph: Graph, limits: Limits = CPU) -> Graph:
     if _verifying():
         verify_graph(graph)
-    passes: list[Callable[[Graph], Graph]] = [*_EXPANSIONS, *_GPU_EXPANSIONS * limits.is_gpu, *_SIMPLIFICATIONS]
+    passes: list[Callable[[Graph], Graph]] = [
+        *_EXPANSIONS,
+        *(_FOR_A_GPU if limits.is_gpu else _FOR_A_CPU),
+        *_SIMPLIFICATIONS,
+    ]
     passes.append(partial(choose_layouts, limits=limits))
     for graph_pass in passes:
         graph = graph_pass(graph)
@@ -78,7 +84,7 @@ def build_program(graph: Graph, target: Target | Gpu, updates: Sequence[Update] 
     replaced = {
         behind_reshapes(graph.outputs[new]): graph.inputs[old] for old, new, overwrites in updates if overwrites
     }
-    memory = {node: Buffer(node.dtype, node.size) for node in graph.inputs}
+    memory = {node: Buffer(node.dtype, node.size) for node in (*graph.inputs, *replaced)}
     steps = _steps(graph, memory, replaced, target)
     inputs, outputs = (
         tuple(memory[behind_reshapes(node)] for node in nodes) for nodes in (graph.inputs, graph.outputs)

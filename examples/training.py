@@ -116,7 +116,7 @@ class Trainer:
         return state | {"random": nb.get_rng_state(), "losses": self.losses, "held_out_losses": self.held_out_losses}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        nb.set_rng_state(state["random"].numpy())  # an array goes with any device
+        nb.set_rng_state(state["random"])
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
         self.losses, self.held_out_losses = state["losses"], state["held_out_losses"]

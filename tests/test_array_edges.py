@@ -173,3 +173,11 @@ def test_moveaxis_between_every_two_pairs_of_axes():
 def test_mistakes_are_named(mistake, kind, message):
     with pytest.raises(kind, match=message):
         mistake(nb.ones(2, 3))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int16", "uint64"])
+def test_a_long_sort_is_stable_at_every_edge(dtype, rng):
+    x = rng.integers(0, 256, 9000 * np.dtype(dtype).itemsize, np.uint8).view(dtype)[rng.integers(9000, size=20000)]
+    x[:6] = [0.0, -0.0, np.inf, np.nan, -np.nan, -0.0] if dtype[0] == "f" else 0
+    assert nb.argsort(x).tolist() == np.argsort(x, kind="stable").tolist()
+    assert nb.argsort(x, descending=True).tolist() == (len(x) - 1 - np.argsort(x[::-1], kind="stable")[::-1]).tolist()

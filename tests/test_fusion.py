@@ -132,3 +132,19 @@ def test_what_follows_a_convolution_keeps_its_layout(rng):
 @pytest.mark.parametrize("step", [2, -1, -2, 5])
 def test_strided_vectors_with_and_without_padding(step, rng):
     kernels(lambda x: (x[:, ::step] * 2, nb.pad(x[::step].T, 9) + 1), rng.standard_normal((70, 90)))
+
+
+def test_results_too_large_for_the_cache_are_streamed(rng):
+    def function(x):
+        return x * 2, x[:, 1:] + 1, x > 0, nb.nn.functional.softmax(x, -1)
+
+    x = rng.standard_normal((1031, 1024)).astype("float32")
+    kernels(function, x)
+    assert "nontemporal" in nb.xpr(function, x, stage="llvm")
+    assert "nontemporal" not in nb.xpr(function, x[:100], stage="llvm")
+
+
+def test_a_small_result_with_a_long_inner_axis_is_split(rng):
+    a, b = rng.standard_normal((2, 5, 6150)), rng.standard_normal((2, 7, 6150))
+    kernels(lambda a, b: a @ b.mT, a, b)
+    assert "f64[2,6,5,7] = matmul" in nb.xpr(lambda a, b: a @ b.mT, a, b, stage="optimized")

@@ -60,7 +60,7 @@ def test_digits(on_gpu, on_cpu):
 
 
 def test_generating(on_gpu, on_cpu, tmp_path):
-    arguments = f"generate abc --model {tiny_gpt2.write(tmp_path)} --tokens 3 --temperature 0"
+    arguments = f"generate abc --model {tiny_gpt2.write(tmp_path)} --tokens 3 --temperature 3 --top-k 0 --seed 1"
     assert on_gpu("gpt2", arguments) == on_cpu("gpt2", arguments)
 
 

@@ -44,6 +44,10 @@ class Pointer:
         else:
             self._masked_store("store", value, str(self), "p0", mask)
 
+    def stream(self, value: Value, alignment: int) -> None:
+        """Store without first fetching the cache line, and without keeping it. Other threads need a fence to see it."""
+        self.code.do(f"store {self._to_memory(value)}, {self}, align {alignment}, !nontemporal !{{i32 1}}")
+
     def prefetch(self, elements: int) -> None:
         """Start bringing these elements towards the core. Any address is safe."""
         for offset in range(0, elements, 64 // self.dtype.itemsize):

@@ -12,7 +12,7 @@ from ..codegen.memory import Pointer
 from ..codegen.scope import Scope
 from ..codegen.values import Value, count
 from ..dtypes import INT64, UINT8
-from ..loops.ir import Apply, Buffer, Kernel, Load, Matmul, Sort, Stage
+from ..loops.ir import Apply, Buffer, Kernel, Load, Matmul, Sort, Stage, reads
 from ..passes.memory import aligned
 from .matmul import MatmulEmitter, MatmulPlan
 from .nest import NestEmitter
@@ -60,6 +60,8 @@ class CpuKernel:
                 pointers[buffer] = (scratch + self._offsets[buffer]).viewed_as(buffer.dtype)
 
         prefetches = plan_prefetches(self.kernel)
+        unread = {buffer for buffer in self.kernel.arguments if buffer.is_streamed}
+        unread -= {buffer.whole for stage in self.kernel.stages for buffer in reads(stage)}
         with count(code, Value(code, "%end_tile", INT64), start=Value(code, "%first_tile", INT64)) as tile:
             scope = Scope(code, pointers).in_tile(self.kernel.grid, tile)
             for stage in self.kernel.stages:
@@ -68,7 +70,9 @@ class CpuKernel:
                 elif isinstance(stage, Sort):
                     SortEmitter(stage, scratch + self._offsets[stage]).emit(scope, stage.rows)
                 else:
-                    NestEmitter(stage, self.target, prefetches.get(stage, ())).emit(scope)
+                    NestEmitter(stage, self.target, prefetches.get(stage, ()), unread).emit(scope)
+        if unread:
+            code.do("fence seq_cst")
         code.do("ret void")
         return str(code.module)
 
@@ -78,6 +82,6 @@ def _work(stage: Stage) -> int:
     if isinstance(stage, Matmul):
         return steps // 4
     if isinstance(stage, Sort):
-        return steps * 100 * stage.along.var.extent.bit_length()
+        return steps * 100 * stage.key.dtype.itemsize
     costs = (expr.op.cost if isinstance(expr, Apply) else isinstance(expr, Load) for expr in stage.expressions)
     return steps * (len(stage.stores) + sum(costs))

@@ -1,13 +1,14 @@
 """Emits a loop nest: free loops outside, reducing loops inside, and the vector loop last among its kind."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from ..codegen.casts import cast
 from ..codegen.scope import Scope, may_be_ragged
 from ..codegen.values import Value, Variable, constant, count, select
 from ..dtypes import FLOAT32, FLOAT64
-from ..loops.ir import Loop, Nest, Order, Store
+from ..loops.ir import Buffer, Loop, Nest, Order, Store
+from ..passes.memory import ALIGNMENT
 from ..primitives import reduce_sum
 from .prefetch import Prefetch
 from .target import Target
@@ -17,6 +18,7 @@ Body = Callable[[Scope], None]
 
 # A float32 total that takes more additions than this is kept in float64, so that the error does not grow with length.
 _SHORT_SUM = 64
+_NARROWEST_STREAM = 16  # bytes
 
 
 def emit_loop(scope: Scope, loop: Loop, lanes: int, body: Body) -> None:
@@ -43,7 +45,8 @@ def emit_loop(scope: Scope, loop: Loop, lanes: int, body: Body) -> None:
 
 
 class NestEmitter:
-    def __init__(self, nest: Nest, target: Target, prefetches: Sequence[Prefetch]) -> None:
+    def __init__(self, nest: Nest, target: Target, prefetches: Sequence[Prefetch], unread: Container[Buffer]) -> None:
+        """`unread` has the streamed buffers that the kernel itself does not read."""
         self.nest, self.prefetches = nest, prefetches
         self.vector, self.lanes = choose_vector(nest, target)
         loops = sorted(nest.loops, key=lambda loop: loop is self.vector)
@@ -51,6 +54,15 @@ class NestEmitter:
         self.outer = [loop for loop in loops if loop not in self.reducing]
         self.is_running = any(loop.order is Order.RUNNING for loop in loops)
         self.reduces_lanes = self.vector in self.reducing
+        self.streamed = {store.buffer for store in nest.stores if store.buffer in unread and self.fills_lines(store)}
+
+    def fills_lines(self, store: Store) -> bool:
+        """Streaming part of a cache line costs more than fetching it."""
+        size = store.buffer.dtype.itemsize
+        if not self.vector or store.reduction or self.lanes * size < _NARROWEST_STREAM:
+            return False
+        is_long = self.vector.var.extent * size >= 4 * ALIGNMENT and self.vector is [*self.outer, *self.reducing][-1]
+        return is_long and not store.accumulate and store.index.starts_whole_vectors(self.vector.var, ALIGNMENT // size)
 
     def emit(self, scope: Scope) -> None:
         self.loops(scope, self.outer, self.reduce)
@@ -85,7 +97,7 @@ class NestEmitter:
     def step(self, scope: Scope, totals: dict[Store, Variable]) -> None:
         mask = scope.vector.mask if scope.vector and self.reduces_lanes else None
         for buffer, index in self.prefetches:
-            if self.vector and index.stride(self.vector.var) == 1:
+            if self.vector and index.stride(self.vector.var) == 1 and not buffer.is_streamed:
                 scope.address(buffer, index).prefetch(self.lanes)
         for store in self.nest.stores:
             value = scope[store.value]
@@ -97,5 +109,8 @@ class NestEmitter:
                     scope.store(store.buffer, store.index, cast(after, store.buffer.dtype))
             elif store.accumulate:
                 scope.store(store.buffer, store.index, scope.load(store.buffer, store.index) + value)
+            elif store.buffer in self.streamed and scope.vector and scope.vector.mask is None:
+                alignment = min(ALIGNMENT, self.lanes * store.buffer.dtype.itemsize)
+                scope.address(store.buffer, store.index).stream(value.spread(self.lanes), alignment)
             else:
                 scope.store(store.buffer, store.index, value)

@@ -1,26 +1,53 @@
-"""Emits a stable merge sort of each row, from the bottom up and without a branch on the data."""
+"""Emits a stable radix sort of each row, from the lowest digit up.
+
+Each key first becomes an unsigned integer that is in the same order. A pass counts the keys by one digit, and then
+moves each to its place in the other of two copies of the row.
+"""
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from ..codegen.casts import cast
 from ..codegen.memory import Pointer
 from ..codegen.scope import Scope
 from ..codegen.values import Value, Variable, constant, count, select
-from ..dtypes import INT64
+from ..dtypes import INT32, INT64
 from ..loops.ir import Loop, Sort
 
-_ENTRY_BYTES = 16  # a position, and a key of up to 8 bytes
+_FEWEST_BITS, _MOST_BITS = 4, 11  # of a digit: its counts should be few beside the keys, and fit in cache
+
+
+def _digit_bits(stage: Sort) -> int:
+    width = 8 * stage.key.dtype.itemsize
+    passes = -(-width // min(_MOST_BITS, max(_FEWEST_BITS, stage.along.var.extent.bit_length() - 2)))
+    return -(-width // passes)
 
 
 def sort_scratch_bytes(stage: Sort) -> int:
-    """Two copies of a row, which take turns as source and destination, and one entry that may be read past the end."""
-    return (2 * stage.along.var.extent + 1) * _ENTRY_BYTES
+    """The counts, and two copies of the positions and of the keys."""
+    return 8 * ((1 << _digit_bits(stage)) + 4 * stage.along.var.extent)
+
+
+def _in_unsigned_order(key: Value, descending: bool) -> Value:
+    """NaN is the greatest, and the two zeros are equal."""
+    signed, unsigned = (np.dtype(f"{kind}{key.dtype.itemsize}") for kind in "iu")
+    sign = int(np.iinfo(signed).min)
+    if key.dtype.kind == "f":
+        bits = (key + 0.0).bits_as(signed)
+        key = select(key.is_nan(), -1, select(bits < 0, ~bits, bits ^ sign))
+    elif key.dtype.kind == "i":
+        key ^= sign
+    return ~cast(key, unsigned) if descending else cast(key, unsigned)
 
 
 class SortEmitter:
     def __init__(self, stage: Sort, scratch: Pointer) -> None:
         self.stage, self.code, self.length = stage, scratch.code, stage.along.var.extent
-        self.positions = scratch.viewed_as(INT64)
-        self.keys = (self.positions + (2 * self.length + 1)).viewed_as(stage.key.dtype)
+        self.bits, self.narrow = _digit_bits(stage), INT32 if self.length < 2**31 else INT64
+        self.digits, self.counts = 1 << self.bits, scratch.viewed_as(self.narrow)
+        self.positions = self.counts + self.digits
+        self.keys = (self.positions + 2 * self.length).viewed_as(np.dtype(f"u{stage.key.dtype.itemsize}"))
 
     def emit(self, scope: Scope, rows: Sequence[Loop]) -> None:
         stage, code = self.stage, self.code
@@ -30,34 +57,41 @@ class SortEmitter:
                 self.emit(scope.bind(rows[0].var, row), rows[1:])
             return
         with count(code, self.length) as position:
-            (self.keys + position).store(scope.bind(stage.along.var, position).emit(stage.expressions)[stage.key])
-            (self.positions + position).store(position)
+            key = scope.bind(stage.along.var, position).emit(stage.expressions)[stage.key]
+            (self.keys + position).store(_in_unsigned_order(key, stage.descending))
+            (self.positions + position).store(cast(position, self.narrow))
 
-        rounds = (self.length - 1).bit_length()
-        if rounds:
-            with count(code, rounds) as number:
-                self.merge_runs(constant(code, 1, INT64) << number, source=(number & 1) * self.length)
+        source = Variable(constant(code, 0, INT64))
+        with count(code, 8 * self.keys.dtype.itemsize, self.bits) as shift:
+            self.sort_by_digit(cast(shift, self.keys.dtype), source)
         with count(code, self.length) as position:
-            found = (self.positions + (position + rounds % 2 * self.length)).load()
+            found = cast((self.positions + (source.get() + position)).load(), INT64)
             scope.bind(stage.along.var, position).emit(stage.expressions).store(stage.result, stage.index, found)
 
-    def merge_runs(self, width: Value, source: Value) -> None:
-        """Merge each pair of sorted runs of `width`, from the copy that begins at `source` into the other."""
-        destination = self.length - source
-        with count(self.code, (width * 2 + (self.length - 1)) / (width * 2)) as pair:
-            start = pair * width * 2
-            middle, end = ((start + width * n).at_most(self.length) for n in (1, 2))
-            left, right = Variable(source + start), Variable(source + middle)
-            with count(self.code, end, start=start) as place:
-                i, j = left.get(), right.get()
-                a, b = (self.keys + i).load(), (self.keys + j).load()
-                overtakes = _greater(b, a) if self.stage.descending else _greater(a, b)
-                from_right = (i >= source + middle) | ((j < source + end) & overtakes)
-                (self.keys + (destination + place)).store(select(from_right, b, a))
-                (self.positions + (destination + place)).store((self.positions + select(from_right, j, i)).load())
-                left.set(select(from_right, i, i + 1))
-                right.set(select(from_right, j + 1, j))
+    def sort_by_digit(self, shift: Value, source: Variable) -> None:
+        """From the copy that begins at `source` into the other, which then becomes the source."""
+        code, start, zero = self.code, source.get(), constant(self.code, 0, self.narrow)
 
+        def counter(key: Value) -> Pointer:
+            return self.counts + (cast(key >> shift, INT64) & (self.digits - 1))
 
-def _greater(a: Value, b: Value) -> Value:
-    return (a > b) | (a.is_nan() & ~b.is_nan()) if a.dtype.kind == "f" else a > b
+        with count(code, self.digits) as digit:
+            (self.counts + digit).store(zero)
+        with count(code, self.length) as position:
+            own = counter((self.keys + (start + position)).load())
+            own.store(own.load() + 1)
+
+        with code.when(counter((self.keys + start).load()).load() < self.length):  # or else all have the same digit
+            total = Variable(zero)
+            with count(code, self.digits) as digit:
+                number = (self.counts + digit).load()
+                (self.counts + digit).store(total.get())
+                total.set(total.get() + number)
+            with count(code, self.length) as position:
+                key = (self.keys + (start + position)).load()
+                place = counter(key).load()
+                counter(key).store(place + 1)
+                target = cast(place, INT64) + (self.length - start)
+                (self.keys + target).store(key)
+                (self.positions + target).store((self.positions + (start + position)).load())
+            source.set(self.length - start)

@@ -23,7 +23,7 @@ def choose_vector(nest: Nest, target: Target) -> tuple[Loop | None, int]:
 
     work = nest.arithmetic
     contiguous = all(index.stride(loop.var) in (0, 1) for index in _accesses(nest))
-    chains = 1 if work > 3 * _LONG_BODY or not contiguous else 2 if work > _LONG_BODY else 4
+    chains = 1 if work > 6 * _LONG_BODY or not contiguous else 2 if work > _LONG_BODY else 4
     while chains > 1 and not _worth_unrolling(loop.var.extent, lanes * chains):
         chains //= 2
     return loop, min(lanes * chains, 1 << (loop.var.extent - 1).bit_length())

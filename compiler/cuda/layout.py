@@ -25,9 +25,8 @@ def alignment(buffer: Buffer) -> int:
 
 def is_aligned(buffer: Buffer, index: Index, var: Var, lanes: int) -> bool:
     """Whether the elements at `lanes` steps of `var` can be moved by one instruction."""
-    others = (factor for term, factor in index.terms.items() if term is not var)
-    is_whole = math.gcd(lanes, index.constant, *others) == lanes
-    return index.stride(var) == 1 and is_whole and alignment(buffer) >= min(VECTOR_BYTES, lanes * buffer.dtype.itemsize)
+    needed = min(VECTOR_BYTES, lanes * buffer.dtype.itemsize)
+    return index.starts_whole_vectors(var, lanes) and alignment(buffer) >= needed
 
 
 def _accesses(nest: Nest) -> Iterator[tuple[Buffer, Index]]:

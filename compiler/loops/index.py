@@ -6,6 +6,7 @@ offset, and lets later passes read strides off it.
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Iterable, Sequence
 
@@ -106,6 +107,11 @@ class Index:
         if any(term is not var and var in term.variables for term in self.terms):
             return None
         return self.terms.get(var, 0)
+
+    def starts_whole_vectors(self, var: Var, lanes: int) -> bool:
+        """Whether it runs along `var`, and is a multiple of `lanes` whenever `var` is."""
+        others = (factor for term, factor in self.terms.items() if term is not var)
+        return self.stride(var) == 1 and math.gcd(lanes, self.constant, *others) == lanes
 
     def __add__(self, other: Index | int) -> Index:
         other = Index.of(other)

@@ -32,6 +32,7 @@ class Buffer:
     size: int
     is_scratch: bool = False
     is_cursor: bool = False  # has no memory of its own: the program points it at other buffers as it runs
+    is_streamed: bool = False  # will not be read while it could still be in cache
     base: Buffer | None = None
     start: int = 0
 

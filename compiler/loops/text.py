@@ -22,7 +22,10 @@ class _Printer:
         self.values = 0
 
     def lines(self) -> Iterator[str]:
-        arguments = (f"{self.buffers[buffer]}: {short_name(buffer.dtype)}*" for buffer in self.kernel.arguments)
+        arguments = (
+            f"{self.buffers[buffer]}: {'streamed ' * buffer.is_streamed}{short_name(buffer.dtype)}*"
+            for buffer in self.kernel.arguments
+        )
         yield f"kernel({', '.join(arguments)}):"
         yield f"  parallel {', '.join(f'{self.names[var]} < {var.extent}' for var in self.kernel.grid) or 'once'}:"
         for buffer in self.scratch:

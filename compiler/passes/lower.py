@@ -18,6 +18,7 @@ from .lower_regions import LowerBody, lower_region
 from .storage import behind_reshapes
 from .tile import tile
 
+_BEYOND_THE_CACHE = 12 * 2**20  # bytes of results
 _SECTOR = 8  # elements that a GPU fetches at once
 
 
@@ -31,11 +32,13 @@ def lower(
 ) -> tuple[Step, ...]:
     """`memory` has the buffers of the inputs, and of any outputs that must go to a given one. The rest are added."""
     checks = deque((behind_reshapes(effect.inputs[0]), effect) for effect in graph.effects)
-    in_memory = {*map(behind_reshapes, graph.outputs), *(offender for offender, _ in checks)}
+    outputs, handed_on = set(map(behind_reshapes, graph.outputs)), {offender for offender, _ in checks}
     for group in groups:
         own = {member.node for member in group.members}
-        in_memory.update(node for found in group.members.values() for node in found.reads if node not in own)
-    memory.update((node, Buffer(node.dtype, node.size)) for node in in_memory - memory.keys())
+        handed_on.update(node for found in group.members.values() for node in found.reads if node not in own)
+    in_memory, unread = outputs | handed_on, outputs - handed_on - memory.keys()
+    streamed = unread if sum(node.size * node.dtype.itemsize for node in unread) >= _BEYOND_THE_CACHE else ()
+    memory.update((x, Buffer(x.dtype, x.size, is_streamed=x in streamed)) for x in in_memory - memory.keys())
     results = {(node.inputs[0], node.params["index"]): memory[node] for node in in_memory if node.op is p.result}
 
     steps: list[Step] = []
@@ -43,8 +46,8 @@ def lower(
     for group in groups:
         node = next(iter(group.members)).node
         if isinstance(node.op, p.Region):
-            outputs = [results.get((node, x.params["index"])) or Buffer(x.dtype, x.size) for x in p.results(node)]
-            steps.append(lower_region(node, [memory[behind_reshapes(x)] for x in node.inputs], outputs, lower_body))
+            given = [results.get((node, x.params["index"])) or Buffer(x.dtype, x.size) for x in p.results(node)]
+            steps.append(lower_region(node, [memory[behind_reshapes(x)] for x in node.inputs], given, lower_body))
         elif node.op is p.matmul and target.limits.is_gpu:
             steps.append(lower_gemm(node, stored, memory))
         elif node.op is not p.result:

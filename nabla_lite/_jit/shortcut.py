@@ -96,6 +96,7 @@ class _Writer:
         self.replay, self.executable = replay, executable
         self.names: dict[str, Any] = {"MISSED": MISSED, "modes": modes, "counts": counts, "references": sys.getrefcount}
         self._numbers = itertools.count()
+        self.name(executable)  # its code and its table must outlive any call
 
     def name(self, value: Any) -> str:
         name = f"k{next(self._numbers)}"
