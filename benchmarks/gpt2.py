@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from pydoc_data.topics import topics
 
 import numpy as np
 import torch
@@ -34,22 +35,22 @@ def timed(function: Callable[[], list[int]]) -> tuple[list[int], float]:
 
 @nb.no_grad()
 @torch.no_grad()
-def compare_logits(model: nb.nn.Module, peer: torch.nn.Module, tokens: np.ndarray) -> float:
-    """The largest difference. Both sides round, so the peer in float64 shows how much of it is whose."""
-    ours, theirs = nb.jit(model)(tokens).numpy(), peer(torch.tensor(tokens)).logits.numpy()
-    exact = copy.deepcopy(peer).double()(torch.tensor(tokens)).logits.numpy()
-    difference = np.abs(ours - theirs).max()
-    print(f"largest difference in the logits of {tokens.size} positions: {difference:.1e}")
-    print(
-        f"  from float64: nabla_lite {np.abs(ours - exact).max():.1e}, transformers {np.abs(theirs - exact).max():.1e}"
-    )
-    return difference
+def compare_logits(name: str, model: nb.nn.Module, peer: torch.nn.Module, tokens: list[int]) -> tuple[float, float]:
+    """The largest differences from the peer, and from the peer in float64, which shows whose rounding it is."""
+    batch = np.array([tokens])
+    ours, theirs = nb.jit(model)(batch).numpy(), peer(torch.tensor(batch)).logits.numpy()
+    exact = copy.deepcopy(peer).double()(torch.tensor(batch)).logits.numpy()
+    between, own, other = (np.abs(a - b).max() for a, b in ((ours, theirs), (ours, exact), (theirs, exact)))
+    print(f"largest difference in the logits of {len(tokens)} tokens of {name}: {between:.1e}")
+    print(f"  from float64: nabla_lite {own:.1e}, transformers {other:.1e}")
+    return between, own
 
 
 def compare(options: argparse.Namespace) -> None:
     nb.set_num_threads(options.threads)
     torch.set_num_threads(options.threads)
-    prompt = gpt2_files.load_tokenizer(options.model).encode(options.prompt).ids
+    tokenizer = gpt2_files.load_tokenizer(options.model)
+    prompt = tokenizer.encode(options.prompt).ids
     model, peer = gpt2_files.load_model(options.model), transformers.GPT2LMHeadModel.from_pretrained(options.model)
     if not 0 < len(prompt) <= model.config.context - options.tokens:
         sys.exit(f"the prompt must not be empty, and with --tokens it must fit in {model.config.context} tokens")
@@ -73,7 +74,11 @@ def compare(options: argparse.Namespace) -> None:
     rounds = [(timed(ours), timed(theirs)) for _ in range(options.rounds)]
     are_same = all(tokens == expected for both in rounds for tokens, _ in both)
 
-    difference = compare_logits(model, peer, np.array([prompt + expected]))
+    prose = tokenizer.encode(" ".join(topics["objects"].split())).ids[: min(256, model.config.context)]
+    on_prose = compare_logits("prose", model, peer, prose)
+    # Greedy text repeats itself, and there the peer's own rounding comes near the limit.
+    _, on_greedy_text = compare_logits("greedy text", model, peer, prompt + expected)
+    difference = max(*on_prose, on_greedy_text)
     print(f"the {options.tokens} greedy tokens are {'the same' if are_same else 'DIFFERENT'}")
 
     print(f"tokens a second on {options.threads} threads, reading the {len(prompt)}-token prompt included:")

@@ -33,6 +33,10 @@ class Executable(Protocol):
         `then`, which may thus be called twice.
         """
 
+    def finish_checks(self) -> None:
+        """Raise if an index was bad. Only on a GPU has the call not done so itself."""
+        return
+
 
 def backend() -> str:
     return os.environ.get("NABLA_LITE_BACKEND") or "cpu"
@@ -46,7 +50,7 @@ def make_executable(graph: Graph, gpu: int | None, updates: Sequence[Update] = (
     return Compiled(graph, updates) if gpu is None else GpuCompiled(graph, updates, gpu)
 
 
-class Evaluated:
+class Evaluated(Executable):
     """Runs the graph as it was recorded, op by op, in NumPy."""
 
     overwritable: Sequence[int] = ()
@@ -74,7 +78,7 @@ class _Output(NamedTuple):
         return copy_of(inputs[self.input].memory) if self.is_partial else allocate(self.size)
 
 
-class Compiled:
+class Compiled(Executable):
     """Runs the compiled program in one native call.
 
     The launcher reads a table of steps, which is built once. The table names memory by slot: the inputs, the outputs,

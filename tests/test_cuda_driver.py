@@ -1,5 +1,6 @@
 """The layers over the CUDA driver and cuBLAS, on the simulated GPU; and how strict that simulation is."""
 
+import gc
 import itertools
 import os
 import subprocess
@@ -126,6 +127,8 @@ def test_copies_and_memset(device):
 
 
 def test_running_out_of_memory_is_survived(device, monkeypatch):
+    gc.collect()
+    device.reclaim()  # what other tests left in the pool
     memory = machine.gpus[0].memory
     monkeypatch.setattr(memory, "limit", memory.used + 1000)
     address = device.allocate(600)

@@ -14,7 +14,7 @@ from helpers import ROOT, assert_same, counting, python
 
 import nabla_lite as nb
 from nabla_lite import nn
-from nabla_lite.runtime.cuda import driver, graphs
+from nabla_lite.runtime.cuda import bindings, driver, graphs
 
 GPU = nb.cuda()
 IDS, LABELS = np.array([[1, 5], [5, 8], [0, 2], [3, 3]]), np.array([0, 1, 2, 1])
@@ -107,6 +107,14 @@ def test_a_bad_index_leaves_a_cache_a_gradient_and_an_attribute_as_they_were():
         assert [x.tolist() for x in (module.cache, module.total, weight.grad)] == [[[0, 5, 0]] * 2, [5, 5], [2, 0, 0]]
 
 
+def test_without_jit_a_bad_index_is_never_applied():
+    x = nb.ones(4, device=GPU)
+    x[nb.tensor([8], device=GPU) + 1] = 5
+    for _ in range(2):
+        with pytest.raises(IndexError, match="index 9"):
+            x.tolist()
+
+
 def test_a_loop_ends_after_a_bad_index():
     table = nb.tensor([1, 7], device=GPU)
     with pytest.raises(IndexError, match="index 7"):
@@ -167,6 +175,11 @@ def test_state_loads_onto_the_models_device():
         lambda x: x.clone().normal_(),
         lambda x: x[x > 0],
         lambda x: x[[0, 1]],
+        lambda x: x[nb.randperm(4)],
+        lambda x: x[nb.arange(4) > 1],
+        lambda x: x.copy_from(nb.zeros(4)) or x,
+        lambda x: nb.ones(2).to(x) + nb.ones(2).type_as(x),
+        lambda x: nb.scan(lambda total, each: (total + each, total), 0.0, x)[1],
         lambda x: nb.vmap(lambda row: nb.ones(2, device=row.device) * row)(x),
         lambda x: nb.scan(lambda carry, row: (carry, nb.ones_like(row)), 0, x)[1],
         lambda x: nb.checkpoint(lambda: nb.ones(2, device="cuda"))(),
@@ -258,6 +271,14 @@ def test_memory_is_shared_and_laziness_changes_no_value(share):
     gc.collect()
     nb.zeros(4, device=GPU).realize()
     assert twin.tolist() == [9] * 4
+
+
+def test_a_write_is_seen_though_the_writer_has_let_go():
+    x, device = nb.ones(4, device=GPU), driver.device()
+    address = nb.from_dlpack(x)._node.value.pointer
+    with device:
+        bindings.call(device.cuda.cuMemsetD8Async, address, 0, 16, device.cuda.CUstream(driver.LEGACY_STREAM))
+    assert (x + 1).tolist() == [1] * 4
 
 
 def test_strided_unaligned_and_empty_arrays_come_in():

@@ -216,3 +216,13 @@ def test_losses_that_are_kept_unread_pin_no_old_weights():
         w.data -= 0.25 * w.grad
         w.clear_grad()
     assert (first(), [loss.item() for loss in losses]) == (None, [5, 1.25, 0.3125])
+
+
+def test_a_constant_that_is_written_to_is_no_longer_a_constant():
+    add, exported = nb.jit(lambda total, x: total.add_(x)), nb.zeros(4)
+    exported.numpy()[:] = 3
+    assert (exported + nb.zeros(2, 4)).tolist() == [[3] * 4] * 2
+    for _ in range(6):
+        total = nb.zeros(4)
+        add(total, nb.ones(4))
+        assert (total + nb.zeros(2, 4)).tolist() == [[1] * 4] * 2

@@ -13,5 +13,5 @@ VECTOR_BYTES = 16  # the widest load
 class Gpu:
     triple: str = "nvptx64-nvidia-cuda"
     chip: str = "sm_80"
-    features: str = "+ptx80"
+    features: str = "+ptx81"  # the first whose kernels can have more than 512 parameters
     limits: ClassVar[Limits] = GPU

@@ -14,6 +14,7 @@ import numpy as np
 from .._recording import lazy
 from .._recording.cell import Cell, here, read, record
 from .._recording.modes import modes, users_line
+from .._recording.placement import ANYWHERE, CPU
 from .._recording.updates import take_view, update
 from ..compiler import primitives as p
 from ..compiler.dtypes import BOOL, INT64, UINT64, Shape
@@ -41,7 +42,9 @@ def _is_basic(item: object) -> bool:
 def _as_array(item: Any) -> Node:
     if not isinstance(item, Cell | np.ndarray | np.bool | list | tuple | range | bool):
         raise IndexError(f"an index must be integers, slices, None, ..., integer arrays or masks, not {item!r}")
-    return as_node(item)
+    node = as_node(item)
+    # As in PyTorch, an index on the CPU suits a tensor on any device.
+    return lazy.alias(p.to, node, devices=ANYWHERE, source=CPU) if node.devices == CPU else node
 
 
 def _axes_used(item: Any) -> int:

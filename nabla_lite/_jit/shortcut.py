@@ -220,10 +220,10 @@ class _Writer:
             like = lazy.computed(None, traced.type, traced.devices)  # type: ignore[arg-type]
             like.tracked, like.is_leaf, like.batch_length = traced.tracked, traced.is_leaf, traced.batch_length
             like.freed, given = replay.obstacles.get(traced), f"{self.name(like)}, b{slot}"
-            if (
-                target in replay.updated
-            ):  # a node that was overwritten is as good as a new one, since nothing else has it
-                overwritten = f"n{target} if b{slot} is n{target}.value else " * (slot >= inputs)
+            if target in replay.updated:
+                # A plain node whose buffer was overwritten is as good as a new one, since nothing else has it.
+                is_reusable = f"b{slot} is n{target}.value and n{target}.op is {self.name(like.op)}"
+                overwritten = f"n{target} if {is_reusable} else " * (slot >= inputs)
                 yield f"m{target} = {overwritten}{new_node}({given}, c{target})"
             else:
                 yield f"c{target} = {new_cell}({given}, {self.name(replay.classes.get(target, Cell._public_class))})"

@@ -150,8 +150,9 @@ def export(cell: Cell, doing: str) -> Array:
     require_values(doing)
     lazy.realize([here(cell)._node])
     cell._node.value = transferred(cell._node.value, cell._node.type, gpu_in(cell._node.devices))
+    is_known = cell._node.op is p.literal  # later operations may use its number and never look at its memory
     if not cell._node.value.is_exposed and (
-        cell._node.inputs or lazy.references([cell._node, cell._node.value]) != [1, 1]
+        is_known or cell._node.inputs or lazy.references([cell._node, cell._node.value]) != [1, 1]
     ):
         old = cell._node
         private = leaf(old, cell) if old.is_leaf else p.exported(old)

@@ -151,6 +151,7 @@ def _run(wanted: Sequence[Node]) -> None:
             _programs.popitem(last=False)
 
     buffers = executable([node.value for node in graph.inputs], list)
+    executable.finish_checks()  # no update here is guarded, so none may be kept until its indices are known to be good
     with _lock:
         for node, buffer in zip(graph.outputs, buffers, strict=True):
             if node.value is None:

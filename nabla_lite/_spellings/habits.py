@@ -227,7 +227,9 @@ class PyTorchHabits(CoreTensor):
     # Dtypes and devices
 
     def type_as(self, other: TensorLike) -> Tensor:
-        return self.astype(as_node(other).dtype)
+        return elementwise.astype(
+            self, as_node(other).dtype, device=other.device if isinstance(other, CoreTensor) else None
+        )
 
     def new_zeros(self, *shape: Any, dtype: Any = None) -> Tensor:
         return creation.zeros(*shape, dtype=self.dtype if dtype is None else dtype, device=self.device)
@@ -238,7 +240,9 @@ class PyTorchHabits(CoreTensor):
     def to(
         self, target: Any = None, /, dtype: Any = None, *, device: Any = None, non_blocking: builtins.bool = False
     ) -> Self | Tensor:
-        """Takes a device, a dtype or both. `non_blocking` changes nothing."""
+        """Takes a device, a dtype, both, or a tensor that has them. `non_blocking` changes nothing."""
+        if isinstance(target, CoreTensor):
+            target, dtype = target.device, target.dtype
         names_device = isinstance(target, Device) or (isinstance(target, str) and target.startswith(("cpu", "cuda")))
         device, dtype = (target, dtype) if names_device else (device, dtype if target is None else target)
         moved = self.to_device(device)

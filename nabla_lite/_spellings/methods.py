@@ -12,7 +12,7 @@ import numpy as np
 from .._array import indexing, manipulation
 from .._array.axes import checked_axis, integers
 from .._array.creation import tensor
-from .._array.devices import cpu, cuda
+from .._array.devices import cpu, cuda, placed
 from .._array.einsum import einsum
 from .._array.operands import TensorLike, as_node, stretched
 from .._core import CoreTensor
@@ -103,7 +103,8 @@ class LibraryMethods(CoreTensor):
 
     def copy_from(self, other: TensorLike) -> None:
         """Take the value of `other`, in this tensor's shape and dtype, unseen by autodiff."""
-        self.data = record(stretched("copy_from", as_node(other, self.dtype), self.shape))
+        value = stretched("copy_from", as_node(other, self.dtype), self.shape)
+        self.data = record(placed("copy_from", value, self.device))
 
     def impl_(self, value: TensorLike | None) -> None:
         """As `copy_from`. None leaves the tensor without data."""

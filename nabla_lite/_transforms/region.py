@@ -13,6 +13,7 @@ from .._jit.trace import UNREAD, StandIn, Trace
 from .._recording import lazy
 from .._recording.cell import Cell, new_tensor, read, record
 from .._recording.modes import modes, users_line, within
+from .._recording.placement import CPU
 from .._recording.updates import require_alone, update
 from ..compiler import primitives as p
 from ..compiler.dtypes import Shape
@@ -184,10 +185,12 @@ class RegionTracer:
 
     def finish(self, results: Sequence[Node]) -> list[Node]:
         """Update the state from the region's first results, and return the others."""
+        gpu = max((node.devices & ~CPU for node in results), default=0)  # for a result that is made of numbers alone
         outputs = zip(
             *(run.outputs for run in self._runs if len(run.outputs) == len(self._runs[0].outputs)), strict=True
         )
-        devices = [*(node.devices for node in self.state), *(max(node.devices for node in each) for each in outputs)]
+        own = (max(node.devices for node in each) or gpu for each in outputs)
+        devices = [*(node.devices for node in self.state), *own]
         results = [stamp(lazy.counted_as_on(*pair), users_line()) for pair in zip(results, devices, strict=True)]
         for cell, node, unseen in zip(self.updated, results, self._unseen, strict=False):
             update(cell, node, by_tracked=False, unseen=unseen)

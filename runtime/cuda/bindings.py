@@ -7,8 +7,8 @@ from typing import Any
 from .errors import CudaError, GPUDisabledException
 
 INSTALL_EXTRA = 'install nabla_lite with its cuda extra: pip install ".[cuda]"'
-_INSTALL_DRIVER = "install NVIDIA's driver, release 525 or newer, and check that nvidia-smi lists the GPU"
-_OLDEST_DRIVER = 12  # the first CUDA that reads the PTX 8.0 of our kernels
+_INSTALL_DRIVER = "install NVIDIA's driver, release 530 or newer, and check that nvidia-smi lists the GPU"
+_OLDEST_DRIVER = 12010  # CUDA 12.1, the first that reads the PTX 8.1 of our kernels
 
 
 @functools.cache
@@ -26,8 +26,8 @@ def load() -> Any:
         raise GPUDisabledException("the NVIDIA driver finds no GPU: check nvidia-smi and CUDA_VISIBLE_DEVICES")
     if status:
         raise GPUDisabledException(f"the NVIDIA driver did not start ({status.name}): {_INSTALL_DRIVER}")
-    if (major := major_version(cuda)) < _OLDEST_DRIVER:
-        raise GPUDisabledException(f"the NVIDIA driver is too old, at CUDA {major}: {_INSTALL_DRIVER}")
+    if call(cuda.cuDriverGetVersion) < _OLDEST_DRIVER:
+        raise GPUDisabledException(f"the NVIDIA driver is too old, at CUDA {major_version(cuda)}: {_INSTALL_DRIVER}")
     return cuda
 
 

@@ -5,6 +5,7 @@ NVIDIA's headers and is tested on a simulated driver. It has not run on a GPU.
 """
 
 import ctypes
+import gc
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -67,6 +68,7 @@ class Device:
                 "use one of 8.0 (Ampere) or newer"
             )
         self._lock = fork_safe_lock()
+        self.reclaim: Callable[[], None] = lambda: None  # gives back memory that is only being kept for later
         self._unwanted: deque[tuple[Any, object]] = deque()
         # Other libraries use the primary context too, so their addresses are valid here, and ours there.
         self._context = call(cuda.cuDevicePrimaryCtxRetain, handle)
@@ -96,6 +98,14 @@ class Device:
         with self:
             return call(function, *arguments)
 
+    def call_needing_memory(self, function: Any, *arguments: object) -> Any:
+        try:
+            return self._call(function, *arguments)
+        except MemoryError:
+            gc.collect()
+            self.reclaim()
+        return self._call(function, *arguments)
+
     def memory_info(self) -> tuple[int, int]:
         """Free and total bytes."""
         free, total = self._call(self.cuda.cuMemGetInfo)
@@ -106,7 +116,7 @@ class Device:
         with self:
             self._release_unwanted()
             try:
-                return int(call(self.cuda.cuMemAlloc, max(1, min(size, 2**62))))
+                return int(self.call_needing_memory(self.cuda.cuMemAlloc, max(1, min(size, 2**62))))
             except MemoryError:
                 free, total = self.memory_info()
                 raise MemoryError(
@@ -117,7 +127,7 @@ class Device:
         self.release(self.cuda.cuMemFree, address)
 
     def release(self, destroy: Any, handle: object) -> None:
-        """Call `destroy(handle)` once the queued work is done with it.
+        """Call `destroy(handle)` once the queued work is done with it. With None, only let go of it then.
 
         Finalisers call this at any moment. Waiting for the lock could then deadlock, and a release would spoil a
         capture, so in those two cases it is left for the next allocation or synchronisation.
@@ -133,7 +143,8 @@ class Device:
         while self._unwanted and not _this_thread.capturing:
             destroy, handle = self._unwanted.popleft()
             self._call(self.cuda.cuStreamSynchronize, self._stream)
-            self._call(destroy, handle)
+            if destroy:
+                self._call(destroy, handle)
 
     def upload(self, address: int, array: NDArray[Any]) -> None:
         """Copy an array's elements in C order. The array may change as soon as this returns."""
@@ -174,10 +185,10 @@ class Device:
             self._call(self.cuda.cuMemsetD8Async, address, byte, size, self._stream)
 
     def load_module(self, ptx: str) -> Module:
-        option, log = self.cuda.CUjit_option, bytearray(_LOG_BYTES)
+        option, log, image = self.cuda.CUjit_option, bytearray(_LOG_BYTES), ptx.encode() + b"\0"
         options = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
         try:
-            return Module(self._call(self.cuda.cuModuleLoadDataEx, ptx.encode() + b"\0", 2, options, [log, len(log)]))
+            return Module(self.call_needing_memory(self.cuda.cuModuleLoadDataEx, image, 2, options, [log, len(log)]))
         except CudaError as error:
             raise CudaError(f"{error}\n{_text(log)}".rstrip()) from None
 

@@ -76,7 +76,7 @@ class GpuCompiled:
             buffers, addresses = self._buffers(inputs, given_up)
             outputs = [buffers[n].copy(self._types[n]) if buffers[n].is_exposed else buffers[n] for n in self._returned]
             arena = pool(self.gpu).allocate(self._launches.arena_bytes)
-            is_shared = any(buffer.gpu is not None and buffer.is_exposed for buffer in buffers[: len(inputs)])
+            is_shared = any(buffer.gpu is not None and buffer.was_exposed for buffer in buffers[: len(inputs)])
             if is_shared:
                 self._device.wait_for(driver.LEGACY_STREAM)
             queue = self._prepare([0, *addresses, arena.pointer])
@@ -86,6 +86,10 @@ class GpuCompiled:
                 if is_shared:
                     self._device.make_wait(driver.LEGACY_STREAM)
                 return then(outputs)
+
+    def finish_checks(self) -> None:
+        if self._launches.has_checks:
+            failures(self.gpu).raise_any()
 
     def _buffers(self, inputs: Sequence[Buffer], given_up: Container[int]) -> tuple[list[Buffer], list[int]]:
         """The inputs and the outputs, and their addresses on this GPU."""

@@ -34,7 +34,7 @@ class Graph:
                         return
                     if status != cuda.CUresult.CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE:
                         raise bindings.failure("cuGraphExecUpdate", status)
-                replacement = call(cuda.cuGraphInstantiate, captured, 0)
+                replacement = self._device.call_needing_memory(cuda.cuGraphInstantiate, captured, 0)
                 self.destroy()
                 self._executable = replacement
             finally:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import gc
 import heapq
 import math
 import weakref
@@ -31,12 +30,14 @@ class _Lease(weakref.ref):  # type: ignore[type-arg]
 class DeviceBuffer(Buffer):
     """`pointer` is its address on the GPU. To a program on the CPU it is a buffer like any other, by way of a copy."""
 
-    __slots__ = ("_on_host", "_owner", "gpu", "nbytes", "pointer")
+    __slots__ = ("_on_host", "gpu", "nbytes", "pointer")
 
     def __init__(self, gpu: int, pointer: int, nbytes: int, owner: object = None) -> None:
         """An `owner` keeps memory alive that is borrowed from another library."""
         self.gpu: int = gpu
-        self.pointer, self.nbytes, self._owner = pointer, nbytes, owner
+        self.pointer, self.nbytes = pointer, nbytes
+        if owner is not None:  # its library must not reuse the memory while our work on it is still queued
+            weakref.finalize(self, driver.device(gpu).release, None, owner).atexit = False
         self._is_borrowed, self._export = owner is not None, None
         self._on_host: Buffer | None = None
 
@@ -57,7 +58,7 @@ class DeviceBuffer(Buffer):
     def read_into(self, array: Array) -> Array:
         failures(self.gpu).raise_any()
         device = driver.device(self.gpu)
-        if self.is_exposed:
+        if self.was_exposed:
             device.wait_for(driver.LEGACY_STREAM)
         device.download(array, self.pointer)
         return array
@@ -65,10 +66,10 @@ class DeviceBuffer(Buffer):
     def copy(self, type: Type | None = None) -> DeviceBuffer:
         """Other libraries work on the default stream, so a copy of exposed memory takes its turn there."""
         device, twin = driver.device(self.gpu), pool(self.gpu).allocate(self.nbytes)
-        if self.is_exposed:
+        if self.was_exposed:
             device.wait_for(driver.LEGACY_STREAM)
         device.copy(twin.pointer, self.pointer, self.nbytes)
-        if self.is_exposed:
+        if self.was_exposed:
             device.make_wait(driver.LEGACY_STREAM)
         return twin
 
@@ -85,7 +86,7 @@ class DeviceBuffer(Buffer):
 
 class Pool:
     def __init__(self, device: driver.Device) -> None:
-        self._device = device
+        self._device, device.reclaim = device, self.empty
         self._free: defaultdict[int, list[int]] = defaultdict(list)  # heaps of addresses, by size
         self._leases: set[_Lease] = set()
         self._returned: deque[_Lease] = deque()
@@ -96,7 +97,7 @@ class Pool:
         size = block_size(nbytes)
         with self._device:
             self._take_back()
-            pointer = heapq.heappop(self._free[size]) if self._free[size] else self._fresh(size)
+            pointer = heapq.heappop(self._free[size]) if self._free[size] else self._device.allocate(size)
             buffer = DeviceBuffer(self._device.ordinal, pointer, nbytes)
             lease = _Lease(buffer, self._returned.append)
             lease.pointer, lease.size = pointer, size
@@ -111,14 +112,6 @@ class Pool:
                 self.exported.remove(lease.pointer)
                 self._device.wait_for(driver.LEGACY_STREAM)
             heapq.heappush(self._free[lease.size], lease.pointer)
-
-    def _fresh(self, size: int) -> int:
-        try:
-            return self._device.allocate(size)
-        except MemoryError:
-            gc.collect()
-            self.empty()
-        return self._device.allocate(size)
 
     def empty(self) -> None:
         """Give the free blocks back to the driver."""
