@@ -1,5 +1,6 @@
 """The op table on the GPU, and every way that a kernel shares out its work. By default the GPU is simulated."""
 
+import functools
 import math
 
 import numpy as np
@@ -100,6 +101,14 @@ def test_a_long_float32_sum_keeps_its_digits():
     x[:512] = 2**24
     rows = on_gpu(np.stack([x, np.where(x > 1, np.inf, x)]))
     np.testing.assert_allclose(rows.sum(1), [x.sum(dtype="float64"), np.inf], rtol=2e-7)
+
+
+def test_a_kernel_with_more_than_4_kb_of_parameters(rng):
+    def chosen(flags, values):
+        return functools.reduce(lambda y, pair: nb.where(*pair, y), zip(flags, values, strict=True), 0.0)
+
+    flags, values = np.eye(300, dtype=bool)[:, :2], rng.standard_normal((300, 2)).astype("float32")
+    assert_same(nb.jit(chosen)(list(map(on_gpu, flags)), list(map(on_gpu, values))), values.diagonal())
 
 
 def test_float_remainders_are_exact():

@@ -57,7 +57,9 @@ def _lanes(nest: Nest, loop: Loop) -> int:
     if not is_plain or nest.arithmetic > _LONG_BODY or loop.var.extent < _MOST_LANES:
         return 1
     moving = moving or [(buffer, index) for buffer, index in _accesses(nest) if index.stride(loop.var)]
-    lanes = min(_MOST_LANES, VECTOR_BYTES // max((buffer.dtype.itemsize for buffer, _ in moving), default=1))
+    # Threads exchange their totals through shared memory, which has room for one vector each.
+    widest = [*(buffer for buffer, _ in moving), *(store.buffer for store in nest.stores if store.reduction)]
+    lanes = min(_MOST_LANES, VECTOR_BYTES // max((buffer.dtype.itemsize for buffer in widest), default=1))
     has_loops_inside = loop.order is not Order.REDUCING and any(store.reduction for store in nest.stores)
     aligned = sum(is_aligned(buffer, index, loop.var, lanes) for buffer, index in moving)
     return 1 if 2 * aligned < len(moving) or (has_loops_inside and may_be_ragged(loop, lanes)) else lanes

@@ -2,6 +2,7 @@
 
 from ..loops.index import Expr, Index, flatten
 from ..loops.ir import Buffer, Load, Nest, Order, Store
+from ..passes.memory import aligned
 from .layout import contiguous_loop
 
 _SECTOR_BYTES = 32  # the least that a load fetches
@@ -24,7 +25,7 @@ def stage_transposes(nest: Nest, room: int) -> tuple[list[Nest], dict[Expr, Load
         place = flatten([Index.of(loop.var) for loop in loops], extents)
         tile = Buffer(load.dtype, place.high + 1, is_scratch=True)
         if extents[-1] * size >= _SECTOR_BYTES and tile.nbytes <= room:
-            room -= tile.nbytes
+            room -= aligned(tile.nbytes)
             stages.append(Nest(tuple(loops), (Store(tile, place, load),)))
             staged[load] = Load(tile, place)
     return stages, staged

@@ -1,6 +1,7 @@
 """Loads a PTX module, and launches its kernels."""
 
 import math
+import re
 
 import numpy as np
 
@@ -20,6 +21,8 @@ class Module:
     def __init__(self, ptx, memory):
         functions, variables = parser.parse(ptx)
         self.memory, self.loaded = memory, True
+        is_old = float(re.search(r"\.version (\S+)", ptx)[1]) < 8.1
+        self._most_parameter_bytes = MOST_PARAMETER_BYTES if is_old else 32764
         self._allocations, self._windowed, self._routines = [], {}, {}
         try:
             outer = self._place(variables)
@@ -61,7 +64,7 @@ class Module:
             used += [variable for variable in outer if variable.name in text]
         if (shared := sum(variable.size for variable in used if variable.space == "shared")) > MOST_SHARED_BYTES:
             raise UnsupportedPtxError(f"{name} uses too much shared memory: {shared} bytes")
-        if (size := sum(parameter.size for parameter in functions[0].parameters)) > MOST_PARAMETER_BYTES:
+        if (size := sum(parameter.size for parameter in functions[0].parameters)) > self._most_parameter_bytes:
             raise UnsupportedPtxError(f"{name} uses too much parameter space: {size} bytes")
         return Kernel(self, self._routines[name], self._windowed)
 
