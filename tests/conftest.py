@@ -1,5 +1,6 @@
 import importlib
 import os
+import signal
 import tempfile
 
 import numpy as np
@@ -21,6 +22,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs start with it ignored
     if not config.getoption("--real-gpu"):
         importlib.import_module("simulated_gpu").install()
     if config.getoption("--all-on-gpu"):

@@ -60,7 +60,7 @@ def test_what_is_missing_is_named(device, monkeypatch):
         raise RuntimeError("Failed to dlopen libcuda.so.1")
 
     load = bindings.load.__wrapped__
-    disabled(r"cuda-bindings.*\[cuda\]", load, sys.modules, "cuda.bindings.driver", None)
+    disabled(r"cuda-bindings.*\[cuda\]", load, bindings, "_import_driver", lambda: __import__("no_such_package"))
     disabled("no NVIDIA driver", load, cuda, "cuInit", no_library)
     disabled("finds no GPU", load, machine, "gpus", [])
     disabled("too old, at CUDA 11", load, machine, "driver_version", 11080)

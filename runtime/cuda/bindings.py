@@ -11,11 +11,15 @@ _INSTALL_DRIVER = "install NVIDIA's driver, release 530 or newer, and check that
 _OLDEST_DRIVER = 12010  # CUDA 12.1, the first that reads the PTX 8.1 of our kernels
 
 
+def _import_driver() -> Any:
+    return importlib.import_module("cuda.bindings.driver")
+
+
 @functools.cache
 def load() -> Any:
     """The module `cuda.bindings.driver`, initialised. Each of its functions returns a tuple: a status, then results."""
     try:
-        cuda = importlib.import_module("cuda.bindings.driver")
+        cuda = _import_driver()
     except ImportError as error:
         raise GPUDisabledException(f"the package cuda-bindings cannot be imported: {INSTALL_EXTRA}") from error
     try:

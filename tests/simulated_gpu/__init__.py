@@ -30,10 +30,10 @@ def _forgetting(take_back):
 
 def install():
     """Put the stand-ins in place, before a GPU is first asked for. Gives the machine, for tests to adjust."""
+    from nabla_lite.runtime.cuda import bindings, memory  # noqa: PLC0415
     from nabla_lite.runtime.cuda import cublas as product  # noqa: PLC0415 - conftest sets the environment first
-    from nabla_lite.runtime.cuda import memory  # noqa: PLC0415
 
-    sys.modules["cuda.bindings.driver"] = driver
+    bindings._import_driver = lambda: driver  # not through sys.modules, where PyTorch looks for the real one
     product._open_library = cublas.Library
     memory.Pool._take_back = _forgetting(getattr(memory.Pool._take_back, "__wrapped__", memory.Pool._take_back))
     return machine
