@@ -17,6 +17,7 @@ from .loops.ir import Buffer
 from .loops.program import Program, Step, Update
 from .loops.verify import verify_program
 from .passes.algebra import simplify
+from .passes.bulges import find_bulges, recompute_bulges
 from .passes.checks import expand_checks
 from .passes.convolutions import expand_convolutions
 from .passes.cse import merge_common_subexpressions
@@ -33,6 +34,7 @@ from .passes.lower import lower, with_own_outputs
 from .passes.memory import plan_memory
 from .passes.order import in_running_order
 from .passes.parallel_scatters import parallelize_scatters
+from .passes.recompute import recompute_maps
 from .passes.scans import merge_scans
 from .passes.short_axes import unroll_short_axes
 from .passes.sorting_network import expand_sorts
@@ -56,8 +58,10 @@ def optimize(graph: Graph, limits: Limits = CPU) -> Graph:
         *_EXPANSIONS,
         *(_FOR_A_GPU if limits.is_gpu else _FOR_A_CPU),
         *_SIMPLIFICATIONS,
+        *(() if limits.is_gpu else (recompute_bulges,)),
+        partial(choose_layouts, limits=limits),
+        partial(recompute_maps, limits=limits),
     ]
-    passes.append(partial(choose_layouts, limits=limits))
     for graph_pass in passes:
         graph = graph_pass(graph)
         if _verifying():
@@ -73,7 +77,8 @@ def _steps(
         return _steps(body, dict(zip((*body.inputs, *body.outputs), (*inputs, *outputs), strict=True)), {}, target)
 
     stored = choose_stored(graph, target.limits)
-    groups = fuse(define(graph, stored, target.limits.is_gpu), stored, target.limits)
+    bulges = {} if target.limits.is_gpu else find_bulges(graph)
+    groups = fuse(define(graph, stored, bulges, target.limits.is_gpu), stored, target.limits)
     return lower(graph, in_running_order(groups, graph, replaced), stored, memory, target, lower_body)
 
 

@@ -83,7 +83,7 @@ class Scope:
         return self._values[expr]
 
     def extent(self, loop: Loop) -> Value | int:
-        return loop.var.extent if loop.limit is None else self._first_lane(loop.limit).at_most(loop.var.extent)
+        return loop.var.extent if loop.limit is None else self.first_lane(loop.limit).at_most(loop.var.extent)
 
     def _compute(self, expr: Expr) -> Value:
         match expr:
@@ -111,7 +111,7 @@ class Scope:
     def _stride(self, index: Index) -> int | None:
         return index.stride(self.vector.var) if self.vector else 0
 
-    def _first_lane(self, index: Index) -> Value:
+    def first_lane(self, index: Index) -> Value:
         """The index with the vector variable at its first lane. Other terms may have lanes of their own."""
         outermost_first = sorted(index.terms.items(), key=lambda term: -abs(term[1]))
         parts = [self[term] if factor == 1 else self[term] * factor for term, factor in outermost_first]
@@ -120,7 +120,7 @@ class Scope:
         return reduce(add, parts)
 
     def _all_lanes(self, index: Index) -> Value:
-        first = self._first_lane(index)
+        first = self.first_lane(index)
         if self.vector and self.vector.var in index.terms:
             return first + lane_numbers(self.code, self.vector.lanes, INT64) * index.terms[self.vector.var]
         return first
@@ -128,18 +128,18 @@ class Scope:
     def _within(self, index: Index, length: int) -> Value:
         if self.vector is None or self._stride(index) != 1:
             return self._all_lanes(index).bits_as(UINT64) < length
-        first, lanes = self._first_lane(index), self.vector.lanes
+        first, lanes = self.first_lane(index), self.vector.lanes
         start, stop = (cast(edge.at_least(0).at_most(lanes), INT32) for edge in (-first, length - first))
         numbers = lane_numbers(self.code, lanes)
         return (numbers >= start) & (numbers < stop)
 
     def address(self, buffer: Buffer, index: Index) -> Pointer:
-        return self.pointers[buffer] + self._first_lane(index)
+        return self.pointers[buffer] + self.first_lane(index)
 
     def load(self, buffer: Buffer, index: Index, guarded: bool = False) -> Value:
         pointer, stride = self.pointers[buffer], self._stride(index)
         if stride == 0:
-            offset = self._first_lane(index)
+            offset = self.first_lane(index)
             return (pointer + (select(self._within(index, buffer.size), offset, 0) if guarded else offset)).load()
 
         assert self.vector is not None
@@ -148,6 +148,9 @@ class Scope:
             return (
                 self._guarded_strided_load(buffer, index, stride) if guarded else self._strided(buffer, index, stride)
             )
+        if guarded and mask is None and buffer.size % lanes == 0 and index.starts_whole_vectors(self.vector.var, lanes):
+            first = self.first_lane(index)  # the vector is wholly inside or wholly outside
+            return (pointer + select(first.bits_as(UINT64) < buffer.size, first, 0)).load(lanes)
         if guarded:
             inside = self._within(index, buffer.size)
             mask = inside if mask is None else mask & inside
@@ -170,7 +173,7 @@ class Scope:
     def _guarded_strided_load(self, buffer: Buffer, index: Index, stride: int) -> Value:
         """Most vectors lie wholly inside the buffer or wholly outside it, and need no gather."""
         assert self.vector is not None
-        reach, first = (self.vector.lanes - 1) * stride, self._first_lane(index)
+        reach, first = (self.vector.lanes - 1) * stride, self.first_lane(index)
         lowest, highest = first + min(0, reach), first + max(0, reach)
         loaded = Variable(constant(self.code, 0, buffer.dtype, self.vector.lanes))
         is_inside = (lowest >= 0) & (highest < buffer.size)

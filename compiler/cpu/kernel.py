@@ -12,9 +12,10 @@ from ..codegen.memory import Pointer
 from ..codegen.scope import Scope
 from ..codegen.values import Value, count
 from ..dtypes import INT64, UINT8
-from ..loops.ir import Apply, Buffer, Kernel, Load, Matmul, Sort, Stage, reads
+from ..loops.ir import Apply, Buffer, Kernel, Load, Matmul, Sort, Stage, Sweep, reads
 from ..passes.memory import aligned
-from .matmul import MatmulEmitter, MatmulPlan
+from .matmul import MatmulEmitter, pack_early
+from .matmul_plan import MatmulPlan
 from .nest import NestEmitter
 from .prefetch import plan_prefetches
 from .sort import SortEmitter, sort_scratch_bytes
@@ -27,7 +28,7 @@ _WORTH_THREADS = 100_000  # in the units of `Primitive.cost`, for each element: 
 class CpuKernel:
     def __init__(self, kernel: Kernel, target: Target) -> None:
         self.kernel, self.target = kernel, target
-        self._matmuls = {stage: MatmulPlan(stage, target) for stage in kernel.stages if isinstance(stage, Matmul)}
+        self._matmuls = {x: MatmulPlan(x, target, kernel.sweep) for x in kernel.stages if isinstance(x, Matmul)}
         self._offsets: dict[Buffer | Stage, int] = {}
         self.scratch_bytes = 0
         sizes: dict[Buffer | Stage, int] = {buffer: buffer.nbytes for buffer in kernel.buffers if buffer.is_scratch}
@@ -39,7 +40,9 @@ class CpuKernel:
 
     @property
     def is_parallel(self) -> bool:
-        return self.kernel.tiles > 1 and self.kernel.tiles * sum(map(_work, self.kernel.stages)) > _WORTH_THREADS
+        kernel = self.kernel
+        runs = kernel.tiles * (kernel.sweep.var.extent // kernel.sweep.step if kernel.sweep else 1)
+        return kernel.tiles > 1 and runs * sum(map(_work, kernel.stages)) > _WORTH_THREADS
 
     def llvm_ir(self) -> str:
         width = 8 * self.target.vector_bytes
@@ -62,15 +65,31 @@ class CpuKernel:
         prefetches = plan_prefetches(self.kernel)
         unread = {buffer for buffer in self.kernel.arguments if buffer.is_streamed}
         unread -= {buffer.whole for stage in self.kernel.stages for buffer in reads(stage)}
+
+        def emit(stage: Stage, scope: Scope) -> None:
+            if isinstance(stage, Matmul):
+                MatmulEmitter(self._matmuls[stage], scope, scratch + self._offsets[stage]).emit()
+            elif isinstance(stage, Sort):
+                SortEmitter(stage, scratch + self._offsets[stage]).emit(scope, stage.rows)
+            else:
+                NestEmitter(stage, self.target, prefetches.get(stage, ()), unread).emit(scope)
+
+        def emit_sweep(sweep: Sweep, scope: Scope) -> None:
+            for stage, plan in self._matmuls.items():
+                if plan.is_packed_early:
+                    pack_early(plan, scope, scratch + self._offsets[stage])
+            with count(code, sweep.var.extent, sweep.step, scope.first_lane(sweep.start)) as position:
+                inner = scope.bind(sweep.var, position)
+                for stage in sweep.stages:
+                    emit(stage, inner)
+
         with count(code, Value(code, "%end_tile", INT64), start=Value(code, "%first_tile", INT64)) as tile:
-            scope = Scope(code, pointers).in_tile(self.kernel.grid, tile)
+            scope, sweep = Scope(code, pointers).in_tile(self.kernel.grid, tile), self.kernel.sweep
             for stage in self.kernel.stages:
-                if isinstance(stage, Matmul):
-                    MatmulEmitter(self._matmuls[stage], scope, scratch + self._offsets[stage]).emit()
-                elif isinstance(stage, Sort):
-                    SortEmitter(stage, scratch + self._offsets[stage]).emit(scope, stage.rows)
-                else:
-                    NestEmitter(stage, self.target, prefetches.get(stage, ()), unread).emit(scope)
+                if not sweep or stage not in sweep.stages:
+                    emit(stage, scope)
+                elif stage is sweep.stages[0]:
+                    emit_sweep(sweep, scope)
         if unread:
             code.do("fence seq_cst")
         code.do("ret void")

@@ -1,8 +1,7 @@
 """Emits one tile of a matrix product.
 
     for each block of the inner axis:          short enough that the packed operands stay in cache
-        pack the right operand into panels of columns
-        pack the left operand into strips of rows, unless it can be read where it lies
+        pack the right operand into panels of columns, and the left into strips of rows, where that pays
         for each strip, for each panel:
             keep strip x panel in registers, and add one outer product for each inner step
 
@@ -10,93 +9,62 @@ The operands are expressions, so packing is where any view of them is resolved. 
 which lets one unmasked inner loop serve every shape.
 """
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 
 from ..codegen.memory import Pointer
 from ..codegen.scope import Scope, may_be_ragged
 from ..codegen.values import Value, Variable, constant, count
 from ..dtypes import INT64, UINT64
-from ..loops.index import Expr, Index, Var, ordered
+from ..loops.index import Expr, ordered
 from ..loops.ir import Load, Loop, Matmul, Position
-from ..passes.memory import aligned
-from .target import Target
-
-_BLOCK_BYTES = 1024  # of one row along the inner axis
-_STRIP_LANES = 8  # a packed strip of rows is padded to this, to be written as one vector
+from .matmul_plan import STRIP_LANES, MatmulPlan, inner_part, runs_along
 
 
-def _runs_along(operand: Expr, var: Var) -> bool:
-    strides = [expr.index.stride(var) for expr in ordered([operand]) if isinstance(expr, Load)]
-    return bool(strides) and all(stride == 1 for stride in strides)
-
-
-def _inner_part(index: Index, inner: Var) -> Index:
-    return Index({term: factor for term, factor in index.terms.items() if inner in term.variables})
-
-
-def _is_tabled(stage: Matmul) -> bool:
-    """Whether the left operand lies at one offset for the row plus an irregular one for the inner step.
-
-    The windows of a convolution do. A table of the second offsets then serves every row.
-    """
-    left, inner = stage.left, stage.inner.var
-    if not isinstance(left, Load) or left.guarded or left.index.stride(inner) is not None:
-        return False
-    return all(stage.rows.var not in term.variables for term in _inner_part(left.index, inner).terms)
-
-
-class MatmulPlan:
-    """The block sizes of one matmul stage, and the scratch memory that it packs into."""
-
-    def __init__(self, stage: Matmul, target: Target) -> None:
-        self.stage, self.dtype = stage, stage.result.dtype
-        self.lanes = target.lanes(self.dtype)
-        self.strip, self.panel = target.register_tile(self.dtype, stage.rows.var.extent, stage.columns.var.extent)
-
-        depth = stage.inner.var.extent
-        self.blocks = -(-depth * self.dtype.itemsize // _BLOCK_BYTES)
-        self.block = -(-depth // (self.blocks * self.lanes)) * self.lanes  # even blocks, of whole vectors
-        self.unroll = math.gcd(depth, self.block, 4)
-
-        self.table_bytes = aligned(self.block * INT64.itemsize) if _is_tabled(stage) else 0
-        direct = self.table_bytes or (isinstance(stage.left, Load) and _runs_along(stage.left, stage.inner.var))
-        self.packed_strips = 0 if direct else -(-stage.rows.var.extent // self.strip)
-        self.panels = -(-stage.columns.var.extent // self.panel)
-        # Off a power of two, to spread over the cache's sets.
-        self.strip_stride, self.panel_stride = (self.block + 2) * _STRIP_LANES, (self.block + 2) * self.panel
-
-    @property
-    def scratch_bytes(self) -> int:
-        packed = self.panels * self.panel_stride + self.packed_strips * self.strip_stride
-        return self.table_bytes + packed * self.dtype.itemsize
+def pack_early(plan: MatmulPlan, scope: Scope, scratch: Pointer) -> None:
+    """All of the right operand, whatever limits each step of the sweep may have."""
+    stage = plan.stage
+    rows, columns, inner = (Loop(loop.var) for loop in stage.loops)
+    whole = replace(stage, rows=rows, columns=columns, inner=inner, left=stage.right)
+    MatmulEmitter(plan, scope, scratch, whole).pack_right(constant(scope.code, 0, INT64), inner.var.extent)
 
 
 class MatmulEmitter:
-    def __init__(self, plan: MatmulPlan, scope: Scope, scratch: Pointer) -> None:
-        self.plan, self.stage, self.code = plan, plan.stage, scope.code
-        self.scope = scope.emit(plan.stage.expressions)
+    def __init__(self, plan: MatmulPlan, scope: Scope, scratch: Pointer, stage: Matmul | None = None) -> None:
+        self.plan, self.stage, self.code = plan, stage or plan.stage, scope.code
+        self.scope = scope.emit(self.stage.expressions)
         self.table, self.panels = scratch.viewed_as(INT64), (scratch + plan.table_bytes).viewed_as(plan.dtype)
         self.strips = self.panels + plan.panels * plan.panel_stride
         self.rows, self.columns = scope.extent(self.stage.rows), scope.extent(self.stage.columns)
 
     def emit(self) -> None:
-        plan, code, total = self.plan, self.code, self.stage.inner.var.extent
-        with count(code, total, plan.block) as start:
-            even = total <= plan.block or total % plan.block == 0
-            depth = min(total, plan.block) if even else (total - start).at_most(plan.block)
-            if _runs_along(self.stage.right, self.stage.inner.var):
-                self.pack_transposed_right(start, depth)
-            else:
+        plan = self.plan
+        with self.blocks(self.stage.inner, plan.block) as (start, depth):
+            if plan.packs_right and not plan.is_packed_early:
                 self.pack_right(start, depth)
             if plan.packed_strips:
                 self.pack_left(start, depth)
             elif plan.table_bytes:
                 self.fill_table(start, depth)
-            with count(code, self.rows, plan.strip) as row:
+            with (
+                self.blocks(self.stage.columns, plan.column_block) as (first, width),
+                count(self.code, self.rows, plan.strip) as row,
+            ):
                 left = self.left_reader(start, row)
-                with count(code, self.columns, plan.panel) as column:
-                    self.add_to_result(self.multiply(left, self.packed_panel(column), depth), start, row, column)
+                with count(self.code, width, plan.panel) as offset:
+                    column = first + offset
+                    self.add_to_result(self.multiply(left, self.right_reader(start, column), depth), start, row, column)
+
+    @contextmanager
+    def blocks(self, loop: Loop, size: int) -> Iterator[tuple[Value, Value | int]]:
+        """A loop over the start and the length of each block."""
+        total = self.scope.extent(loop)
+        if loop.var.extent <= size:
+            yield constant(self.code, 0, INT64), total
+        else:
+            with count(self.code, total, size) as start:
+                yield start, (start.like(total) - start).at_most(size) if may_be_ragged(loop, size) else size
 
     def vector_at(self, scope: Scope, loop: Loop, first: Value, lanes: int, ragged: bool) -> Scope:
         return scope.bind(loop.var, first, lanes, first.like(self.scope.extent(loop)) - first if ragged else None)
@@ -107,14 +75,14 @@ class MatmulEmitter:
     def pack_left(self, start: Value, depth: Value | int) -> None:
         stage, plan = self.stage, self.plan
         with count(self.code, depth) as step, count(self.code, self.rows, plan.strip) as row:
-            scope = self.vector_at(self.scope.bind(stage.inner.var, start + step), stage.rows, row, _STRIP_LANES, True)
-            packed = self.operand(scope, stage.left).spread(_STRIP_LANES)
-            (self.packed_strip(row) + step * _STRIP_LANES).store(packed)
+            scope = self.vector_at(self.scope.bind(stage.inner.var, start + step), stage.rows, row, STRIP_LANES, True)
+            packed = self.operand(scope, stage.left).spread(STRIP_LANES)
+            (self.packed_strip(row) + step * STRIP_LANES).store(packed)
 
     def fill_table(self, start: Value, depth: Value | int) -> None:
         assert isinstance(self.stage.left, Load)
         inner = self.stage.inner.var
-        offset = Position(_inner_part(self.stage.left.index, inner))
+        offset = Position(inner_part(self.stage.left.index, inner))
         with count(self.code, depth) as step:
             (self.table + step).store(self.operand(self.scope.bind(inner, start + step), offset))
 
@@ -126,6 +94,9 @@ class MatmulEmitter:
 
     def pack_right(self, start: Value, depth: Value | int) -> None:
         stage, width = self.stage, self.plan.panel
+        if runs_along(stage.right, stage.inner.var):
+            self.pack_transposed_right(start, depth)
+            return
         with count(self.code, depth) as step, count(self.code, self.columns, width) as column:
             scope = self.scope.bind(stage.inner.var, start + step)
             scope = self.vector_at(scope, stage.columns, column, width, may_be_ragged(stage.columns, width))
@@ -152,23 +123,36 @@ class MatmulEmitter:
         """A function from (row in the strip, inner step) to the left operand there."""
         if self.plan.packed_strips:
             strip = self.packed_strip(row)
-            return lambda n, step: (strip + (step * _STRIP_LANES + n)).load()
+            return lambda n, step: (strip + (step * STRIP_LANES + n)).load()
         rows = [row + n for n in range(self.plan.strip)]
         if may_be_ragged(self.stage.rows, self.plan.strip):  # the last row stands in for those past the edge
             rows = [position.at_most(row.like(self.rows) - 1) for position in rows]
         left, inner = self.stage.left, self.stage.inner.var
         assert isinstance(left, Load)
         scopes = [self.scope.bind(self.stage.rows.var, position).bind(inner, start) for position in rows]
-        index = left.index - _inner_part(left.index, inner) if self.plan.table_bytes else left.index
+        index = left.index - inner_part(left.index, inner) if self.plan.table_bytes else left.index
         starts = [scope.emit(ordered(index.terms)).address(left.buffer, index) for scope in scopes]
         return lambda n, step: (starts[n] + ((self.table + step).load() if self.plan.table_bytes else step)).load()
 
-    def multiply(self, left: Callable[[int, Value], Value], panel: Pointer, depth: Value | int) -> list[Value]:
+    def right_reader(self, start: Value, column: Value) -> Callable[[Value], Value]:
+        """A function from the inner step to a panel's width of the right operand there."""
+        plan, right, inner = self.plan, self.stage.right, self.stage.inner.var
+        if plan.packs_right:
+            first, stride = self.packed_panel(column) + (start * plan.panel if plan.is_packed_early else 0), plan.panel
+        else:
+            assert isinstance(right, Load)
+            corner = self.scope.bind(self.stage.columns.var, column).bind(inner, start)
+            first, stride = corner.address(right.buffer, right.index), right.index.terms[inner]
+        return lambda step: (first + step * stride).load(plan.panel)
+
+    def multiply(
+        self, left: Callable[[int, Value], Value], panel: Callable[[Value], Value], depth: Value | int
+    ) -> list[Value]:
         plan = self.plan
         totals = [Variable(constant(self.code, 0, plan.dtype, plan.panel)) for _ in range(plan.strip)]
         with count(self.code, depth, plan.unroll) as first:
             for step in (first + n for n in range(plan.unroll)):
-                right = (panel + step * plan.panel).load(plan.panel)
+                right = panel(step)
                 for n, total in enumerate(totals):
                     if plan.dtype.kind == "f":
                         total.set(left(n, step).intrinsic("fmuladd", right, total.get()))
@@ -181,7 +165,7 @@ class MatmulEmitter:
         corner = self.scope.pointers[self.stage.result] + (row * stride + column)
         places = [corner + n * self.stage.row_stride for n in range(len(totals))]
         sums = list(map(Variable, totals))
-        with self.code.when(start > 0):
+        with self.code.when(start >= (0 if self.stage.accumulate else 1)):
             for place, total in zip(places, sums, strict=True):
                 total.set(total.get() + place.load(self.plan.panel))
         for place, total in zip(places, sums, strict=True):

@@ -37,7 +37,8 @@ class Target:
         """The block of a matmul's result that is held in registers: 12 of 16, or 24 of 32, the rest for operands."""
         most = 2 if self.is_x86 and self.vector_bytes < 64 else 4
         vectors = next((n for n in (1, 2) if n * self.lanes(dtype) >= columns), most)
-        return min(rows, MATMUL_ROWS), vectors * self.lanes(dtype)
+        heights = range(MATMUL_ROWS, 3 if rows < 8 * MATMUL_ROWS else MATMUL_ROWS - 1, -1)
+        return min(rows, min(heights, key=lambda height: -rows % height)), vectors * self.lanes(dtype)
 
 
 @functools.cache

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -109,11 +109,16 @@ class Order(enum.Enum):
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    """`var` counts from 0 up to its extent, or up to `limit` if that is less, as it is in a ragged last tile."""
+    """`var` counts from 0 up to its extent, or up to `limit` if that is less: in a ragged tile, or under a mask."""
 
     var: Var
     limit: Index | None = None
     order: Order = Order.FREE
+
+
+def limits_of(loops: Iterable[Loop]) -> list[Expr]:
+    """What the loops' limits take from the data."""
+    return [term for loop in loops if loop.limit for term in loop.limit.terms if isinstance(term, Indirect)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +139,8 @@ class Nest:
 
     @cached_property
     def expressions(self) -> list[Expr]:
-        return ordered(root for store in self.stores for root in (store.value, *store.index.terms))
+        roots = (root for store in self.stores for root in (store.value, *store.index.terms))
+        return ordered([*limits_of(self.loops), *roots])
 
     @cached_property
     def arithmetic(self) -> int:
@@ -156,6 +162,7 @@ class Matmul:
     right: Expr
     result: Buffer
     row_stride: int
+    accumulate: bool = False  # adds to what `result` holds
 
     @property
     def loops(self) -> tuple[Loop, ...]:
@@ -163,7 +170,7 @@ class Matmul:
 
     @cached_property
     def expressions(self) -> list[Expr]:
-        return ordered([self.left, self.right])
+        return ordered([*limits_of(self.loops), self.left, self.right])
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,11 +205,25 @@ def writes(stage: Stage) -> list[Buffer]:
 
 
 @dataclass(frozen=True, eq=False)
+class Sweep:
+    """Some consecutive stages of a kernel run once for each `var` in `range(start, var.extent, step)`.
+
+    That is on one thread and in order, so scratch buffers carry values from each time to the next.
+    """
+
+    var: Var
+    start: Index
+    step: int
+    stages: tuple[Stage, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Kernel:
     grid: tuple[Var, ...]
     stages: tuple[Stage, ...]
     nodes: tuple[Node, ...] = ()  # what it computes, for people to read
     is_copy: bool = False  # of all of its first argument to its second
+    sweep: Sweep | None = None
 
     @property
     def tiles(self) -> int:

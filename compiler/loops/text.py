@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 
 from ..dtypes import short_name
-from .index import Expr, Index, Quotient
-from .ir import Apply, Constant, Indirect, Kernel, Load, Loop, Matmul, Position, Sort, Stage, Store, Within
+from .index import Expr, Index, Quotient, ordered
+from .ir import Apply, Constant, Indirect, Kernel, Load, Loop, Matmul, Position, Sort, Stage, Store, Within, limits_of
 
 
 def format_kernel(kernel: Kernel) -> str:
@@ -30,18 +30,27 @@ class _Printer:
         yield f"  parallel {', '.join(f'{self.names[var]} < {var.extent}' for var in self.kernel.grid) or 'once'}:"
         for buffer in self.scratch:
             yield f"    {self.buffers[buffer]}: {short_name(buffer.dtype)}[{buffer.size}]"
+        sweep = self.kernel.sweep
         for stage in self.kernel.stages:
-            self.names.update((loop.var, f"i{n}") for n, loop in enumerate(stage.loops))
-            loops = ", ".join(map(self.loop, stage.loops)) or "once"
-            yield f"    matmul {loops}:" if isinstance(stage, Matmul) else f"    {loops}:"
-            yield from (f"      {line}" for line in self.body(stage))
+            if sweep and stage is sweep.stages[0]:
+                self.names[sweep.var] = "s"
+                yield f"    in order s in range({self.index(sweep.start)}, {sweep.var.extent}, {sweep.step}):"
+            indent = " " * (6 if sweep and stage in sweep.stages else 4)
+            yield from (indent + line for line in self.stage(stage))
+
+    def stage(self, stage: Stage) -> Iterator[str]:
+        yield from self.definitions(ordered(limits_of(stage.loops)))
+        self.names.update((loop.var, f"i{n}") for n, loop in enumerate(stage.loops))
+        loops = ", ".join(map(self.loop, stage.loops)) or "once"
+        yield f"matmul {loops}:" if isinstance(stage, Matmul) else f"{loops}:"
+        yield from (f"  {line}" for line in self.body(stage))
 
     def loop(self, loop: Loop) -> str:
         end = f"min({loop.var.extent}, {self.index(loop.limit)})" if loop.limit else loop.var.extent
         return f"{loop.order.value} {self.names[loop.var]} < {end}"
 
-    def body(self, stage: Stage) -> Iterator[str]:
-        for expr in stage.expressions:
+    def definitions(self, expressions: list[Expr]) -> Iterator[str]:
+        for expr in expressions:
             if isinstance(expr, Constant):
                 sign = "-" if math.isnan(expr.number) and math.copysign(1, expr.number) < 0 else ""
                 self.names[expr] = f"{short_name(expr.dtype)}({sign}{expr.number!s})"
@@ -51,9 +60,12 @@ class _Printer:
                 self.names[expr] = f"v{self.values}"
                 self.values += 1
                 yield f"{self.names[expr]} = {self.expression(expr)}"
+
+    def body(self, stage: Stage) -> Iterator[str]:
+        yield from self.definitions(stage.expressions)
         if isinstance(stage, Matmul):
             product = f"{self.names[stage.left]} * {self.names[stage.right]}"
-            yield f"{self.buffers[stage.result]}[{stage.row_stride}*i0 + i1] = sum({product})"
+            yield f"{self.buffers[stage.result]}[{stage.row_stride}*i0 + i1] {'+' * stage.accumulate}= sum({product})"
         elif isinstance(stage, Sort):
             order = f"argsort({self.names[stage.key]}{', descending' * stage.descending})"
             yield f"{self.buffers[stage.result]}[{self.index(stage.index)}] = {order}"

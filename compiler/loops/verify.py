@@ -69,7 +69,8 @@ def _overlap(program: Program, first: Buffer, second: Buffer) -> bool:
 
 def verify_kernel(kernel: Kernel) -> None:
     for stage in kernel.stages:
-        _verify_expressions(stage, {*kernel.grid, *(loop.var for loop in stage.loops)})
+        swept = [kernel.sweep.var] if kernel.sweep and stage in kernel.sweep.stages else []
+        _verify_expressions(stage, {*kernel.grid, *swept, *(loop.var for loop in stage.loops)})
         if isinstance(stage, Matmul):
             _verify_matmul(stage)
         elif isinstance(stage, Nest):

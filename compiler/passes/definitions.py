@@ -6,7 +6,7 @@ of shape (8, 16, 32) can be cut into 1, 8, 128 or 4096 rows. So reshapes come be
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from operator import mul
 
 from .. import primitives as p
@@ -15,6 +15,7 @@ from ..graph import Graph, Kind, Node
 from ..loops.elements import Elements, Indices
 from ..loops.index import ZERO, Expr, Index, flatten, unflatten
 from ..loops.ir import Order, as_index
+from .bulges import Bulge
 from .storage import behind_reshapes, is_assembled
 
 Body = tuple[list[Expr], Index]  # the values computed at a point, and the offset in the node that they go to
@@ -34,6 +35,8 @@ class Definition:
     """Computes `node` element by element. The domain is `shape` with its axes in the order of `axes`."""
 
     fuses = True
+    split = False  # the rows of the domain each hold a part of every element, so it is complete only after the kernel
+    bulge: Bulge | None = None
     kept: tuple[int, int] | None = None  # for a reduction, the two cuts between which the result's axes lie
 
     def __init__(self, node: Node, shape: Shape, axes: Sequence[int] | None = None) -> None:
@@ -109,20 +112,29 @@ class Along(Definition):
 
 
 class Product(Definition):
-    """A matmul. The domain is (batch..., row, column, inner), and the values are the two factors."""
+    """A matmul. The domain is (batch..., row, column, inner), and the values are the two factors.
 
-    def __init__(self, node: Node, fuses: bool) -> None:
-        self.fuses = fuses
-        *_, rows, columns = node.shape
-        inner = node.inputs[0].shape[-1]
-        super().__init__(node, (*node.shape, inner))
-        self.matrices = node.size // (rows * columns)
-        self.rows = {node.size, self.matrices * rows} if inner * columns <= _SMALL_OPERAND else {node.size}
+    One that sums over the rows of a bulge is `split`, and has the inner axis before the row.
+    """
+
+    def __init__(self, node: Node, fuses: bool, bulge: Bulge | None) -> None:
+        self.fuses, self.split = fuses, bulge is not None and bulge.is_column_exit(node)
+        *batch, rows, columns = node.shape
+        inner, first = node.inputs[0].shape[-1], len(batch)
+        axes = (*range(first), first + 2, first, first + 1) if self.split else None
+        super().__init__(node, (*node.shape, inner), axes)
+        self.matrices, self.height = math.prod(batch), inner if self.split else rows
+        self.rows = {self.matrices * self.height} if bulge or inner * columns <= _SMALL_OPERAND else set()
+        if not bulge:
+            self.rows.add(node.size)
+
+    def factors(self, elements: Elements, at: Indices) -> list[Expr]:
+        (left, right), (*batch, row, column, inner) = self.node.inputs, at
+        return [elements.read(left, (*batch, row, inner)), elements.read(right, (*batch, inner, column))]
 
     def body(self, elements: Elements, index: Indices) -> Body:
-        (left, right), (*batch, row, column, inner) = self.node.inputs, index
-        factors = [elements.read(left, (*batch, row, inner)), elements.read(right, (*batch, inner, column))]
-        return factors, flatten(index[:-1], self.node.shape)
+        at = self.in_shape(index)
+        return self.factors(elements, at), flatten(at[:-1], self.node.shape)
 
 
 class Copy(Definition):
@@ -174,11 +186,15 @@ class Opaque(Definition):
         return [elements.read(x, (ZERO,) * x.ndim) for x in operands], ZERO
 
 
-def define(graph: Graph, stored: set[Node], is_gpu: bool) -> list[Definition]:
-    return [found for node in graph.nodes if node in stored and node.size for found in _definitions(node, is_gpu)]
+def define(graph: Graph, stored: set[Node], bulges: Mapping[Node, Bulge], is_gpu: bool) -> list[Definition]:
+    nodes = (node for node in graph.nodes if node in stored and node.size)
+    definitions = [found for node in nodes for found in _definitions(node, bulges.get(node), is_gpu)]
+    for definition in definitions:
+        definition.bulge = bulges.get(definition.node)
+    return definitions
 
 
-def _definitions(node: Node, is_gpu: bool) -> list[Definition]:
+def _definitions(node: Node, bulge: Bulge | None, is_gpu: bool) -> list[Definition]:
     if node.op.kind is Kind.REGION:
         return [Opaque(node)]
     if node.op.kind is Kind.REDUCE:
@@ -186,7 +202,7 @@ def _definitions(node: Node, is_gpu: bool) -> list[Definition]:
     if node.op.kind is Kind.ORDERED:
         return [Along(node)]
     if node.op is p.matmul:
-        return [Product(node, fuses=not is_gpu)]
+        return [Product(node, not is_gpu, bulge)]
     if node.op is p.scatter:
         return [Copy(node, node.inputs[0]), Scatter(node, is_parallel=is_gpu)]
     if is_assembled(node):

@@ -16,7 +16,9 @@ from dataclasses import dataclass, field
 from ..graph import Node
 from ..limits import Limits
 from .accesses import Accesses, analyse
-from .definitions import Definition, Product, Reduce, cuts
+from .bulges import Bulge
+from .definitions import Definition, Product, cuts
+from .recompute import MUCH_LATER, is_large
 
 # These keep compile time linear, and kernels small enough to repeat from layer to layer.
 _MOST_MEMBERS = 32
@@ -34,6 +36,7 @@ class Group:
     cuts: set[int]  # the numbers of rows that suit every member
     members: dict[Definition, Accesses] = field(default_factory=dict)
     successors: dict[Group, None] = field(default_factory=dict)
+    begun_at: int = 0  # after this many matmuls
 
     @property
     def rows(self) -> int:
@@ -43,13 +46,18 @@ class Group:
     def products(self) -> list[Product]:
         return [member for member in self.members if isinstance(member, Product)]
 
+    @property
+    def bulge(self) -> Bulge | None:
+        return next(iter(self.members)).bulge
+
 
 def fuse(definitions: list[Definition], stored: set[Node], limits: Limits) -> list[Group]:
-    """Each definition joins a producer if it can, else a sibling, else starts a group."""
+    """Each definition joins a producer if it can, else a sibling, else starts a group. A bulge keeps together."""
     groups: list[Group] = []
     writer: dict[Node, Group] = {}
     sources: dict[Node, Definition] = {}
     readers: defaultdict[Node, list[Group]] = defaultdict(list)
+    begun: defaultdict[Bulge, list[Group]] = defaultdict(list)
 
     def ways_to_join(group: Group, definition: Definition, accesses: Accesses) -> Iterator[tuple[Definition, Accesses]]:
         """As it is; or, for a map, with its axes in the order that a reduction in the group has put them."""
@@ -60,6 +68,7 @@ def fuse(definitions: list[Definition], stored: set[Node], limits: Limits) -> li
                 yield turned, analyse(turned, stored, sources)
                 return
 
+    matmuls = 0
     for definition in definitions:
         accesses = analyse(definition, stored, sources)
         largest_first = sorted(accesses.reads, key=lambda node: (-node.size, -node.serial))
@@ -71,14 +80,20 @@ def fuse(definitions: list[Definition], stored: set[Node], limits: Limits) -> li
             ((group, *way) for group in producers for way in ways_to_join(group, definition, accesses)),
             ((group, definition, accesses) for group in dict.fromkeys(siblings)),
         )
+        if definition.bulge:
+            options = itertools.chain((group, definition, accesses) for group in begun[definition.bulge])
+        matmuls += isinstance(definition, Product)
         for group, member, found in options:
-            shared = _shared_cuts(group, member, found, limits)
+            would_wait_long = matmuls - group.begun_at > MUCH_LATER and is_large(member.node) and not member.bulge
+            shared = set() if would_wait_long else _shared_cuts(group, member, found, limits)
             if shared and not leads_to(group, producers):
                 group.cuts = shared
                 break
         else:
-            group, member, found = Group(len(groups), definition.rows), definition, accesses
+            group, member, found = Group(len(groups), definition.rows, begun_at=matmuls), definition, accesses
             groups.append(group)
+            if definition.bulge:
+                begun[definition.bulge].append(group)
 
         group.members[member] = found
         writer[member.node], sources[member.node] = group, member
@@ -127,8 +142,8 @@ def _shared_cuts(group: Group, definition: Definition, accesses: Accesses, limit
         return set()
 
     sources = [member for member in group.members if member.node in accesses.reads]
-    if any(isinstance(source, Reduce) and source.split for source in sources):
-        return set()  # its value is complete only after the kernel
+    if any(source.split for source in sources):
+        return set()
     finest = min((accesses.reads[source.node] for source in sources), default=definition.size)
     shared = {rows for rows in group.cuts & definition.rows if rows <= finest}
     shared = _suiting_matmuls(members, shared)
@@ -145,7 +160,8 @@ def _suiting_matmuls(members: dict[Definition, Accesses], shared: set[int]) -> s
     products = [member for member in members if isinstance(member, Product)]
     if not products:
         return shared
-    if len(products) > _MOST_MATMULS or len({(one.matrices, one.node.shape[-2]) for one in products}) > 1:
+    is_too_many = len(products) > _MOST_MATMULS and not all(product.bulge for product in products)
+    if is_too_many or len({(product.matrices, product.height) for product in products}) > 1:
         return set()
     *_, whole_rows, elements = cuts(products[0].node.shape)
     splits_columns = any(whole_rows < cut < elements for found in members.values() for cut in found.breaks)

@@ -71,19 +71,20 @@ def with_own_outputs(graph: Graph) -> Graph:
 
 def _kernels(group: Group, memory: dict[Node, Buffer], stored: set[Node], target: Target | Gpu) -> list[Kernel]:
     """The group's kernel, and one more to finish each split reduction."""
-    split = [member.node for member in group.members if isinstance(member, Reduce) and member.split]
+    split = [member for member in group.members if member.split]
     most_rows, limits = group.rows, target.limits
     while True:
         tiling = tile(group, limits, most_rows)
-        partials = {node: Buffer(node.dtype, tiling.tiles * node.size) for node in split}
+        parts = {x.node: tiling.sweep.extent if tiling.sweep and x.node.op is p.matmul else tiling.tiles for x in split}
+        partials = {node: Buffer(node.dtype, count * node.size) for node, count in parts.items() if count > 1}
         kernels = [KernelLowering(group, tiling, ChainMap(partials, memory), stored, target).kernel()]
         scratch = sum(buffer.nbytes for buffer in kernels[0].buffers if buffer.is_scratch)
         most_rows = min(most_rows, tiling.rows_in_tile) // 2
         if scratch <= limits.scratch_bytes or most_rows < (limits.fewest_rows_to_a_partial if split else 1):
             break
     for node, buffer in partials.items():
-        operand = p.parameter(type=Type((tiling.tiles, node.size), node.dtype))
-        total = Reduce(node.op(operand, axes=(0,)), may_split=False)
+        operand = p.parameter(type=Type((parts[node], node.size), node.dtype))
+        total = Reduce((p.reduce_sum if node.op is p.matmul else node.op)(operand, axes=(0,)), may_split=False)
         alone = Group(0, total.rows, {total: analyse(total, {operand}, {})})
         tiling_alone = tile(alone, limits, _SECTOR if limits.is_gpu else node.size)  # so that there are enough blocks
         finish = KernelLowering(alone, tiling_alone, {operand: buffer, total.node: memory[node]}, {operand}, target)

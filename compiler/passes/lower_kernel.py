@@ -5,20 +5,37 @@ scratch tile, and only one that another kernel reads goes to memory.
 """
 
 import itertools
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 from operator import mul
 
 from .. import primitives as p
 from ..cpu.target import Target
 from ..cuda.target import Gpu
+from ..dtypes import INT64
 from ..graph import Node
-from ..loops.elements import Elements
-from ..loops.index import Expr, Index, Var, flatten, unflatten
-from ..loops.ir import Buffer, Kernel, Load, Loop, Matmul, Nest, Order, Sort, Stage, Store
+from ..loops.elements import Elements, probe
+from ..loops.index import ZERO, Expr, Index, Var, flatten, unflatten
+from ..loops.ir import (
+    Apply,
+    Buffer,
+    Constant,
+    Kernel,
+    Load,
+    Loop,
+    Matmul,
+    Nest,
+    Order,
+    Sort,
+    Stage,
+    Store,
+    Sweep,
+    as_index,
+)
 from .accesses import Accesses, analyse
 from .definitions import Along, Copy, Definition, Product, Reduce, Scatter
 from .fuse import Group
+from .masked_columns import COLUMNS, blocks_in_reach
 from .storage import behind_reshapes
 from .tile import Tiling, extents_between
 
@@ -43,10 +60,13 @@ class KernelLowering:
         self.group, self.tiling, self.memory, self.stored, self.target = group, tiling, memory, stored, target
         self.tiles: dict[Node, _Tile] = {}
         self.windows: dict[tuple[Buffer, int], Buffer] = {}
+        self.reach: Index | None = None
+        self.before_sweep: list[Stage] = []
+        self.after_sweep: list[Stage] = []
 
     def kernel(self) -> Kernel:
+        stages: list[Stage] = [*self.find_reach()]
         schedule = self.schedule()
-        stages: list[Stage] = []
         for position, members in enumerate(schedule):
             read_later = {
                 node for later in schedule[position + 1 :] for found in later.values() for node in found.reads
@@ -61,13 +81,38 @@ class KernelLowering:
         is_copy = (
             isinstance(first, Copy) and first.node.op is p.scatter and behind_reshapes(first.source) in self.stored
         )
-        return Kernel(self.tiling.grid, tuple(stages), tuple(sorted(nodes, key=lambda node: node.serial)), is_copy)
+        sweep = None
+        if start := self.tiling.sweep:
+            sweep = Sweep(self.tiling.axes[-1].tile, Index.of(start), start.extent, tuple(stages))
+        stages = [*self.before_sweep, *stages, *self.after_sweep]
+        in_order = tuple(sorted(nodes, key=lambda node: node.serial))
+        return Kernel(self.tiling.grid, tuple(stages), in_order, is_copy, sweep)
+
+    def find_reach(self) -> Iterator[Nest]:
+        """If a mask hides the last columns of the group's bulge, a stage that finds where this tile's loops can stop."""
+        bulge, own = self.group.bulge, {member.node for member in self.group.members}
+        if not (bulge and bulge.exits <= own and bulge.values.isdisjoint(self.memory)):
+            return
+        blocks = blocks_in_reach(bulge)
+        if blocks is None or not own.isdisjoint(node for node, _ in probe(blocks, self.stored)[2]):
+            return
+        column, reach = Var(blocks.shape[-1]), Buffer(blocks.dtype, 1, is_scratch=True)
+        at = (*unflatten(self.tiling.row, blocks.shape[:-1]), Index.of(column))
+        value = Elements(self.stored, self.load).read(blocks, at)
+        loops = [replace(loop, order=Order.REDUCING) for loop in (self.tiling.axes[-1].loop, Loop(column))]
+        yield Nest(tuple(loops), (Store(reach, ZERO, value, p.reduce_max),))
+        most = -(-column.extent // COLUMNS)
+        self.reach = as_index(Apply(p.cast, (Load(reach, ZERO),), INT64, {"dtype": INT64}), 1, most) * COLUMNS
+
+    def limit(self, member: Definition) -> Index | None:
+        """Of the loop along the bulge's rows."""
+        return self.reach if member.bulge else None
 
     def schedule(self) -> list[Members]:
         """Put each definition in the earliest stage that it can share, or else in a new one."""
         members = dict(self.group.members)
         for product in self.group.products:
-            if product.node in self.memory:  # a matmul only ever writes its tile
+            if product.node in self.memory and not product.split:  # a matmul only ever writes its tile
                 copy = Copy(product.node, product.node)
                 members[copy] = analyse(copy, self.stored, {})
 
@@ -78,7 +123,8 @@ class KernelLowering:
                 for source in (member for member in stage if member.node in accesses.reads):
                     pointwise = type(source) is Definition and accesses.reads[source.node] == source.size
                     earliest = max(earliest, position if pointwise else position + 1)
-            shared = next((stage for stage in stages[earliest:] if _loop_alike([*stage, definition])), None)
+            alike = (stage for stage in stages[earliest:] if _loop_alike([*stage, definition]))
+            shared = next((x for x in alike if self.limit(next(iter(x))) is self.limit(definition)), None)
             if shared is None:
                 stages.append({definition: accesses})
             else:
@@ -89,10 +135,10 @@ class KernelLowering:
         tiling = self.tiling
         leader = max(members, key=lambda member: member.kept is not None)
         breaks = [*(leader.kept or ()), *sorted(cut for found in members.values() for cut in found.breaks)]
-        if isinstance(leader, Along):  # one loop, even if that leaves a division
+        if isinstance(leader, Along) or self.limit(leader):  # one loop, even if that leaves a division
             breaks = []
         extents = extents_between(tiling.rows, leader.size, breaks)
-        inner = [Loop(Var(extent)) for extent in extents]
+        inner = [Loop(Var(extent), self.limit(leader)) for extent in extents]
         point = flatten([tiling.row, *(Index.of(loop.var) for loop in inner)], [tiling.rows, *extents])
 
         in_registers: dict[Node, Expr] = {}
@@ -112,20 +158,40 @@ class KernelLowering:
         )
 
     def matmul(self, product: Product) -> Matmul:
-        node, (batch, rows, *tiled_columns) = product.node, self.tiling.axes
-        columns = tiled_columns[0].loop if tiled_columns else Loop(Var(node.shape[-1]))
-        column = tiled_columns[0].index if tiled_columns else Index.of(columns.var)
-        inner = Loop(Var(product.domain[-1]), order=Order.REDUCING)
-        index = (*unflatten(batch.index, node.shape[:-2]), rows.index, column, Index.of(inner.var))
-        (left, right), _ = product.body(Elements(self.stored, self.load), index)
+        node, (batch, tiled_rows, *tiled_columns) = product.node, self.tiling.axes
+        axes = [(Loop(var), Index.of(var)) for var in map(Var, product.shape[-3:])]  # the row, the column, the inner
+        axes[2 if product.split else 0] = tiled_rows.loop, tiled_rows.index
+        if tiled_columns:
+            axes[1] = tiled_columns[0].loop, tiled_columns[0].index
+        loops, at = map(list, zip(*axes, strict=True))
+        if product.bulge:
+            along = 0 if product.split else 2 if node in product.bulge.exits else 1
+            loops[along] = replace(loops[along], limit=self.reach)
+        rows, columns, inner = loops
+        elements = Elements(self.stored, self.load)
+        left, right = product.factors(elements, (*unflatten(batch.index, node.shape[:-2]), *at))
 
         assert isinstance(self.target, Target)
-        strip, panel = self.target.register_tile(node.dtype, rows.size, columns.var.extent)
-        height, width = -(-rows.size // strip) * strip, -(-columns.var.extent // panel) * panel
+        strip, panel = self.target.register_tile(node.dtype, rows.var.extent, columns.var.extent)
+        height, width = -(-rows.var.extent // strip) * strip, -(-columns.var.extent // panel) * panel
         buffer = Buffer(node.dtype, height * width, is_scratch=True)
-        start = Index.of(rows.step) * width + (Index.of(columns.var) if tiled_columns else 0)
-        self.tiles[node] = _Tile(product, buffer, start)
-        return Matmul(rows.loop, columns, inner, left, right, buffer, width)
+        if product.split:
+            self.sum_over_sweep(node, buffer, width)
+        else:
+            start = Index.of(rows.var) * width + (Index.of(columns.var) if tiled_columns else 0)
+            self.tiles[node] = _Tile(product, buffer, start)
+        return Matmul(rows, columns, replace(inner, order=Order.REDUCING), left, right, buffer, width, product.split)
+
+    def sum_over_sweep(self, node: Node, total: Buffer, width: int) -> None:
+        """`total` starts from zero, and ends as this sweep's part of one matrix of `node`."""
+        each = Var(total.size)
+        self.before_sweep.append(Nest((Loop(each),), (Store(total, Index.of(each), Constant(node.dtype.type(0))),)))
+        assert self.tiling.sweep
+        batch, loops = self.tiling.axes[0], tuple(Loop(Var(length)) for length in node.shape[-2:])
+        row, column = (Index.of(loop.var) for loop in loops)
+        place = flatten([batch.index, row, column], [batch.extent, *node.shape[-2:]])
+        place += Index.of(self.tiling.sweep) * node.size
+        self.after_sweep.append(Nest(loops, (Store(self.memory[node], place, Load(total, row * width + column)),)))
 
     def load(self, node: Node, offset: Index) -> Load:
         if node in self.tiles:

@@ -10,7 +10,6 @@ from collections.abc import Iterable
 from ..limits import Limits
 from ..loops.index import Index, Var, flatten
 from ..loops.ir import Loop
-from .definitions import Reduce
 from .fuse import Group
 
 _CACHE_LINES = 32  # elements along a contiguous axis, when that is not the last one
@@ -18,6 +17,7 @@ _CACHE_LINES = 32  # elements along a contiguous axis, when that is not the last
 _MATMUL_TILE = (288, 256)
 _SMALLEST_MATMUL_TILE = (48, 64)
 _ENOUGH_MATMUL_TILES = 8
+_BULGE_ROWS = 48
 _SMALL_MATMUL = 2**17  # multiplications that are not worth dividing
 
 
@@ -33,7 +33,9 @@ class Axis:
 
 
 class Tiling:
-    def __init__(self, extents: list[int], sizes: list[int]) -> None:
+    """With `sweeps`, that many threads at most share the tiles along the last axis, each taking its own in order."""
+
+    def __init__(self, extents: list[int], sizes: list[int], sweeps: int = 0) -> None:
         self.axes = list(map(Axis, extents, sizes))
         self.rows = math.prod(extents)
         self.rows_in_tile = math.prod(sizes)
@@ -42,6 +44,9 @@ class Tiling:
         self.tile_number = flatten(list(map(Index.of, self.grid)), [var.extent for var in self.grid])
         self.row = flatten([axis.index for axis in self.axes], extents)
         self.row_in_tile = flatten([Index.of(axis.step) for axis in self.axes], sizes)
+        self.sweep = Var(min(sweeps, self.axes[-1].tile.extent)) if sweeps else None
+        if self.sweep:
+            self.grid = tuple(var for var in (*(axis.tile for axis in self.axes[:-1]), self.sweep) if var.extent > 1)
 
 
 def extents_between(start: int, stop: int, breaks: Iterable[int]) -> list[int]:
@@ -54,6 +59,9 @@ def extents_between(start: int, stop: int, breaks: Iterable[int]) -> list[int]:
 
 
 def tile(group: Group, limits: Limits, most_rows: int = 2**62) -> Tiling:
+    if group.bulge and group.products:
+        matrices, rows = group.products[0].matrices, group.products[0].height
+        return Tiling([matrices, rows], [1, _evened(rows, _BULGE_ROWS, 12)], -(-_ENOUGH_MATMUL_TILES // matrices))
     return _tile_matmul(group) if group.products else _tile_rows(group, limits, most_rows)
 
 
@@ -70,7 +78,7 @@ def _tile_rows(group: Group, limits: Limits, most_rows: int) -> Tiling:
         limits.reducing_tile if any(member.kept and member.fuses for member in group.members) else limits.map_tile
     )
     budget = elements // (max(member.size for member in group.members) // rows)
-    if any(isinstance(member, Reduce) and member.split for member in group.members):
+    if any(member.split for member in group.members):
         budget = max(budget, rows // limits.most_partials, min(rows // 16, limits.fewest_rows_to_a_partial))
     budget = min(budget, most_rows)
 

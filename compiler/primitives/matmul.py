@@ -16,7 +16,7 @@ def _type(a: Node, b: Node) -> Type:
     return Type((*a.shape[:-1], b.shape[-1]), a.dtype)
 
 
-def _swapped(x: Node) -> Node:
+def swapped(x: Node) -> Node:
     return permute(x, axes=(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
 
 
@@ -27,7 +27,7 @@ def _jvp(node: Node, da: Node | None, db: Node | None) -> Node:
 
 def _transpose(node: Node, g: Node, position: int) -> Node:
     a, b = node.inputs
-    return matmul(g, _swapped(b)) if position == 0 else matmul(_swapped(a), g)
+    return matmul(g, swapped(b)) if position == 0 else matmul(swapped(a), g)
 
 
 def _batch(node: Node, a: Node, b: Node) -> Node:
@@ -37,8 +37,8 @@ def _batch(node: Node, a: Node, b: Node) -> Node:
         return reshape(matmul(reshape(a, shape=(size * rows, inner)), b), shape=(size, *node.shape))
     if a.ndim == 2:
         size, inner, columns = b.shape
-        product = matmul(reshape(_swapped(b), shape=(size * columns, inner)), _swapped(a))
-        return _swapped(reshape(product, shape=(size, columns, a.shape[0])))
+        product = matmul(reshape(swapped(b), shape=(size * columns, inner)), swapped(a))
+        return swapped(reshape(product, shape=(size, columns, a.shape[0])))
     return matmul(*lifted(node, (a, b)))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..compiler import primitives as p
 from ..compiler.graph import TUPLE, Graph, Kind, Node, Primitive, Type, ancestry
+from ..compiler.passes.bulges import is_wide
 from ..compiler.rewrite import rewrite
 from ..runtime.buffers import Buffer
 from ..runtime.cuda.memory import transferred
@@ -73,7 +74,7 @@ def free(nodes: Sequence[Node], reason: str) -> None:
 
 def is_worth_saving(node: Node) -> bool:
     """For a backward pass, which computes everything else again."""
-    return node.op.kind in (Kind.REDUCE, Kind.ORDERED, Kind.MATMUL)
+    return node.op.kind in (Kind.REDUCE, Kind.ORDERED, Kind.MATMUL) and not is_wide(node)
 
 
 def references(objects: list[Any]) -> list[int]:

@@ -1,0 +1,82 @@
+"""Decides how a matmul stage is blocked, and which of its operands are packed."""
+
+from ..codegen.scope import may_be_ragged
+from ..dtypes import INT64
+from ..loops.index import Expr, Index, Var, ordered
+from ..loops.ir import Load, Matmul, Sweep
+from ..passes.memory import aligned
+from .target import Target
+
+_BLOCK_BYTES = 1024  # of one row along the inner axis
+_PANELS_BYTES = 2**18  # that every strip goes through before any goes further, so that they stay in cache
+_IN_FIRST_CACHE = 2**13  # bytes
+_STREAMS = 16  # rows of a large operand that are read side by side
+FEW_ROWS = 16  # to be multiplied by a right operand, so that packing it would cost as much as the product
+STRIP_LANES = 8  # a packed strip of rows is padded to this, to be written as one vector
+
+
+def runs_along(operand: Expr, var: Var) -> bool:
+    strides = [expr.index.stride(var) for expr in ordered([operand]) if isinstance(expr, Load)]
+    return bool(strides) and all(stride == 1 for stride in strides)
+
+
+def inner_part(index: Index, inner: Var) -> Index:
+    return Index({term: factor for term, factor in index.terms.items() if inner in term.variables})
+
+
+def _is_tabled(stage: Matmul) -> bool:
+    """Whether the left operand lies at one offset for the row plus an irregular one for the inner step.
+
+    The windows of a convolution do. A table of the second offsets then serves every row.
+    """
+    left, inner = stage.left, stage.inner.var
+    if not isinstance(left, Load) or left.guarded or left.index.stride(inner) is not None:
+        return False
+    return all(stage.rows.var not in term.variables for term in inner_part(left.index, inner).terms)
+
+
+def _reads_right_in_place(stage: Matmul, panel: int) -> bool:
+    right = stage.right
+    if not isinstance(right, Load) or right.guarded or may_be_ragged(stage.columns, panel):
+        return False
+    if right.index.stride(stage.columns.var) != 1 or not (stride := right.index.stride(stage.inner.var)):
+        return False
+    span = abs(stride) * stage.inner.var.extent * right.dtype.itemsize
+    return stage.rows.var.extent <= FEW_ROWS or span <= _IN_FIRST_CACHE
+
+
+class MatmulPlan:
+    """The block sizes of one matmul stage, and the scratch memory that it packs into."""
+
+    def __init__(self, stage: Matmul, target: Target, sweep: Sweep | None) -> None:
+        self.stage, self.dtype = stage, stage.result.dtype
+        self.lanes = target.lanes(self.dtype)
+        self.strip, self.panel = target.register_tile(self.dtype, stage.rows.var.extent, stage.columns.var.extent)
+
+        depth = stage.inner.var.extent
+        blocks = -(-depth * self.dtype.itemsize // _BLOCK_BYTES)
+        self.block = -(-depth // (blocks * self.lanes)) * self.lanes  # even blocks, of whole vectors
+        self.packs_right = not _reads_right_in_place(stage, self.panel)
+        if not self.packs_right and isinstance(stage.right, Load) and stage.right.buffer.nbytes > _PANELS_BYTES:
+            self.block = min(self.block, _STREAMS)
+        self.unroll = next(n for n in (4, 2, 1) if not may_be_ragged(stage.inner, n) and self.block % n == 0)
+        self.column_block = max(1, _PANELS_BYTES // (self.block * self.panel * self.dtype.itemsize)) * self.panel
+
+        # A right operand that is the same throughout a sweep is packed whole, before it.
+        varies = any(isinstance(x, Load) and x.buffer.is_scratch for x in ordered([stage.right]))
+        self.is_packed_early = bool(
+            self.packs_right and sweep and sweep.var not in stage.right.variables and not varies
+        )
+        packed_depth = -(-depth // self.lanes) * self.lanes if self.is_packed_early else self.block
+
+        self.table_bytes = aligned(self.block * INT64.itemsize) if _is_tabled(stage) else 0
+        direct = self.table_bytes or (isinstance(stage.left, Load) and runs_along(stage.left, stage.inner.var))
+        self.packed_strips = 0 if direct else -(-stage.rows.var.extent // self.strip)
+        self.panels = -(-stage.columns.var.extent // self.panel) if self.packs_right else 0
+        # Off a power of two, to spread over the cache's sets.
+        self.strip_stride, self.panel_stride = (self.block + 2) * STRIP_LANES, (packed_depth + 2) * self.panel
+
+    @property
+    def scratch_bytes(self) -> int:
+        packed = self.panels * self.panel_stride + self.packed_strips * self.strip_stride
+        return self.table_bytes + packed * self.dtype.itemsize

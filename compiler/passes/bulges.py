@@ -1,0 +1,129 @@
+"""For a CPU: keep the large values between two matmuls out of memory, as attention's scores must be.
+
+A bulge begins at matmuls whose results are far larger than their operands, goes on through maps, and ends at its exits:
+reductions of its rows, and matmuls that make something small again. Fusion puts a bulge in one kernel, which holds only
+a few of its rows at a time. An exit that has to wait for another, as a gradient does, gets a copy of the bulge to itself.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from .. import primitives as p
+from ..graph import Graph, Kind, Node, ancestry, stamp
+from ..primitives.matmul import swapped
+from .algebra import simplify
+
+_DEEPEST = 128  # inner axis that is cheap to multiply along a second time
+_WIDEST_EXIT = 256
+_SMALLEST = 2**18
+# How many times the inner axis the other two must be. One matrix of weights is faster in the usual square tiles.
+_WIDE, _WIDE_IN_A_BATCH = 8, 2
+
+
+@dataclass(eq=False)
+class Bulge:
+    values: set[Node] = field(default_factory=set)
+    exits: set[Node] = field(default_factory=set)
+    leaks: bool = False  # something else reads one of the values
+
+    def is_column_exit(self, node: Node) -> bool:
+        """Whether `node` is a matmul that sums over the bulge's rows."""
+        return node in self.exits and node.inputs[0].op is p.permute
+
+
+def is_wide(node: Node) -> bool:
+    if node.op is not p.matmul or node.dtype.kind != "f" or node.size < _SMALLEST:
+        return False
+    (rows, columns), inner = node.shape[-2:], node.inputs[0].shape[-1]
+    ratio = _WIDE if node.size == rows * columns else _WIDE_IN_A_BATCH
+    return 0 < inner <= _DEEPEST and min(rows, columns) >= ratio * inner
+
+
+def find_bulges(graph: Graph) -> dict[Node, Bulge]:
+    """The bulge of each value and exit that has one."""
+    homes: dict[Node, Bulge] = {}
+    for node in graph.nodes:
+        inside = [operand for operand in node.inputs if operand in homes]
+        if not inside and not is_wide(node):
+            continue
+        bulge = homes[inside[0]] if inside else Bulge()
+        for other in {homes[operand] for operand in inside} - {bulge}:
+            bulge.values |= other.values
+            bulge.exits |= other.exits
+            bulge.leaks |= other.leaks
+            homes.update(dict.fromkeys(other.values, bulge))
+        if not inside or _carries_on(node, inside):
+            bulge.values.add(node)
+            homes[node] = bulge
+        elif _is_exit(node, inside):
+            bulge.exits.add(node)
+        else:
+            bulge.leaks = True
+
+    leaking = {homes.get(output) for output in graph.outputs}
+    return {
+        node: bulge
+        for bulge in set(homes.values())
+        if not bulge.leaks and bulge not in leaking and any(node.op is p.matmul for node in bulge.exits)
+        for node in bulge.values | bulge.exits
+    }
+
+
+def _carries_on(node: Node, inside: list[Node]) -> bool:
+    if any(operand.op is p.permute for operand in inside):  # only a matmul may read a bulge transposed
+        return False
+    if node.op is p.permute:
+        return bool(node.params["axes"] == swapped(inside[0]).params["axes"])
+    return node.op.kind is Kind.MAP or (node.op is p.reshape and node.shape[-2:] == inside[0].shape[-2:])
+
+
+def _is_exit(node: Node, inside: list[Node]) -> bool:
+    if node.op.kind is Kind.REDUCE:
+        return inside[0].op is not p.permute and node.params["axes"] == (node.ndim - 1,)
+    if node.op is not p.matmul or len(inside) > 1:
+        return False
+    return 0 < node.shape[-1 if inside[0] is node.inputs[0] else -2] <= _WIDEST_EXIT
+
+
+def recompute_bulges(graph: Graph) -> Graph:
+    """Each exit gets the copy of its bulge for its turn, and has it as its left operand."""
+    if not (bulges := find_bulges(graph)):
+        return graph
+    turns = _turns(graph, bulges)
+    copies = {node: node for node in graph.inputs}
+    wide_copies: dict[tuple[Node, int], Node] = {}
+
+    def copied(node: Node, turn: int) -> Node:
+        return node.with_inputs(wide_copies.get((operand, turn)) or copies[operand] for operand in node.inputs)
+
+    for node in graph.nodes:
+        if node not in bulges:
+            copies[node] = copied(node, 0)
+        elif node in turns:
+            values, turn = bulges[node].values, turns[node]
+            behind, _ = ancestry(node.inputs, lambda x: x not in values or (x, turn) in wide_copies)  # noqa: B023
+            for value in behind:
+                wide_copies[value, turn] = copied(value, turn)
+            copy = copied(node, turn)
+            if node.inputs[0] not in values:
+                copy = stamp(swapped(p.matmul(*map(swapped, reversed(copy.inputs)))), node.origin)
+            copies[node] = copy
+    return simplify(Graph(graph.inputs, *(tuple(map(copies.__getitem__, x)) for x in (graph.outputs, graph.effects))))
+
+
+def _turns(graph: Graph, bulges: dict[Node, Bulge]) -> dict[Node, int]:
+    """For each exit, the length of the longest chain of its own bulge's matmul exits that it waits for."""
+    turns: dict[Node, int] = {}
+    bits: dict[Node, int] = {}
+    waits_for = dict.fromkeys(graph.inputs, 0)  # sets of matmul exits, as bits
+    for node in graph.nodes:
+        behind = 0
+        for operand in node.inputs:
+            behind |= waits_for[operand]
+        if node in bulges and node in (exits := bulges[node].exits):
+            turns[node] = max((turns[other] + 1 for other in exits if bits.get(other, 0) & behind), default=0)
+            if node.op is p.matmul:
+                bits[node] = 1 << len(bits)
+        waits_for[node] = behind | bits.get(node, 0)
+    return turns

@@ -1,0 +1,79 @@
+"""Find the mask that lets a tile of a bulge stop short of its last columns.
+
+Past the last column that a mask shows, scores are -inf, so weights and their gradients are 0, and no exit would change.
+A tile finds that column from the mask as it runs, so a causal mask, a padding mask and a stored one are all alike.
+What is skipped cannot spread a NaN or an infinity.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .. import primitives as p
+from ..dtypes import INT32
+from ..graph import Kind, Node, ancestry
+from .bulges import Bulge
+
+COLUMNS = 32  # are skipped or not together
+
+
+def blocks_in_reach(bulge: Bulge) -> Node | None:
+    """A node of the bulge's shape whose greatest element in some rows is how many blocks of columns they need."""
+    values = sorted(bulge.values, key=lambda node: node.serial)
+    for mask, hiding in _masks(values, bulge):
+        columns = mask.shape[-1]
+        if COLUMNS < columns < 2**31 and _exits_ignore(bulge, _hidden_values(values, {mask: hiding})):
+            block = p.add(p.floor_divide(p.cast(p.iota(shape=(columns,)), dtype=INT32), COLUMNS), 1)
+            return p.where(p.equal(mask, hiding), 1, p.broadcast(block, shape=mask.shape))
+    return None
+
+
+def _masks(values: list[Node], bulge: Bulge) -> Iterator[tuple[Node, Any]]:
+    """Operands from outside the bulge that can make a value -inf, each with the element that does."""
+    for node in values:
+        for position, operand in enumerate(node.inputs):
+            if operand.op is p.literal and node.op is p.where and p.constant(operand) == -math.inf:
+                mask, hiding = node.inputs[0], position == 1
+            elif node.op is p.add and node.dtype.kind == "f" and operand.op is not p.literal:
+                mask, hiding = operand, -math.inf
+            else:
+                continue
+            if mask not in bulge.values and not _reads_an_exit(mask, bulge):
+                yield mask, mask.dtype.type(hiding)
+
+
+def _reads_an_exit(mask: Node, bulge: Bulge) -> bool:
+    first = min(node.serial for node in bulge.exits)
+    return not bulge.exits.isdisjoint(ancestry([mask], lambda node: node.serial < first)[0])
+
+
+def _hidden_values(values: list[Node], known: dict[Node, Any]) -> dict[Node, Any]:
+    """What each value holds in the hidden columns, where that is one number."""
+    for node in values:
+        operands = [known.get(operand, p.constant(operand)) for operand in node.inputs]
+        if (found := _hidden_value(node, operands)) is not None:
+            known[node] = found
+    return known
+
+
+def _hidden_value(node: Node, operands: list[Any]) -> Any:
+    if node.op.kind is Kind.VIEW:
+        return operands[0]
+    if node.op is p.where:
+        condition, x, y = operands
+        return (x if x == y else None) if condition is None else x if condition else y
+    if node.op.kind is Kind.MAP and all(operand is not None for operand in operands):
+        with np.errstate(all="ignore"):
+            return np.asarray(node.op.numpy(*map(np.asarray, operands), **node.params), node.dtype)[()]
+    absorbing = {p.add: -math.inf, p.subtract: -math.inf, p.multiply: 0, p.divide: 0}
+    candidates = operands if node.op in (p.add, p.multiply) else operands[:1]
+    return next((x for x in candidates if node.op in absorbing and x == absorbing[node.op]), None)
+
+
+def _exits_ignore(bulge: Bulge, hidden: dict[Node, Any]) -> bool:
+    return all(
+        hidden.get(node.inputs[0]) == (node.op.initial(node.dtype) if isinstance(node.op, p.Reduction) else 0)
+        for node in bulge.exits
+    )

@@ -1,0 +1,66 @@
+"""Compute a large map a second time, instead of keeping it until a much later reader, such as the backward pass.
+
+That is done only if what the map reads has to last until then anyway, so it frees memory and holds on to none.
+"""
+
+import itertools
+from collections.abc import Container
+
+from ..graph import Graph, Kind, Node, ancestry
+from ..limits import Limits
+from .storage import behind_reshapes, choose_stored, is_assembled
+
+_LARGE = 2**20  # bytes
+MUCH_LATER = 4  # matmuls
+_DEAREST = 64  # in the units of `Primitive.cost`
+
+
+def recompute_maps(graph: Graph, limits: Limits) -> Graph:
+    clock = dict(zip(graph.nodes, itertools.accumulate(x.op.kind is Kind.MATMUL for x in graph.nodes), strict=True))
+    if max(clock.values(), default=0) <= MUCH_LATER or not any(map(is_large, graph.nodes)):
+        return graph
+    stored = choose_stored(graph, limits)
+    if not (repeated := _worth_repeating(graph, stored, clock)):
+        return graph
+
+    # Inlined nodes are copied when a stored one first needs them, so that a repeat comes no sooner than its reader.
+    first = {node: node for node in graph.inputs}
+    second: dict[Node, Node] = {}
+    for root in (node for node in graph.nodes if node in stored):
+
+        def copies_of(node: Node, now: int = clock[root]) -> dict[Node, Node]:
+            is_fixed = node in stored and node not in repeated
+            return first if is_fixed or now - clock[node] <= MUCH_LATER else second
+
+        for node in ancestry([root], lambda x: x in copies_of(x))[0]:
+            copies_of(node)[node] = node.with_inputs(copies_of(x)[x] for x in node.inputs)
+
+    for node in ancestry((*graph.outputs, *graph.effects), first.__contains__)[0]:
+        first[node] = node.with_inputs(map(first.__getitem__, node.inputs))
+    return Graph(graph.inputs, *(tuple(map(first.__getitem__, x)) for x in (graph.outputs, graph.effects)))
+
+
+def is_large(node: Node) -> bool:
+    return node.size * node.dtype.itemsize >= _LARGE
+
+
+def _worth_repeating(graph: Graph, stored: Container[Node], clock: dict[Node, int]) -> set[Node]:
+    last_read: dict[Node, int] = {}
+    for node in reversed(graph.nodes):
+        now = clock[node] if node in stored else last_read.get(node, 0)
+        last_read.update((x, max(now, last_read.get(x, 0))) for x in node.inputs)
+
+    handed_out = set(map(behind_reshapes, graph.outputs))
+    costs: dict[Node, int] = {}
+    for node in graph.nodes:
+        is_map = node.op.kind in (Kind.MAP, Kind.VIEW, Kind.SELECT) and not is_assembled(node)
+        if not (is_map and node in stored and is_large(node)) or node in handed_out:
+            continue
+        if last_read.get(node, 0) - clock[node] <= MUCH_LATER:
+            continue
+        inlined, sources = ancestry(node.inputs, stored.__contains__)
+        cost = sum(x.op.cost for x in (node, *inlined)) + sum(costs.get(x, 1) for x in sources)
+        temporaries = (x for x in sources if x in clock and 4 * x.size > node.size)
+        if cost <= _DEAREST and all(last_read[x] >= last_read[node] - MUCH_LATER // 2 for x in temporaries):
+            costs[node] = cost
+    return set(costs)
