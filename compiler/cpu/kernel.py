@@ -75,9 +75,9 @@ class CpuKernel:
                 NestEmitter(stage, self.target, prefetches.get(stage, ()), unread).emit(scope)
 
         def emit_sweep(sweep: Sweep, scope: Scope) -> None:
-            for stage, plan in self._matmuls.items():
+            for plan in self._matmuls.values():
                 if plan.is_packed_early:
-                    pack_early(plan, scope, scratch + self._offsets[stage])
+                    pack_early(plan, scope, scratch + self._offsets[plan.stage])
             with count(code, sweep.var.extent, sweep.step, scope.first_lane(sweep.start)) as position:
                 inner = scope.bind(sweep.var, position)
                 for stage in sweep.stages:

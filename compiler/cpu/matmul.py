@@ -21,6 +21,9 @@ from ..loops.index import Expr, ordered
 from ..loops.ir import Load, Loop, Matmul, Position
 from .matmul_plan import STRIP_LANES, MatmulPlan, inner_part, runs_along
 
+_AHEAD = 8  # inner steps
+_AHEAD_FROM = 2**18  # bytes
+
 
 def pack_early(plan: MatmulPlan, scope: Scope, scratch: Pointer) -> None:
     """All of the right operand, whatever limits each step of the sweep may have."""
@@ -72,11 +75,19 @@ class MatmulEmitter:
     def operand(self, scope: Scope, operand: Expr) -> Value:
         return scope.emit(ordered([operand]))[operand]
 
+    def prefetch(self, scope: Scope, operand: Expr, lanes: int) -> None:
+        """Each inner step is a short run in a new place, which the hardware would not foresee."""
+        if isinstance(operand, Load) and operand.buffer.nbytes > _AHEAD_FROM and not operand.buffer.is_scratch:
+            stride = operand.index.stride(self.stage.inner.var)
+            if stride and scope.vector and runs_along(operand, scope.vector.var):
+                scope.address(operand.buffer, operand.index + _AHEAD * stride).prefetch(lanes)
+
     def pack_left(self, start: Value, depth: Value | int) -> None:
         stage, plan = self.stage, self.plan
         with count(self.code, depth) as step, count(self.code, self.rows, plan.strip) as row:
             scope = self.vector_at(self.scope.bind(stage.inner.var, start + step), stage.rows, row, STRIP_LANES, True)
             packed = self.operand(scope, stage.left).spread(STRIP_LANES)
+            self.prefetch(scope, stage.left, STRIP_LANES)
             (self.packed_strip(row) + step * STRIP_LANES).store(packed)
 
     def fill_table(self, start: Value, depth: Value | int) -> None:
@@ -101,6 +112,7 @@ class MatmulEmitter:
             scope = self.scope.bind(stage.inner.var, start + step)
             scope = self.vector_at(scope, stage.columns, column, width, may_be_ragged(stage.columns, width))
             (self.packed_panel(column) + step * width).store(self.operand(scope, stage.right).spread(width))
+            self.prefetch(scope, stage.right, width)
 
     def pack_transposed_right(self, start: Value, depth: Value | int) -> None:
         """Read square blocks along the inner axis, where the operand is contiguous, and transpose them in registers."""

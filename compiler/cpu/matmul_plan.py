@@ -63,10 +63,9 @@ class MatmulPlan:
         self.column_block = max(1, _PANELS_BYTES // (self.block * self.panel * self.dtype.itemsize)) * self.panel
 
         # A right operand that is the same throughout a sweep is packed whole, before it.
-        varies = any(isinstance(x, Load) and x.buffer.is_scratch for x in ordered([stage.right]))
-        self.is_packed_early = bool(
-            self.packs_right and sweep and sweep.var not in stage.right.variables and not varies
-        )
+        from_tiles = any(isinstance(x, Load) and x.buffer.is_scratch for x in ordered([stage.right]))
+        is_steady = sweep is not None and sweep.var not in stage.right.variables and not from_tiles
+        self.is_packed_early = self.packs_right and is_steady
         packed_depth = -(-depth // self.lanes) * self.lanes if self.is_packed_early else self.block
 
         self.table_bytes = aligned(self.block * INT64.itemsize) if _is_tabled(stage) else 0

@@ -2,7 +2,7 @@
 
 A bulge begins at matmuls whose results are far larger than their operands, goes on through maps, and ends at its exits:
 reductions of its rows, and matmuls that make something small again. Fusion puts a bulge in one kernel, which holds only
-a few of its rows at a time. An exit that has to wait for another, as a gradient does, gets a copy of the bulge to itself.
+a few of its rows at a time. An exit that must wait for another, as a gradient does, gets its own copy of the bulge.
 """
 
 from __future__ import annotations

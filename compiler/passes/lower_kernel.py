@@ -89,7 +89,7 @@ class KernelLowering:
         return Kernel(self.tiling.grid, tuple(stages), in_order, is_copy, sweep)
 
     def find_reach(self) -> Iterator[Nest]:
-        """If a mask hides the last columns of the group's bulge, a stage that finds where this tile's loops can stop."""
+        """If a mask hides the last columns of the group's bulge, a stage that finds where a tile's loops can stop."""
         bulge, own = self.group.bulge, {member.node for member in self.group.members}
         if not (bulge and bulge.exits <= own and bulge.values.isdisjoint(self.memory)):
             return

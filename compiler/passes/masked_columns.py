@@ -32,6 +32,7 @@ def blocks_in_reach(bulge: Bulge) -> Node | None:
 
 def _masks(values: list[Node], bulge: Bulge) -> Iterator[tuple[Node, Any]]:
     """Operands from outside the bulge that can make a value -inf, each with the element that does."""
+    hiding: bool | float
     for node in values:
         for position, operand in enumerate(node.inputs):
             if operand.op is p.literal and node.op is p.where and p.constant(operand) == -math.inf:

@@ -16,7 +16,8 @@ _DEAREST = 64  # in the units of `Primitive.cost`
 
 
 def recompute_maps(graph: Graph, limits: Limits) -> Graph:
-    clock = dict(zip(graph.nodes, itertools.accumulate(x.op.kind is Kind.MATMUL for x in graph.nodes), strict=True))
+    matmuls = itertools.accumulate(int(node.op.kind is Kind.MATMUL) for node in graph.nodes)
+    clock = dict(zip(graph.nodes, matmuls, strict=True))
     if max(clock.values(), default=0) <= MUCH_LATER or not any(map(is_large, graph.nodes)):
         return graph
     stored = choose_stored(graph, limits)

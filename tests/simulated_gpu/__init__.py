@@ -6,7 +6,6 @@ and have not been compared with a GPU.
 """
 
 import functools
-import sys
 
 from . import cublas, driver
 from .faults import Fault
