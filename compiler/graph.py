@@ -88,7 +88,7 @@ class Primitive:
         return self.name
 
 
-_serials = itertools.count()
+serials = itertools.count()
 
 
 class Node:
@@ -103,7 +103,7 @@ class Node:
         self.op, self.inputs, self.params, self.type = op, inputs, params, type
         self.shape: Shape = type.shape
         self.dtype: DType = type.dtype
-        self.serial = next(_serials)  # operands are made first, so this sorts a graph into the order it was written
+        self.serial = next(serials)  # operands are made first, so this sorts a graph into the order it was written
         self.origin: Origin | None = None
 
         tracked, depth, batch_length, devices = False, 0, None, 0

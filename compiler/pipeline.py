@@ -36,14 +36,15 @@ from .passes.order import in_running_order
 from .passes.parallel_scatters import parallelize_scatters
 from .passes.recompute import recompute_maps
 from .passes.scans import merge_scans
+from .passes.shared_weights import share_weights
 from .passes.short_axes import unroll_short_axes
 from .passes.sorting_network import expand_sorts
 from .passes.storage import behind_reshapes, choose_stored
-from .passes.thin_matmul import unfold_integer_matmuls, unfold_thin_matmuls
+from .passes.thin_matmul import unfold_thin_and_integer_matmuls, unfold_thin_matmuls
 
-_EXPANSIONS = (inline_calls, expand_checks, expand_convolutions, widen_half, unfold_thin_matmuls, unroll_short_axes)
-_FOR_A_CPU = (split_deep_matmuls,)
-_FOR_A_GPU = (unfold_integer_matmuls, expand_sorts, parallelize_scatters, split_long_axes)
+_EXPANSIONS = (inline_calls, expand_checks, expand_convolutions, widen_half)
+_FOR_A_CPU = (unfold_thin_matmuls, unroll_short_axes, split_deep_matmuls)
+_FOR_A_GPU = (unfold_thin_and_integer_matmuls, unroll_short_axes, expand_sorts, parallelize_scatters, split_long_axes)
 _SIMPLIFICATIONS = (simplify, merge_common_subexpressions, merge_scans)
 
 
@@ -58,7 +59,7 @@ def optimize(graph: Graph, limits: Limits = CPU) -> Graph:
         *_EXPANSIONS,
         *(_FOR_A_GPU if limits.is_gpu else _FOR_A_CPU),
         *_SIMPLIFICATIONS,
-        *(() if limits.is_gpu else (recompute_bulges,)),
+        *(() if limits.is_gpu else (share_weights, recompute_bulges)),
         partial(choose_layouts, limits=limits),
         partial(recompute_maps, limits=limits),
     ]

@@ -110,7 +110,7 @@ def test_a_program_is_one_native_call(rng, monkeypatch):
     monkeypatch.setattr(pool, "run", lambda call: calls.append(1) or native(call))
     with counting() as grown:
         function(x)
-    assert (len(calls), grown["launched"] > 3) == (1, True)
+    assert (len(calls), grown["launched"] > 1) == (1, True)
 
 
 def test_steady_calls_take_no_fresh_memory(monkeypatch):

@@ -209,7 +209,7 @@ def test_checkpoint_computes_again_instead_of_keeping(rng):
                 x = layer(x, w)
             return x.sum()
 
-        text = nb.xpr(nb.grad(loss), nb.ones(2000, 16), nb.ones(16, 1024), stage="kernels")
+        text = nb.xpr(nb.grad(loss), nb.ones(2000, 160), nb.ones(160, 4096), stage="kernels")
         return int(text.split(" bytes")[0].split()[-1].replace(",", ""))
 
     assert temporaries(nb.checkpoint(block)) < temporaries(block) / 3

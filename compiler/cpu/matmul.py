@@ -150,12 +150,14 @@ class MatmulEmitter:
         """A function from the inner step to a panel's width of the right operand there."""
         plan, right, inner = self.plan, self.stage.right, self.stage.inner.var
         if plan.packs_right:
-            first, stride = self.packed_panel(column) + (start * plan.panel if plan.is_packed_early else 0), plan.panel
-        else:
-            assert isinstance(right, Load)
-            corner = self.scope.bind(self.stage.columns.var, column).bind(inner, start)
-            first, stride = corner.address(right.buffer, right.index), right.index.terms[inner]
-        return lambda step: (first + step * stride).load(plan.panel)
+            packed = self.packed_panel(column) + (start * plan.panel if plan.is_packed_early else 0)
+            return lambda step: (packed + step * plan.panel).load(plan.panel)
+        columns = self.stage.columns
+        scope = self.vector_at(self.scope, columns, column, plan.panel, may_be_ragged(columns, plan.panel))
+        assert isinstance(right, Load)
+        assert scope.vector
+        first, mask = scope.bind(inner, start).address(right.buffer, right.index), scope.vector.mask
+        return lambda step: (first + step * right.index.terms[inner]).load(plan.panel, mask)
 
     def multiply(
         self, left: Callable[[int, Value], Value], panel: Callable[[Value], Value], depth: Value | int

@@ -5,13 +5,12 @@ from ..dtypes import INT64
 from ..loops.index import Expr, Index, Var, ordered
 from ..loops.ir import Load, Matmul, Sweep
 from ..passes.memory import aligned
-from .target import Target
+from .target import FEW_ROWS, Target
 
 _BLOCK_BYTES = 1024  # of one row along the inner axis
 _PANELS_BYTES = 2**18  # that every strip goes through before any goes further, so that they stay in cache
 _IN_FIRST_CACHE = 2**13  # bytes
-_STREAMS = 16  # rows of a large operand that are read side by side
-FEW_ROWS = 16  # to be multiplied by a right operand, so that packing it would cost as much as the product
+_STREAMS = 8  # rows of a large operand that are read side by side
 STRIP_LANES = 8  # a packed strip of rows is padded to this, to be written as one vector
 
 
@@ -37,12 +36,12 @@ def _is_tabled(stage: Matmul) -> bool:
 
 def _reads_right_in_place(stage: Matmul, panel: int) -> bool:
     right = stage.right
-    if not isinstance(right, Load) or right.guarded or may_be_ragged(stage.columns, panel):
+    if not isinstance(right, Load) or right.guarded:
         return False
     if right.index.stride(stage.columns.var) != 1 or not (stride := right.index.stride(stage.inner.var)):
         return False
     span = abs(stride) * stage.inner.var.extent * right.dtype.itemsize
-    return stage.rows.var.extent <= FEW_ROWS or span <= _IN_FIRST_CACHE
+    return stage.rows.var.extent <= FEW_ROWS or (span <= _IN_FIRST_CACHE and not may_be_ragged(stage.columns, panel))
 
 
 class MatmulPlan:
@@ -59,7 +58,7 @@ class MatmulPlan:
         self.packs_right = not _reads_right_in_place(stage, self.panel)
         if not self.packs_right and isinstance(stage.right, Load) and stage.right.buffer.nbytes > _PANELS_BYTES:
             self.block = min(self.block, _STREAMS)
-        self.unroll = next(n for n in (4, 2, 1) if not may_be_ragged(stage.inner, n) and self.block % n == 0)
+        self.unroll = 1 if may_be_ragged(stage.inner, 2) else 2  # more gains nothing, and slows the compiler
         self.column_block = max(1, _PANELS_BYTES // (self.block * self.panel * self.dtype.itemsize)) * self.panel
 
         # A right operand that is the same throughout a sweep is packed whole, before it.

@@ -16,18 +16,27 @@ from .vectorize import choose_vector
 
 Body = Callable[[Scope], None]
 
-# A float32 total that takes more additions than this is kept in float64, so that the error does not grow with length.
+# A float32 total takes no more additions than this. A longer sum moves it into a float64 one from time to time, so that
+# the error does not grow with length.
 _SHORT_SUM = 64
 _NARROWEST_STREAM = 16  # bytes
 
 
-def emit_loop(scope: Scope, loop: Loop, lanes: int, body: Body) -> None:
+def emit_loop(scope: Scope, loop: Loop, lanes: int, body: Body, now_and_then: Callable[[], None] | None = None) -> None:
     """Whole vectors first, then what is left as one masked step."""
-    code, extent = scope.code, scope.extent(loop)
+    code, extent, run = scope.code, scope.extent(loop), lanes * _SHORT_SUM // 2
+
+    def steps(start: Value | int, stop: Value | int) -> None:
+        with count(code, stop, lanes, start) as position:
+            body(scope.bind(loop.var, position, lanes))
 
     def whole_steps(stop: Value | int) -> None:
-        with count(code, stop, lanes) as position:
-            body(scope.bind(loop.var, position, lanes))
+        if now_and_then is None or loop.var.extent <= run:
+            steps(0, stop)
+            return
+        with count(code, stop, run) as start:
+            steps(start, (start + run).at_most(stop))
+            now_and_then()
 
     if not may_be_ragged(loop, lanes):
         whole_steps(extent)
@@ -67,18 +76,30 @@ class NestEmitter:
     def emit(self, scope: Scope) -> None:
         self.loops(scope, self.outer, self.reduce)
 
-    def loops(self, scope: Scope, loops: Sequence[Loop], body: Body) -> None:
+    def loops(self, scope: Scope, loops: Sequence[Loop], body: Body, carry: Callable[[], None] | None = None) -> None:
         scope.emit(self.nest.expressions)
-        if loops:
-            lanes = self.lanes if loops[0] is self.vector else 1
-            emit_loop(scope, loops[0], lanes, lambda inner: self.loops(inner, loops[1:], body))
-        else:
+        if not loops:
             body(scope)
+            return
+        lanes, is_last = self.lanes if loops[0] is self.vector else 1, len(loops) == 1
+        emit_loop(scope, loops[0], lanes, lambda x: self.loops(x, loops[1:], body, carry), carry if is_last else None)
+        if carry and is_last:
+            carry()
 
     def reduce(self, scope: Scope) -> None:
         totals = {store: Variable(self.initial(scope, store)) for store in self.nest.stores if store.reduction}
-        self.loops(scope, self.reducing, lambda inner: self.step(inner, totals))
-        for store, variable in () if self.is_running else totals.items():
+        long_totals = {store: Variable(cast(totals[store].get(), FLOAT64)) for store in totals if self.is_long(store)}
+
+        def carry() -> None:
+            for store, total in long_totals.items():
+                total.set(total.get() + cast(totals[store].get(), FLOAT64))
+                totals[store].set(self.initial(scope, store))
+
+        if self.is_running:
+            self.loops(scope, self.reducing, lambda inner: self.step(inner, totals | long_totals))
+            return
+        self.loops(scope, self.reducing, lambda inner: self.step(inner, totals), carry if long_totals else None)
+        for store, variable in (totals | long_totals).items():
             assert store.reduction
             total = variable.get()
             while self.reduces_lanes and total.lanes > 1:
@@ -86,13 +107,13 @@ class NestEmitter:
                 total = store.reduction.combine.emit(total.shuffle(range(half)), total.shuffle(range(half, 2 * half)))
             scope.store(store.buffer, store.index, cast(total, store.buffer.dtype))
 
+    def is_long(self, store: Store) -> bool:
+        additions = math.prod(loop.var.extent for loop in self.reducing) // (self.lanes if self.reduces_lanes else 1)
+        return store.reduction is reduce_sum and store.buffer.dtype == FLOAT32 and additions > _SHORT_SUM
+
     def initial(self, scope: Scope, store: Store) -> Value:
         assert store.reduction
-        dtype = store.buffer.dtype
-        additions = math.prod(loop.var.extent for loop in self.reducing) // (self.lanes if self.reduces_lanes else 1)
-        if store.reduction is reduce_sum and dtype == FLOAT32 and additions > _SHORT_SUM:
-            dtype = FLOAT64
-        return constant(scope.code, store.reduction.initial(dtype), dtype, self.lanes)
+        return constant(scope.code, store.reduction.initial(store.buffer.dtype), store.buffer.dtype, self.lanes)
 
     def step(self, scope: Scope, totals: dict[Store, Variable]) -> None:
         mask = scope.vector.mask if scope.vector and self.reduces_lanes else None

@@ -1,7 +1,7 @@
 """Emits a stable radix sort of each row, from the lowest digit up.
 
-Each key first becomes an unsigned integer that is in the same order. A pass counts the keys by one digit, and then
-moves each to its place in the other of two copies of the row.
+The digits are those of an unsigned integer that is in the same order as the key. They are all counted first. A pass
+then moves each key to its place by one digit, in the other of two copies of the row.
 """
 
 from collections.abc import Sequence
@@ -12,21 +12,24 @@ from ..codegen.casts import cast
 from ..codegen.memory import Pointer
 from ..codegen.scope import Scope
 from ..codegen.values import Value, Variable, constant, count, select
-from ..dtypes import INT32, INT64
+from ..dtypes import INT32, INT64, UINT64
 from ..loops.ir import Loop, Sort
 
 _FEWEST_BITS, _MOST_BITS = 4, 11  # of a digit: its counts should be few beside the keys, and fit in cache
 
 
+def _passes(stage: Sort) -> int:
+    widest = min(_MOST_BITS, max(_FEWEST_BITS, stage.along.var.extent.bit_length() - 2))
+    return -(-8 * stage.key.dtype.itemsize // widest)
+
+
 def _digit_bits(stage: Sort) -> int:
-    width = 8 * stage.key.dtype.itemsize
-    passes = -(-width // min(_MOST_BITS, max(_FEWEST_BITS, stage.along.var.extent.bit_length() - 2)))
-    return -(-width // passes)
+    return -(-8 * stage.key.dtype.itemsize // _passes(stage))
 
 
 def sort_scratch_bytes(stage: Sort) -> int:
-    """The counts, and two copies of the positions and of the keys."""
-    return 8 * ((1 << _digit_bits(stage)) + 4 * stage.along.var.extent)
+    """The counts, and two copies of the keys and of their positions."""
+    return 8 * ((_passes(stage) << _digit_bits(stage)) + (2 if stage.gives_keys else 4) * stage.along.var.extent)
 
 
 def _in_unsigned_order(key: Value, descending: bool) -> Value:
@@ -46,52 +49,53 @@ class SortEmitter:
         self.stage, self.code, self.length = stage, scratch.code, stage.along.var.extent
         self.bits, self.narrow = _digit_bits(stage), INT32 if self.length < 2**31 else INT64
         self.digits, self.counts = 1 << self.bits, scratch.viewed_as(self.narrow)
-        self.positions = self.counts + self.digits
-        self.keys = (self.positions + 2 * self.length).viewed_as(np.dtype(f"u{stage.key.dtype.itemsize}"))
+        self.keys = (scratch + 8 * _passes(stage) * self.digits).viewed_as(stage.key.dtype)
+        self.positions = (scratch + 8 * (_passes(stage) * self.digits + 2 * self.length)).viewed_as(self.narrow)
+        self.moved = [self.keys] if stage.gives_keys else [self.keys, self.positions]
+
+    def counter(self, key: Value, place: Value | int) -> Pointer:
+        """Of the keys that have this one's digit in that place."""
+        digit = cast(_in_unsigned_order(key, self.stage.descending), UINT64).bits_as(INT64) >> place * self.bits
+        return self.counts + place * self.digits + (digit & (self.digits - 1))
 
     def emit(self, scope: Scope, rows: Sequence[Loop]) -> None:
-        stage, code = self.stage, self.code
+        stage, code, passes = self.stage, self.code, _passes(self.stage)
         scope.emit(stage.expressions)
         if rows:
             with count(code, scope.extent(rows[0])) as row:
                 self.emit(scope.bind(rows[0].var, row), rows[1:])
             return
+        with count(code, passes * self.digits) as digit:
+            (self.counts + digit).store(constant(code, 0, self.narrow))
         with count(code, self.length) as position:
             key = scope.bind(stage.along.var, position).emit(stage.expressions)[stage.key]
-            (self.keys + position).store(_in_unsigned_order(key, stage.descending))
-            (self.positions + position).store(cast(position, self.narrow))
+            for array, value in zip(self.moved, (key, cast(position, self.narrow)), strict=False):
+                (array + position).store(value)
+            for counter in [self.counter(key, place) for place in range(passes)]:
+                counter.store(counter.load() + 1)
 
         source = Variable(constant(code, 0, INT64))
-        with count(code, 8 * self.keys.dtype.itemsize, self.bits) as shift:
-            self.sort_by_digit(cast(shift, self.keys.dtype), source)
+        with count(code, passes) as place:
+            is_needed = self.counter((self.keys + source.get()).load(), place).load() < self.length
+            with code.when(is_needed):  # or else all have the same digit
+                self.sort_by_digit(place, source.get())
+                source.set(self.length - source.get())
         with count(code, self.length) as position:
-            found = cast((self.positions + (source.get() + position)).load(), INT64)
+            found = cast((self.moved[-1] + (source.get() + position)).load(), stage.result.dtype)
             scope.bind(stage.along.var, position).emit(stage.expressions).store(stage.result, stage.index, found)
 
-    def sort_by_digit(self, shift: Value, source: Variable) -> None:
-        """From the copy that begins at `source` into the other, which then becomes the source."""
-        code, start, zero = self.code, source.get(), constant(self.code, 0, self.narrow)
-
-        def counter(key: Value) -> Pointer:
-            return self.counts + (cast(key >> shift, INT64) & (self.digits - 1))
-
+    def sort_by_digit(self, place: Value, start: Value) -> None:
+        """From the copy that begins at `start` into the other."""
+        code, counts = self.code, self.counts + place * self.digits
+        total = Variable(constant(code, 0, self.narrow))
         with count(code, self.digits) as digit:
-            (self.counts + digit).store(zero)
+            number = (counts + digit).load()
+            (counts + digit).store(total.get())
+            total.set(total.get() + number)
         with count(code, self.length) as position:
-            own = counter((self.keys + (start + position)).load())
-            own.store(own.load() + 1)
-
-        with code.when(counter((self.keys + start).load()).load() < self.length):  # or else all have the same digit
-            total = Variable(zero)
-            with count(code, self.digits) as digit:
-                number = (self.counts + digit).load()
-                (self.counts + digit).store(total.get())
-                total.set(total.get() + number)
-            with count(code, self.length) as position:
-                key = (self.keys + (start + position)).load()
-                place = counter(key).load()
-                counter(key).store(place + 1)
-                target = cast(place, INT64) + (self.length - start)
-                (self.keys + target).store(key)
-                (self.positions + target).store((self.positions + (start + position)).load())
-            source.set(self.length - start)
+            values = [(array + (start + position)).load() for array in self.moved]
+            counter = self.counter(values[0], place)
+            target = counter.load()
+            counter.store(target + 1)
+            for array, value in zip(self.moved, values, strict=True):
+                (array + (cast(target, INT64) + (self.length - start))).store(value)

@@ -8,6 +8,7 @@ from ..dtypes import DType
 from ..limits import CPU, Limits
 
 MATMUL_ROWS = 6
+FEW_ROWS = 16  # a matmul with no more is bound by reading its right operand
 
 
 @dataclass(frozen=True)

@@ -24,13 +24,14 @@ def choose_vector(nest: Nest, target: Target) -> tuple[Loop | None, int]:
     work = nest.arithmetic
     contiguous = all(index.stride(loop.var) in (0, 1) for index in _accesses(nest))
     chains = 1 if work > 6 * _LONG_BODY or not contiguous else 2 if work > _LONG_BODY else 4
-    while chains > 1 and not _worth_unrolling(loop.var.extent, lanes * chains):
+    while chains > 1 and not _worth_unrolling(loop.var.extent, lanes, chains):
         chains //= 2
     return loop, min(lanes * chains, 1 << (loop.var.extent - 1).bit_length())
 
 
-def _worth_unrolling(extent: int, lanes: int) -> bool:
-    return extent % lanes == 0 or extent > 4 * lanes
+def _worth_unrolling(extent: int, lanes: int, chains: int) -> bool:
+    width = lanes * chains
+    return extent % width == 0 or width - lanes < extent < width or extent > 4 * width
 
 
 def _accesses(nest: Nest) -> list[Index]:

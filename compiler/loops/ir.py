@@ -183,6 +183,7 @@ class Sort:
     result: Buffer
     index: Index
     descending: bool
+    gives_keys: bool  # instead of steps
 
     @property
     def loops(self) -> tuple[Loop, ...]:

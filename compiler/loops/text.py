@@ -67,7 +67,7 @@ class _Printer:
             product = f"{self.names[stage.left]} * {self.names[stage.right]}"
             yield f"{self.buffers[stage.result]}[{stage.row_stride}*i0 + i1] {'+' * stage.accumulate}= sum({product})"
         elif isinstance(stage, Sort):
-            order = f"argsort({self.names[stage.key]}{', descending' * stage.descending})"
+            order = f"{'arg' * (not stage.gives_keys)}sort({self.names[stage.key]}{', descending' * stage.descending})"
             yield f"{self.buffers[stage.result]}[{self.index(stage.index)}] = {order}"
         else:
             yield from map(self.store, stage.stores)

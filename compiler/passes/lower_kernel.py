@@ -76,7 +76,7 @@ class KernelLowering:
                 stages.append(self.matmul(first))
             else:
                 nest = self.nest(members, read_later)
-                stages.append(_as_sort(nest, first.node) if first.node.op is p.argsort else nest)
+                stages.append(_as_sort(nest, first.node) if first.node.op in (p.sort, p.argsort) else nest)
         nodes = {node for member, found in self.group.members.items() for node in (member.node, *found.inlined)}
         is_copy = (
             isinstance(first, Copy) and first.node.op is p.scatter and behind_reshapes(first.source) in self.stored
@@ -233,7 +233,8 @@ def _as_sort(nest: Nest, node: Node) -> Sort:
     """From the nest that would copy the keys to where the result goes."""
     (store,) = nest.stores
     *rows, along = nest.loops if node.shape[node.params["axis"]] > 1 else (*nest.loops, Loop(Var(1)))
-    return Sort(tuple(rows), along, store.value, store.buffer, store.index, node.params["descending"])
+    descending = node.params["descending"]
+    return Sort(tuple(rows), along, store.value, store.buffer, store.index, descending, gives_keys=node.op is p.sort)
 
 
 def _loop_alike(members: list[Definition]) -> bool:

@@ -8,12 +8,13 @@ from .. import primitives as p
 from ..dtypes import FLOAT32, INT32, INT64
 from ..graph import Graph, Node, Type
 from ..primitives import special
+from ..primitives.indexing import picked_along
 from ..regions.scan import scan
 from ..rewrite import rewrite
 
 
 def expand_sorts(graph: Graph) -> Graph:
-    return rewrite(graph, _expand) if any(node.op is p.argsort for node in graph.nodes) else graph
+    return rewrite(graph, _expand) if any(node.op in (p.sort, p.argsort) for node in graph.nodes) else graph
 
 
 def _masks(levels: int) -> Node:
@@ -30,6 +31,9 @@ def _greater(a: Node, b: Node) -> Node:
 
 
 def _expand(node: Node) -> Node:
+    if node.op is p.sort:
+        (x,), axis = node.inputs, node.params["axis"]
+        return picked_along(x, _expand(p.argsort(x, **node.params)), axis)
     if node.op is not p.argsort:
         return node
     (x,), axis = node.inputs, node.params["axis"]

@@ -9,14 +9,16 @@ from .. import primitives as p
 from ..graph import Graph, Node
 from ..rewrite import rewrite
 
+_LONG = 256
+
 
 def unfold_thin_matmuls(graph: Graph) -> Graph:
-    return _unfold_those(graph, _is_thin)
+    return _unfold_those(graph, lambda node: _is_thin(node) and not _goes_down_long_columns(node))
 
 
-def unfold_integer_matmuls(graph: Graph) -> Graph:
-    """For a GPU, since cuBLAS has none."""
-    return _unfold_those(graph, lambda node: node.op is p.matmul and node.dtype.kind != "f")
+def unfold_thin_and_integer_matmuls(graph: Graph) -> Graph:
+    """For a GPU, since cuBLAS has none for integers."""
+    return _unfold_those(graph, lambda node: _is_thin(node) or (node.op is p.matmul and node.dtype.kind != "f"))
 
 
 def _unfold_those(graph: Graph, is_chosen: Callable[[Node], bool]) -> Graph:
@@ -25,6 +27,12 @@ def _unfold_those(graph: Graph, is_chosen: Callable[[Node], bool]) -> Graph:
 
 def _is_thin(node: Node) -> bool:
     return node.op is p.matmul and 1 in (*node.shape[-2:], node.inputs[0].shape[-1])
+
+
+def _goes_down_long_columns(node: Node) -> bool:
+    """A CPU's matmul reads a large matrix a few rows at a time, which is faster than its column sum does."""
+    right = node.inputs[1]
+    return min(right.shape[-2:]) >= _LONG and not _is_transposed(right)
 
 
 def _is_transposed(x: Node) -> bool:

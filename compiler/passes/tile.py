@@ -7,6 +7,7 @@ import itertools
 import math
 from collections.abc import Iterable
 
+from ..cpu.target import FEW_ROWS
 from ..limits import Limits
 from ..loops.index import Index, Var, flatten
 from ..loops.ir import Loop
@@ -16,6 +17,7 @@ _CACHE_LINES = 32  # elements along a contiguous axis, when that is not the last
 
 _MATMUL_TILE = (288, 256)
 _SMALLEST_MATMUL_TILE = (48, 64)
+_THIN_TILE_WIDTHS = (384, 2048)  # so that the right operand is read in long runs
 _ENOUGH_MATMUL_TILES = 8
 _BULGE_ROWS = 48
 _SMALL_MATMUL = 2**17  # multiplications that are not worth dividing
@@ -99,14 +101,15 @@ def _tile_matmul(group: Group) -> Tiling:
     product = group.products[0]
     *_, rows, columns, inner = product.domain
     whole_rows = group.rows < product.node.size
-    height, width = min(rows, _MATMUL_TILE[0]), columns if whole_rows else min(columns, _MATMUL_TILE[1])
+    narrowest, widest = _THIN_TILE_WIDTHS if rows <= FEW_ROWS else (_SMALLEST_MATMUL_TILE[1], _MATMUL_TILE[1])
+    height, width = min(rows, _MATMUL_TILE[0]), columns if whole_rows else min(columns, widest)
     if whole_rows:
         longest = max(member.node.size for member in group.members) // group.rows
         height = min(height, max(_SMALLEST_MATMUL_TILE[0], math.prod(_MATMUL_TILE) // longest))
 
     while product.matrices * -(-rows // height) * -(-columns // width) < _ENOUGH_MATMUL_TILES:
         can_shorten = height >= 2 * _SMALLEST_MATMUL_TILE[0]
-        can_narrow = width >= 2 * _SMALLEST_MATMUL_TILE[1] and not whole_rows
+        can_narrow = width >= 2 * narrowest and not whole_rows
         if height * width * inner <= _SMALL_MATMUL or not (can_shorten or can_narrow):
             break
         if can_narrow and (2 * width > height or not can_shorten):

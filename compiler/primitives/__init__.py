@@ -40,7 +40,7 @@ from .elementwise import (
 )
 from .indexing import check_index, fail_if_nonzero, gather, index_error, scatter
 from .matmul import matmul
-from .ordered import argsort, cumsum
+from .ordered import argsort, cumsum, sort
 from .shapes import (
     Reduction,
     batch_size,

@@ -145,3 +145,13 @@ scatter: Primitive = Primitive(
     transpose=_scatter_transpose,
     batch=_scatter_batch,
 )
+
+
+def picked_along(x: Node, picks: Node, axis: int) -> Node:
+    """NumPy's `take_along_axis`. The picks must be in range."""
+    coordinates = [
+        picks if at == axis else reshape_to(iota(shape=(length,)), (length,) + (1,) * (x.ndim - at - 1))
+        for at, length in enumerate(x.shape)
+    ]
+    shape = np.broadcast_shapes(*(coordinate.shape for coordinate in coordinates))
+    return gather(x, *(broadcast_to(coordinate, shape) for coordinate in coordinates))

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..dtypes import FLOAT64, INT64, Array
 from ..graph import Kind, Node, Primitive, Type, require
+from .indexing import picked_along
 from .shapes import linear_jvp
 from .slices import offset, slice_
 
@@ -52,5 +53,15 @@ argsort = Primitive(
     Kind.ORDERED,
     infer=lambda x, axis, descending: Type(x.shape, INT64),
     numpy=_numpy_argsort,
+    batch=_along_next_axis,
+)
+
+# The elements in that order, which a CPU finds faster by themselves.
+sort = Primitive(
+    "sort",
+    Kind.ORDERED,
+    infer=lambda x, axis, descending: x.type,
+    numpy=lambda x, axis, descending: np.take_along_axis(x, _numpy_argsort(x, axis, descending), axis),
+    jvp=lambda node, dx: picked_along(dx, argsort(*node.inputs, **node.params), node.params["axis"]),
     batch=_along_next_axis,
 )

@@ -19,6 +19,7 @@ from .._recording.updates import take_view, update
 from ..compiler import primitives as p
 from ..compiler.dtypes import BOOL, INT64, UINT64, Shape
 from ..compiler.graph import Node, stamp
+from ..compiler.primitives.indexing import picked_along
 from .axes import checked_axis, checked_shape
 from .masks import true_coordinates
 from .operands import TensorLike, as_node, broadcast_together, from_array, number, stretched
@@ -248,12 +249,3 @@ def take_along_axis(x: TensorLike, indices: TensorLike, /, axis: int = -1) -> Te
     if picks.dtype == BOOL:
         raise IndexError(f"take_along_axis: indices must be integers, not bool (shape {picks.shape})")
     return record(picked_along(node, checked_indices(picks, axis, node.shape[axis]), axis))
-
-
-def picked_along(x: Node, picks: Node, axis: int) -> Node:
-    """The picks must be in range."""
-    coordinates = [
-        picks if at == axis else p.reshape(p.iota(shape=(length,)), shape=(length,) + (1,) * (x.ndim - at - 1))
-        for at, length in enumerate(x.shape)
-    ]
-    return p.gather(x, *broadcast_together("take_along_axis", coordinates))

@@ -9,9 +9,9 @@ from .._recording.cell import record
 from ..compiler import primitives as p
 from ..compiler.dtypes import BOOL, INT64, UINT64
 from ..compiler.graph import Node
+from ..compiler.primitives.indexing import picked_along
 from .axes import checked_axis, no_more, one_spelling
 from .dtypes import DTypeLike, as_dtype
-from .indexing import picked_along
 from .manipulation import joined
 from .operands import TensorLike, as_node, promoted
 from .shifting import sliced
@@ -81,7 +81,8 @@ def argsort(
 def sort(
     x: TensorLike, /, axis: int = -1, *, descending: bool = False, stable: bool = True, **spellings: Any
 ) -> Tensor:
-    return record(picked_along(*_order("sort", x, axis, descending, spellings)))
+    node, order, _ = _order("sort", x, axis, descending, spellings)
+    return record(p.sort(node, **order.params))
 
 
 class TopK(NamedTuple):

@@ -14,7 +14,7 @@ import struct
 import sys
 import weakref
 from collections.abc import Callable, Hashable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -22,18 +22,15 @@ from .. import _tree
 from .._recording import lazy
 from .._recording.cell import Cell
 from .._recording.modes import modes
-from ..compiler.graph import Node
+from ..compiler.graph import Node, serials
 from ..runtime import threads
-from ..runtime.buffers import Buffer, allocate, block_size, copy_of
+from ..runtime.buffers import allocate, block_size, copy_of
 from ..runtime.executable import Compiled
 from ..runtime.stats import counts
 from .arguments import Arguments, as_tensor, fixed_key, static_key
 from .bindings import ABSENT, Bindings
 from .replay import Replay, python_result
 from .trace import signature
-
-if TYPE_CHECKING:
-    from .._tensor import Tensor
 
 MISSED: Any = object()
 Shortcut = Callable[[Any, dict[str, Any], dict[Any, Any]], Any]  # (args, kwargs, the static ones) -> result
@@ -47,23 +44,6 @@ def _references_when_alone() -> int:
     holder = [object()]
     local = holder[0]
     return sys.getrefcount(local)
-
-
-def _node_like(like: Node, buffer: Buffer, owner: Cell | None = None) -> Node:
-    node = Node(like.op, (), like.params, like.type)
-    node.value, node.devices, node.batch_length, node.freed = buffer, like.devices, like.batch_length, like.freed
-    node.tracked, node.is_leaf = like.tracked, like.is_leaf
-    if like.is_leaf and owner is not None:
-        node.owner = weakref.ref(owner)
-    return node
-
-
-def _tensor_like(like: Node, buffer: Buffer, kind: type[Tensor]) -> Tensor:
-    tensor = object.__new__(kind)
-    tensor._node = node = _node_like(like, buffer, tensor)
-    tensor._trace = tensor._grad = tensor._view = None
-    tensor._version, node.tensor = 0, weakref.ref(tensor)
-    return tensor
 
 
 def write_shortcut(
@@ -95,10 +75,13 @@ class _Writer:
     def __init__(self, replay: Replay, executable: Compiled) -> None:
         self.replay, self.executable = replay, executable
         self.names: dict[str, Any] = {"MISSED": MISSED, "modes": modes, "counts": counts, "references": sys.getrefcount}
+        self.names["reference"] = weakref.ref
         self._numbers = itertools.count()
         self.name(executable)  # its code and its table must outlive any call
 
     def name(self, value: Any) -> str:
+        if value is None or type(value) in (bool, int):
+            return repr(value)
         name = f"k{next(self._numbers)}"
         self.names[name] = value
         return name
@@ -191,9 +174,9 @@ class _Writer:
         type_, tracked, is_leaf, batch_length, gpu, kind, *notes = wanted
         if notes or gpu:
             return f"{self.name(signature)}(c{position}) != {self.name(wanted)}"
-        expected = {"type": self.name(type_), "tracked": tracked, "is_leaf": is_leaf, "batch_length": batch_length}
         cell, node = f"c{position}", f"n{position}"
-        tests = (f"{node}.{field} != {value}" for field, value in expected.items())
+        tests = [f"{node}.type != {self.name(type_)}", f"{node}.batch_length != {batch_length}"]
+        tests += [f"{'not ' * bool(tracked)}{node}.tracked", f"{'not ' * bool(is_leaf)}{node}.is_leaf"]
         return " or ".join(
             [f"type({cell}) is not {self.name(kind)}", f"{cell}.__dict__", *tests, f"{node}.devices > 1"]
         )
@@ -215,23 +198,32 @@ class _Writer:
                 made = f"b{old} if {is_alone} and not b{old}.was_exposed else {made}"
             yield f"b{slot} = {made}"
 
-        new_node, new_cell = self.name(_node_like), self.name(_tensor_like)
         for (target, traced), slot in zip(replay.outputs.items(), executable.output_slots, strict=True):
             like = lazy.computed(None, traced.type, traced.devices)  # type: ignore[arg-type]
             like.tracked, like.is_leaf, like.batch_length = traced.tracked, traced.is_leaf, traced.batch_length
-            like.freed, given = replay.obstacles.get(traced), f"{self.name(like)}, b{slot}"
+            like.freed = replay.obstacles.get(traced)
             if target in replay.updated:
                 # A plain node whose buffer was overwritten is as good as a new one, since nothing else has it.
                 is_reusable = f"b{slot} is n{target}.value and n{target}.op is {self.name(like.op)}"
-                overwritten = f"n{target} if {is_reusable} else " * (slot >= inputs)
-                yield f"m{target} = {overwritten}{new_node}({given}, c{target})"
+                yield f"if {slot >= inputs and is_reusable}: m{target} = n{target}"
+                yield f"else: {self.new_node(target, like, slot, 'None')}"
             else:
-                yield f"c{target} = {new_cell}({given}, {self.name(replay.classes.get(target, Cell._public_class))})"
+                kind = self.name(replay.classes.get(target, Cell._public_class))
+                yield f"c{target} = x = {self.name(object.__new__)}({kind})"
+                yield "x._trace = x._grad = x._view = None; x._version = 0"
+                yield f"{self.new_node(target, like, slot, f'reference(c{target})')}; c{target}._node = x"
         leaves = (f"c{target}" if target is not None else self.constant(other) for target, other in replay.returned)
         values = ["returned", *(f"w{n}" for n in range(len(replay.written)))]
         assert replay.structure
         for name, structure in zip(values, replay.structure[2], strict=True):
             yield f"{name} = {self.packed(structure, leaves)}"
+
+    def new_node(self, target: int, like: Node, slot: int, tensor: str) -> str:
+        """A copy of `like`, field by field, which takes half as long as its constructor."""
+        own = {"value": f"b{slot}", "serial": f"{self.name(serials.__next__)}()", "tensor": tensor}
+        own["owner"] = f"reference(c{target})" if like.is_leaf else "None"
+        fields = (f"x.{field} = {own.get(field) or self.name(getattr(like, field))}" for field in Node.__slots__)
+        return "; ".join([f"m{target} = x = {self.name(object.__new__)}({self.name(Node)})", *fields])
 
     def constant(self, value: Any) -> str:
         floats = "floats" if self.replay.floats.values else "[]"
