@@ -17,7 +17,7 @@ from .algebra import simplify
 _DEEPEST = 128  # inner axis that is cheap to multiply along a second time
 _WIDEST_EXIT = 256
 _SMALLEST = 2**18
-# How many times the inner axis the other two must be. One matrix of weights is faster in the usual square tiles.
+# How many times the inner axis the other two must be. One matrix is likely a layer's, and faster in square tiles.
 _WIDE, _WIDE_IN_A_BATCH = 8, 2
 
 
@@ -36,8 +36,9 @@ def is_wide(node: Node) -> bool:
     if node.op is not p.matmul or node.dtype.kind != "f" or node.size < _SMALLEST:
         return False
     (rows, columns), inner = node.shape[-2:], node.inputs[0].shape[-1]
-    ratio = _WIDE if node.size == rows * columns else _WIDE_IN_A_BATCH
-    return 0 < inner <= _DEEPEST and min(rows, columns) >= ratio * inner
+    if node.size > rows * columns:
+        return 0 < inner <= _DEEPEST and min(rows, columns) >= _WIDE_IN_A_BATCH * inner
+    return 0 < inner <= _DEEPEST and _WIDE * inner <= columns <= 2 * rows
 
 
 def find_bulges(graph: Graph) -> dict[Node, Bulge]:

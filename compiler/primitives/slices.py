@@ -13,11 +13,13 @@ import numpy as np
 from ..dtypes import BOOL, INT64, Array, Shape
 from ..graph import Kind, Node, Primitive, Type, require
 from ..loops.elements import Element, Indices, Request
-from ..loops.index import Expr, Index
+from ..loops.index import Expr, Index, flatten
 from ..loops.ir import Apply, Within, as_index
 from .elementwise import bitwise_and, where
 from .shapes import lifted, linear_jvp
 from .sources import full, full_like, or_zeros
+
+_SHORT = 8
 
 
 def offset(number: int) -> Node:
@@ -106,6 +108,14 @@ def _choose(ranges: Sequence[tuple[Index, int]], inside: Expr, outside: Expr) ->
     return Apply(where, (reduce(lambda a, b: Apply(bitwise_and, (a, b), BOOL), tests), inside, outside), inside.dtype)
 
 
+def _ranges(index: Sequence[Index], shape: Shape) -> list[tuple[Index, int]]:
+    """For `_choose`. A short last axis joins the one before it, so that a single loop can run along both."""
+    ranges = list(zip(index, shape, strict=True))
+    if len(shape) > 1 and 0 < shape[-1] < _SHORT and index[-1].lies_within(shape[-1]):
+        ranges[-2:] = [(flatten(index[-2:], shape[-2:]), shape[-2] * shape[-1])]
+    return ranges
+
+
 def _update_element(node: Node, index: Indices) -> Element:
     (x, part, *starts), steps = node.inputs, node.params["steps"]
     origin = yield from _start_indices(x, starts, part.shape, steps)
@@ -113,7 +123,8 @@ def _update_element(node: Node, index: Indices) -> Element:
     for i, start, count, step in zip(index, origin, part.shape, steps, strict=True):
         distance = i - start if step > 0 else start - i
         inner.append(distance // abs(step))
-        ranges += [(inner[-1], count), (distance % abs(step), 1)]
+        ranges.append((distance % abs(step), 1))
+    ranges += _ranges(inner, part.shape)
     return _choose(ranges, (yield part, tuple(inner)), (yield x, index))
 
 
