@@ -68,7 +68,7 @@ def fuse(definitions: list[Definition], stored: set[Node], limits: Limits) -> li
                 yield turned, analyse(turned, stored, sources)
                 return
 
-    matmuls = 0
+    matmuls, all_matmuls = 0, sum(isinstance(definition, Product) for definition in definitions)
     for definition in definitions:
         accesses = analyse(definition, stored, sources)
         largest_first = sorted(accesses.reads, key=lambda node: (-node.size, -node.serial))
@@ -84,7 +84,9 @@ def fuse(definitions: list[Definition], stored: set[Node], limits: Limits) -> li
             options = itertools.chain((group, definition, accesses) for group in begun[definition.bulge])
         matmuls += isinstance(definition, Product)
         for group, member, found in options:
-            would_wait_long = matmuls - group.begun_at > MUCH_LATER and is_large(member.node) and not member.bulge
+            # A large value is not made long before its turn. After the last matmul come updates, which free gradients.
+            is_early = group.begun_at + MUCH_LATER < matmuls < all_matmuls
+            would_wait_long = is_early and is_large(member.node) and not member.bulge
             shared = set() if would_wait_long else _shared_cuts(group, member, found, limits)
             if shared and not leads_to(group, producers):
                 group.cuts = shared

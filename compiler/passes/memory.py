@@ -10,6 +10,8 @@ from ..loops.ir import Buffer
 from ..loops.program import Program
 
 ALIGNMENT = 64  # a cache line, and the widest vector
+_WORTH_LODGING = 2**18  # bytes
+_LONG_LIFE = 8  # steps
 
 
 def aligned(size: int) -> int:
@@ -21,6 +23,8 @@ def plan_memory(program: Program) -> Program:
     homes = (dict.fromkeys(map(program.home, step.arguments)) for step in program.steps)
     used = [[buffer for buffer in buffers if buffer not in external and not buffer.is_cursor] for buffers in homes]
     last_use = {buffer: position for position, buffers in enumerate(used) for buffer in buffers}
+    program = _lodge_in_outputs(program, last_use)
+    used = [[buffer for buffer in buffers if buffer not in program.homes] for buffers in used]
 
     arena = _Arena()
     offsets: dict[Buffer, int] = {}
@@ -32,6 +36,23 @@ def plan_memory(program: Program) -> Program:
             if last_use[buffer] == position:
                 arena.give_back(offsets[buffer], aligned(buffer.nbytes or 1))
     return replace(program, arena=offsets)
+
+
+def _lodge_in_outputs(program: Program, last_use: dict[Buffer, int]) -> Program:
+    """An output's memory is idle until it is written, so a long-lived temporary that is dead by then can have it."""
+    uses = [(program.home(x), position) for position, step in enumerate(program.steps) for x in step.arguments]
+    first_use = dict(reversed(uses))
+    taken = {*program.inputs, *program.overwrites}
+    idle = [x for x in dict.fromkeys(program.outputs) if x.nbytes >= _WORTH_LODGING and x not in taken]
+    idle.sort(key=lambda output: (output.nbytes, first_use.get(output, -1)))
+    lodgers = [x for x in last_use if x.nbytes >= _WORTH_LODGING and last_use[x] - first_use[x] >= _LONG_LIFE]
+    found: dict[Buffer, Buffer] = {}
+    for lodger in sorted(lodgers, key=lambda x: x.nbytes * (first_use[x] - last_use[x])):
+        suitable = (x for x in idle if x.nbytes >= lodger.nbytes and first_use.get(x, -1) > last_use[lodger])
+        if host := next(suitable, None):
+            found[lodger] = host
+            idle.remove(host)
+    return replace(program, homes={x: found.get(home, home) for x, home in program.homes.items()} | found)
 
 
 class _Arena:

@@ -4,6 +4,7 @@ That is done only if what the map reads has to last until then anyway, so it fre
 """
 
 import itertools
+from collections import defaultdict
 from collections.abc import Container
 
 from ..graph import Graph, Kind, Node, ancestry
@@ -11,7 +12,7 @@ from ..limits import Limits
 from .storage import behind_reshapes, choose_stored, is_assembled
 
 _LARGE = 2**20  # bytes
-MUCH_LATER = 4  # matmuls
+MUCH_LATER = 3  # matmuls
 _DEAREST = 64  # in the units of `Primitive.cost`
 
 
@@ -26,12 +27,12 @@ def recompute_maps(graph: Graph, limits: Limits) -> Graph:
 
     # Inlined nodes are copied when a stored one first needs them, so that a repeat comes no sooner than its reader.
     first = {node: node for node in graph.inputs}
-    second: dict[Node, Node] = {}
+    later: defaultdict[int, dict[Node, Node]] = defaultdict(dict)
     for root in (node for node in graph.nodes if node in stored):
 
         def copies_of(node: Node, now: int = clock[root]) -> dict[Node, Node]:
             is_fixed = node in stored and node not in repeated
-            return first if is_fixed or now - clock[node] <= MUCH_LATER else second
+            return first if is_fixed or now - clock[node] <= MUCH_LATER else later[now]
 
         for node in ancestry([root], lambda x: x in copies_of(x))[0]:
             copies_of(node)[node] = node.with_inputs(copies_of(x)[x] for x in node.inputs)
@@ -57,11 +58,9 @@ def _worth_repeating(graph: Graph, stored: Container[Node], clock: dict[Node, in
         is_map = node.op.kind in (Kind.MAP, Kind.VIEW, Kind.SELECT) and not is_assembled(node)
         if not (is_map and node in stored and is_large(node)) or node in handed_out:
             continue
-        if last_read.get(node, 0) - clock[node] <= MUCH_LATER:
-            continue
         inlined, sources = ancestry(node.inputs, stored.__contains__)
         cost = sum(x.op.cost for x in (node, *inlined)) + sum(costs.get(x, 1) for x in sources)
-        temporaries = (x for x in sources if x in clock and 4 * x.size > node.size)
-        if cost <= _DEAREST and all(last_read[x] >= last_read[node] - MUCH_LATER // 2 for x in temporaries):
-            costs[node] = cost
+        until = min((last_read[x] for x in sources if x in clock and 4 * x.size > node.size), default=len(clock))
+        if cost <= _DEAREST and until >= max(last_read[node] - 1, clock[node] + MUCH_LATER):
+            costs[node], last_read[node] = cost, until  # it can be had for as long as its sources
     return set(costs)
