@@ -1,12 +1,16 @@
 """Seeded random programs, compiled and evaluated in NumPy. `python tests/random_programs.py 0 5000` runs more."""
 
+import contextlib
 import math
 import sys
+from unittest import mock
 
 import numpy as np
 from helpers import numpy_backend
 
 import nabla_lite as nb
+from nabla_lite.compiler.cpu import matmul_plan
+from nabla_lite.compiler.passes import bulges, deep_matmul, layouts, lower, memory, recompute, short_axes, thin_matmul
 
 LENGTHS = [1, 1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 33, 64, 100, 130, 300, 600, 1030]
 MOST_ELEMENTS = 400_000
@@ -98,6 +102,26 @@ class Builder:
         y = self.like(shape) if self.rng.random() < 0.5 else self.like((*shape[:-2], *shape[:-3:-1])).mT
         return (x @ y if self.rng.random() < 0.7 or x.ndim < 2 else y.mT @ x.mT) / x.shape[-1]
 
+    def attend(self, x):
+        if x.ndim < 2 or x.size * 100 > MOST_ELEMENTS * x.shape[-1] or x.shape[-1] > 130:
+            return x
+        *batch, queries, width = x.shape
+        keys = self.choose([5, 33, 64, 100])
+        scores = x @ self.like((*batch, keys, width)).mT / width
+        reach = nb.arange(queries)[:, None] * self.choose([0, 1, 2]) + self.choose([0, 7, 40])
+        shown = nb.arange(keys) <= reach
+        scores = self.choose([scores, nb.where(shown, scores, -math.inf), scores + nb.where(shown, 0, -math.inf)])
+        weights = self.choose([nb.softmax, nb.sigmoid, lambda s: nb.exp(nb.minimum(s, 1))])(scores)
+        return weights @ self.like((*batch, keys, self.choose([2, 9, 17]))) / 4
+
+    def recur(self, x):
+        if x.ndim < 2 or x.shape[-1] > 130:
+            return x
+        weights = self.like((x.shape[-1],) * 2) / x.shape[-1]
+        for _ in range(5):
+            x = nb.tanh(x @ weights) + x / 2
+        return x
+
     def running(self, x):
         x = x if x.ndim else x[None]
         axis = self.choose(range(x.ndim))
@@ -126,6 +150,7 @@ class Builder:
     def build(self):
         steps = [self.unary, self.binary, self.binary, self.reduce, self.normalise, self.reshape, self.permute]
         steps += [self.slice, self.assign, self.join, self.gather, self.matmul, self.matmul, self.running, self.region]
+        steps += [self.attend, self.recur]
         for _ in range(self.rng.integers(2, 5 if self.depth else 14)):
             made = self.choose(steps)(self.operand())
             if made.size <= MOST_ELEMENTS:
@@ -133,7 +158,32 @@ class Builder:
         return [self.pool[-1], *(self.choose(self.pool) for _ in range(self.rng.integers(3)))]
 
 
+@contextlib.contextmanager
+def at_any_size():
+    """Some passes act only on large tensors. This has them act on ours."""
+    thresholds = {
+        bulges: {"_SMALLEST": 1, "_WIDE": 1, "_WIDE_IN_A_BATCH": 1},
+        deep_matmul: {"_SHORTEST_PIECE": 16},
+        layouts: {"_LARGE": 8, "_SHORTEST": 2},
+        lower: {"_BEYOND_THE_CACHE": 0},
+        matmul_plan: {"_PANELS_BYTES": 2**11},
+        memory: {"_WORTH_LODGING": 1, "_LONG_LIFE": 0},
+        recompute: {"_LARGE": 1, "MUCH_LATER": 1},
+        short_axes: {"_LARGE": 8},
+        thin_matmul: {"_LONG": 8},
+    }
+    with contextlib.ExitStack() as stack:
+        for module, values in thresholds.items():
+            stack.enter_context(mock.patch.multiple(module, **values))
+        yield
+
+
 def check(seed):
+    with at_any_size() if seed % 7 < 3 else contextlib.nullcontext():
+        _check(seed)
+
+
+def _check(seed):
     rng = np.random.default_rng(seed)
     shapes = [rng.choice(LENGTHS, rng.choice([1, 2, 2, 2, 3, 3, 4])) for _ in range(3)]
     for shape in shapes:

@@ -2,9 +2,11 @@
 
 import os
 import platform
+import re
 import sys
 import threading
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from helpers import ROOT, counting, numpy_backend, python, softmax
@@ -15,6 +17,7 @@ from nabla_lite.compiler.cpu.numba_library import assembly
 from nabla_lite.compiler.cpu.target import Target, host
 from nabla_lite.compiler.pipeline import build_program
 from nabla_lite.runtime import buffers, threads
+from nabla_lite.runtime.launcher import launcher_ir
 
 WORK = """
     import hashlib, sys
@@ -156,6 +159,28 @@ def test_vectors_have_the_width_of_the_cpu(cpu, features, register):
     (kernel,) = build_program(graph, target).kernels
     text = assembly(CpuKernel(kernel, target).llvm_ir(), target)
     assert max(name for name in ("xmm", "ymm", "zmm") if name in text) == register
+
+
+@pytest.mark.parametrize(
+    ("triple", "cpu", "features", "instruction"),
+    [
+        ("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx,+avx2,+fma,+avx512f", r"vfmadd\w+ps.*zmm"),
+        ("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon", r"fmla\s+v\d+\.4s"),
+    ],
+)
+def test_a_training_step_compiles_for_other_cpus(triple, cpu, features, instruction):
+    def loss(q, w, image):
+        mixed = nb.nn.functional.scaled_dot_product_attention(q, nb.tanh(q @ w), q, is_causal=True)
+        return nb.sort(mixed).log().sum() + nb.nn.functional.conv2d(image, image[:, :, :3, :3]).cumsum(1).max()
+
+    graph = nb.jit(nb.grad(loss, (0, 1, 2)))._replay(nb.ones(8, 203, 9), nb.ones(9, 9), nb.ones(4, 3, 9, 9)).graph
+    target = Target(triple, cpu, features)
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    machine = llvm.Target.from_triple(triple).create_target_machine(cpu, features)
+    sources = [CpuKernel(kernel, target).llvm_ir() for kernel in build_program(graph, target).kernels]
+    text = "".join(machine.emit_assembly(llvm.parse_assembly(source)) for source in (*sources, launcher_ir(target)))
+    assert re.search(instruction, text)
 
 
 @x86_only

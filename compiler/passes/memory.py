@@ -6,8 +6,8 @@ A loop or a branch counts as one step.
 import bisect
 from dataclasses import replace
 
-from ..loops.ir import Buffer
-from ..loops.program import Program
+from ..loops.ir import Buffer, Kernel
+from ..loops.program import Gemm, Program
 
 ALIGNMENT = 64  # a cache line, and the widest vector
 _WORTH_LODGING = 2**18  # bytes
@@ -46,8 +46,12 @@ def _lodge_in_outputs(program: Program, last_use: dict[Buffer, int]) -> Program:
     idle = [x for x in dict.fromkeys(program.outputs) if x.nbytes >= _WORTH_LODGING and x not in taken]
     idle.sort(key=lambda output: (output.nbytes, first_use.get(output, -1)))
     lodgers = [x for x in last_use if x.nbytes >= _WORTH_LODGING and last_use[x] - first_use[x] >= _LONG_LIFE]
+    steering = (step for step in program.steps if not isinstance(step, Kernel | Gemm))
+    in_arena = {program.home(x) for step in steering for x in step.arguments}  # where the runtime looks for them
     found: dict[Buffer, Buffer] = {}
-    for lodger in sorted(lodgers, key=lambda x: x.nbytes * (first_use[x] - last_use[x])):
+    for lodger in sorted(
+        (x for x in lodgers if x not in in_arena), key=lambda x: x.nbytes * (first_use[x] - last_use[x])
+    ):
         suitable = (x for x in idle if x.nbytes >= lodger.nbytes and first_use.get(x, -1) > last_use[lodger])
         if host := next(suitable, None):
             found[lodger] = host

@@ -120,7 +120,7 @@ def _update_element(node: Node, index: Indices) -> Element:
     (x, part, *starts), steps = node.inputs, node.params["steps"]
     origin = yield from _start_indices(x, starts, part.shape, steps)
     inner, ranges = [], []
-    for i, start, count, step in zip(index, origin, part.shape, steps, strict=True):
+    for i, start, step in zip(index, origin, steps, strict=True):
         distance = i - start if step > 0 else start - i
         inner.append(distance // abs(step))
         ranges.append((distance % abs(step), 1))
