@@ -1,10 +1,13 @@
 """Machine code on disk, so that a later process compiles nothing. Any entry can be deleted at any time."""
 
+import errno
 import functools
 import hashlib
 import os
-import tempfile
+import re
+import secrets
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import llvmlite
@@ -12,6 +15,11 @@ import llvmlite
 from .. import compiler
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_ENTRY = re.compile(r"[0-9a-f]{64}(\.[0-9a-f]{16})?")
+_MOST_BYTES = 2**28
+_WRITES_TO_A_TRIM = 256  # on average
+
+_warned: set[Path] = set()
 
 
 def folder() -> Path:
@@ -39,26 +47,58 @@ def _seal(name: str, code: bytes) -> bytes:
     return hashlib.sha256(name.encode() + code).digest()
 
 
+def _private_folder() -> Path:
+    """Entries are machine code, so a folder that another user could fill is not used."""
+    path = folder()
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    status = path.stat()
+    if os.name == "posix" and (status.st_uid not in (0, os.geteuid()) or status.st_mode & 0o022):
+        raise PermissionError(errno.EACCES, "other users can write to it")
+    return path
+
+
 def read(name: str) -> bytes | None:
     """The entry, unless it is missing or damaged."""
     try:
-        entry = (folder() / name).read_bytes()
+        path = _private_folder() / name
+        entry = path.read_bytes()
     except OSError:
         return None
+    with suppress(OSError):
+        os.utime(path)  # the entries that were used longest ago go first
     code = entry[_DIGEST_BYTES:]
     return code if entry[:_DIGEST_BYTES] == _seal(name, code) else None
 
 
 def write(name: str, code: bytes) -> None:
     try:
-        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=folder(), delete=False) as file:
-            file.write(_seal(name, code) + code)
-        os.replace(file.name, folder() / name)  # readers see all of it or none
+        path = _private_folder() / name
+        draft = path.with_suffix(f".{secrets.token_hex(8)}")
+        try:
+            with open(draft, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
+                file.write(_seal(name, code) + code)
+            draft.replace(path)  # readers see all of it or none
+        finally:
+            draft.unlink(missing_ok=True)
+        if int(name, 16) % _WRITES_TO_A_TRIM == 0:  # which needs no count shared between processes
+            _trim(path.parent)
     except OSError as error:
-        _warn_once(f"cannot write the kernel cache in {folder()} ({error.strerror}); kernels will not be kept")
+        if folder() not in _warned:
+            _warned.add(folder())
+            message = f"nabla_lite cannot keep its kernel cache in {folder()} ({error.strerror})."
+            warnings.warn(f"{message} NABLA_LITE_CACHE_DIR sets another folder.", RuntimeWarning, stacklevel=1)
 
 
-@functools.cache
-def _warn_once(message: str) -> None:
-    warnings.warn(f"nabla_lite {message}. NABLA_LITE_CACHE_DIR sets another folder.", RuntimeWarning, stacklevel=1)
+def _trim(path: Path) -> None:
+    """Only entries and abandoned drafts are deleted: the folder may hold the user's files too."""
+    entries = []
+    for entry in path.iterdir():
+        with suppress(FileNotFoundError):  # another process is trimming
+            if _ENTRY.fullmatch(entry.name):
+                status = entry.stat()
+                entries.append((status.st_mtime, status.st_size, entry))
+    total = 0
+    for _, size, entry in sorted(entries, reverse=True):
+        total += size
+        if total > _MOST_BYTES:
+            entry.unlink(missing_ok=True)

@@ -1,6 +1,6 @@
 """The native loop that runs a program's steps, and the native half of the thread pool.
 
-Both are written in LLVM IR, like the kernels, so that they need no C compiler and never hold the GIL.
+Both are written in LLVM IR, like the kernels, so that they need no C compiler and work without the GIL.
 
 To share out a kernel, the caller describes it in the pool's state and sets REMAINING to its number of tiles. Each
 thread, the caller included, then takes a share by lowering REMAINING. A worker that is asleep or descheduled simply
@@ -13,18 +13,19 @@ from contextlib import contextmanager
 
 from ..compiler.codegen.builder import Function, Module
 from ..compiler.codegen.memory import Pointer
-from ..compiler.codegen.values import Value, Variable, constant, count
+from ..compiler.codegen.values import Value, Variable, constant, count, scalar_type
 from ..compiler.cpu.target import Target
-from ..compiler.dtypes import BOOL, INT64, UINT8
+from ..compiler.dtypes import BOOL, INT32, INT64, UINT8, DType
 
 LINE = 8  # words in a cache line
 _SPINS = 8192  # before a worker sleeps: some hundreds of microseconds
+_WORK_BETWEEN_POLLS = 2**29  # in the units of `Primitive.cost`: some tens of milliseconds
 
 
 class Pool(enum.IntEnum):
     """The words of the pool's state. Those that threads contend for have a cache line each."""
 
-    THREADS, ACQUIRE, RELEASE, YIELD, STOP = range(5)
+    THREADS, ACQUIRE, RELEASE, YIELD, STOP, DROP_GIL, TAKE_GIL, CHECK_SIGNALS = range(8)
     IN_USE = LINE
     REMAINING, KERNEL, ARGUMENTS, TILES, SCRATCH, SCRATCH_STRIDE = range(2 * LINE, 2 * LINE + 6)
     DONE = 3 * LINE
@@ -45,6 +46,7 @@ class Action(enum.IntEnum):
     JUMP = 4  # to the word B of the table
     JUMP_UNLESS = 5  # the first argument holds true
     REPEAT = 6  # put the first argument, a count, in the register A, and jump if it is positive
+    POLL = 7  # count the work B, and if much has been done, let Python handle any signal and stop if that raises
 
 
 class Step(enum.IntEnum):
@@ -98,6 +100,13 @@ class _Words:
 
 def _call(address: Value, *arguments: object) -> None:
     address.code.do(f"call void {Pointer.at(address, UINT8).name}({', '.join(map(str, arguments))})")
+
+
+def _ask(address: Value, dtype: DType) -> Value:
+    """Call a function that has no parameters."""
+    return Value(
+        address.code, address.code.let(f"call {scalar_type(dtype)} {Pointer.at(address, UINT8).name}()"), dtype
+    )
 
 
 def _parameter(code: Function, name: str) -> _Words:
@@ -191,7 +200,10 @@ def _define_launch(module: Module) -> None:
 
 
 def _define_run(module: Module) -> None:
-    """Run the table. Returns how many kernels ran, or `~n` if the check at word n of the table failed."""
+    """Run the table. Returns how many kernels ran, or `~n` if the check at word n of the table failed.
+
+    It is called with the GIL, so that a signal's handler can leave an exception for the caller.
+    """
     code = Function(module, "run", "i64", "ptr %call")
     call = _parameter(code, "call")
     table, slots = Pointer.at(call[Call.TABLE], INT64), call.pointer + int(Call.SLOTS)
@@ -199,10 +211,17 @@ def _define_run(module: Module) -> None:
         Pointer(code, code.let(f"alloca i64, {call[size]}"), INT64) for size in (Call.MOST_ARGUMENTS, Call.REGISTERS)
     )
     following, launched = Variable(constant(code, 0, INT64)), Variable(constant(code, 0, INT64))
+    pool, work = _Words.at(call[Call.POOL]), Variable(constant(code, 0, INT64))
+    thread = _ask(pool[Pool.DROP_GIL], INT64)
+
+    def finish(outcome: Value) -> None:
+        _call(pool[Pool.TAKE_GIL], thread)
+        code.leave(f"ret {outcome}")
+
     with code.forever():
         position = following.get()
         with code.when(position.equals(call[Call.WORDS])):
-            code.leave(f"ret {launched.get()}")
+            finish(launched.get())
         step = _Words(table + position)
         action, length = step[Step.ACTION], step[Step.ARGUMENT_COUNT]
         following.set(position + length * 2 + int(Step.ARGUMENTS))
@@ -216,7 +235,7 @@ def _define_run(module: Module) -> None:
             code.call("void", "launch", str(call.pointer), str(step.pointer), str(arguments))
             launched.set(launched.get() + 1)
         with code.when(action.equals(Action.CHECK)), code.when(Pointer.at(arguments.load(), INT64).load().differs(0)):
-            code.leave(f"ret {~position}")
+            finish(~position)
         with code.when(action.equals(Action.POINT)), count(code, length) as number:
             (registers + (step[Step.A] + number)).store((arguments + number).load())
         with code.when(action.equals(Action.JUMP)):
@@ -227,6 +246,14 @@ def _define_run(module: Module) -> None:
             (registers + step[Step.A]).store(arguments.load())
             with code.when(arguments.load() > 0):
                 following.set(step[Step.B])
+        with code.when(action.equals(Action.POLL)):
+            work.set(work.get() + step[Step.B])
+            with code.when(work.get() > _WORK_BETWEEN_POLLS):
+                work.set(constant(code, 0, INT64))
+                _call(pool[Pool.TAKE_GIL], thread)
+                with code.when(_ask(pool[Pool.CHECK_SIGNALS], INT32) < 0):
+                    code.leave(f"ret {~position}")
+                _ask(pool[Pool.DROP_GIL], INT64)
     code.do("unreachable")
 
 

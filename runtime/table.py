@@ -21,6 +21,7 @@ from .launcher import Action, Step
 
 Place = tuple[int, int]  # a slot and a byte offset
 
+_WORK_OF_A_STEP = 500
 _KERNEL = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_void_p), ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 _raised = threading.local()  # an exception cannot pass through native code, so it waits here
 
@@ -28,7 +29,9 @@ _raised = threading.local()  # an exception cannot pass through native code, so 
 class Table:
     def __init__(self, program: steps.Program, slots: dict[Buffer, int], target: Target) -> None:
         writer = _Writer(program, slots, target)
-        writer.write(program.steps)
+        for step in program.steps:
+            writer.may_stop &= program.overwrites.keys().isdisjoint(map(program.home, step.arguments))
+            writer.write([step])
         self.words = np.array(writer.words, np.int64)
         self.header = self.words.ctypes.data, len(self.words), writer.most_arguments, writer.registers
         self.scratch_bytes, self.failures, self._code = writer.scratch_bytes, writer.failures, writer.code
@@ -41,7 +44,8 @@ class _Writer:
         self.words: list[int] = []
         self.code: list[object] = []  # must live as long as the words that point at it
         self.failures: dict[int, Callable[[Array], BaseException]] = {}  # by position; each takes the arena
-        self.most_arguments = self.registers = self.scratch_bytes = 0
+        self.most_arguments = self.registers = self.scratch_bytes = self.work = 0
+        self.may_stop = True  # no input has been overwritten yet
 
     def place(self, buffer: Buffer) -> Place:
         home = self.home(buffer)
@@ -89,26 +93,34 @@ class _Writer:
         kernel = CpuKernel(step, self.target)
         code = kernel_code(kernel)
         self.code.append(code)
+        self.work += kernel.work + _WORK_OF_A_STEP
         self.scratch_bytes = max(self.scratch_bytes, kernel.scratch_bytes)
         self.add(Action.SHARE if kernel.is_parallel else Action.RUN, step.arguments, code.addresses[ENTRY], step.tiles)
 
     def loop(self, step: steps.Loop) -> None:
         self.slots.update((cursor, ~self.new_register()) for cursor in step.start.cursors)
         self.write([step.start])
+        before = self.work
         if step.flag is None:
             counter = self.new_register()
             self.add(Action.POINT, [(self.zero_slot, step.times)], counter)
             top = len(self.words)
             self.write(step.body)
+            self.poll(self.work - before)
             self.add(Action.REPEAT, [(~counter, -1)], counter, top)
         else:
             top = len(self.words)
             self.write(step.test)
             leave = self.add(Action.JUMP_UNLESS, [step.flag])
             self.write(step.body)
+            self.poll(self.work - before)
             self.add(Action.JUMP, b=top)
             self.land(leave)
         self.write(step.finish)
+
+    def poll(self, work: int) -> None:
+        if self.may_stop:
+            self.add(Action.POLL, b=min(work + _WORK_OF_A_STEP, 2**60))
 
     def callback(self, step: steps.Callback) -> None:
         inputs = [operand.type for operand in step.node.inputs]
@@ -116,6 +128,7 @@ class _Writer:
             functools.partial(_call_python, step.node.params["function"], inputs, step.node.params["types"])
         )
         self.code.append(function)
+        self.work += 200 * _WORK_OF_A_STEP
         self.add(Action.RUN, step.arguments, ctypes.cast(function, ctypes.c_void_p).value or 0, 1)
         self.failures[self.add(Action.CHECK, [step.failed])] = lambda arena: vars(_raised).pop("error")
 

@@ -10,6 +10,7 @@ import numpy as np
 from ..compiler.cpu.target import host
 from . import code_cache
 from .buffers import allocate, block_size
+from .cores import usable_cores
 from .launcher import LINE, Pool, Worker, launcher_ir
 from .locks import fork_safe_lock
 
@@ -47,7 +48,7 @@ def _launcher() -> code_cache.Code:
 class ThreadPool:
     def __init__(self, threads: int) -> None:
         self.threads = threads
-        self.run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)(_launcher().addresses["run"])  # releases the GIL
+        self.run = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)(_launcher().addresses["run"])
 
         buffer = allocate(block_size(8 * (Pool.WORKERS + LINE * threads)))
         _forever(buffer)
@@ -55,6 +56,10 @@ class ThreadPool:
         self._state[:] = 0
         yield_core = ctypes.CDLL("kernel32").SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield
         self._state[[Pool.ACQUIRE, Pool.RELEASE, Pool.YIELD]] = list(map(_address, (_acquire, _release, yield_core)))
+        self._state[[Pool.DROP_GIL, Pool.TAKE_GIL, Pool.CHECK_SIGNALS]] = [
+            _address(ctypes.pythonapi[name])
+            for name in ("PyEval_SaveThread", "PyEval_RestoreThread", "PyErr_CheckSignals")
+        ]
         self._state[Pool.THREADS] = threads
 
         self._locks = [_new_lock() for _ in range(1, threads)]
@@ -82,7 +87,7 @@ def thread_count() -> int:
         return _chosen
     if text := os.environ.get("NABLA_LITE_NUM_THREADS"):
         return _checked(int(text) if text.strip().isdecimal() else text, "NABLA_LITE_NUM_THREADS")
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return usable_cores()
 
 
 def _checked(threads: object, what: str) -> int:

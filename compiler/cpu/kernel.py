@@ -39,10 +39,15 @@ class CpuKernel:
             self.scratch_bytes += aligned(size)
 
     @property
-    def is_parallel(self) -> bool:
+    def work(self) -> int:
+        """Roughly, in the units of `Primitive.cost`."""
         kernel = self.kernel
         runs = kernel.tiles * (kernel.sweep.var.extent // kernel.sweep.step if kernel.sweep else 1)
-        return kernel.tiles > 1 and runs * sum(map(_work, kernel.stages)) > _WORTH_THREADS
+        return runs * sum(map(_work, kernel.stages))
+
+    @property
+    def is_parallel(self) -> bool:
+        return self.kernel.tiles > 1 and self.work > _WORTH_THREADS
 
     def llvm_ir(self) -> str:
         width = 8 * self.target.vector_bytes
