@@ -15,6 +15,7 @@ from ..compiler.passes.memory import ALIGNMENT
 _MOST_BYTES_OF_ONE_SIZE = 2**29
 _MOST_BLOCKS_OF_ONE_SIZE = 1024
 _MOST_POOLED_BYTES = 2**30
+_KEPT_BITS = 4  # of a size, when it is rounded up
 
 
 class _Lease(weakref.ref):  # type: ignore[type-arg]
@@ -79,7 +80,7 @@ class _Export:
 
 def block_size(nbytes: int) -> int:
     """Rounded up by at most an eighth, so that nearly equal sizes share blocks."""
-    step = max(ALIGNMENT, 1 << max(0, nbytes.bit_length() - 4))
+    step = max(ALIGNMENT, 1 << max(0, nbytes.bit_length() - _KEPT_BITS))
     return max(ALIGNMENT, -(-nbytes // step) * step)
 
 

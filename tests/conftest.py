@@ -47,3 +47,9 @@ def run(request):
 
     wrap = nb.jit if request.param == "jit" else lambda function: function
     return lambda function, *arrays: wrap(function)(*map(nb.tensor, arrays))
+
+
+@pytest.fixture
+def checked():
+    with importlib.import_module("checked_mode").checked_memory():
+        yield

@@ -6,6 +6,7 @@ import sys
 from unittest import mock
 
 import numpy as np
+from checked_mode import checked_memory
 from helpers import numpy_backend
 
 import nabla_lite as nb
@@ -179,7 +180,7 @@ def at_any_size():
 
 
 def check(seed):
-    with at_any_size() if seed % 7 < 3 else contextlib.nullcontext():
+    with at_any_size() if seed % 7 < 3 else contextlib.nullcontext(), checked_memory(apart=seed % 11 < 5):
         _check(seed)
 
 

@@ -48,9 +48,14 @@ UNMASKED = {
 OTHERS = {
     "softmax of columns": lambda q, k, v: nb.softmax(scores(q, k), -2) @ v,
     "one peak": lambda q, k, v: nb.exp(scores(q, k) - scores(q, k).max(-1).mean()) @ v,
+    "values from the scores": lambda q, k, v: (e := nb.exp(scores(q, k))).mT @ (q / e.sum(-1, keepdims=True)),
+    "one value": lambda q, k, v: q[..., :1].mT @ nb.exp(scores(q, k)),
     "twice": lambda q, k, v: attention(attention(q, k, k, is_causal=True), k, v, is_causal=True),
 }
 FUNCTIONS = MASKED | UNMASKED | OTHERS
+
+
+pytestmark = pytest.mark.usefixtures("checked")
 
 
 @pytest.fixture
@@ -85,7 +90,7 @@ def program(function, inputs):
 
 @pytest.mark.usefixtures("_any_size")
 @pytest.mark.parametrize("name", FUNCTIONS)
-@pytest.mark.parametrize("sizes", [((3, 3), 131, 173, 7, 11), ((), 211, 97, 9, 5)])
+@pytest.mark.parametrize("sizes", [((3, 3), 131, 173, 7, 11), ((), 211, 97, 9, 5), ((5,), 36, 70, 17, 40)])
 def test_values_and_gradients(rng, name, sizes):
     assert_right(with_gradients(FUNCTIONS[name]), operands(rng, *sizes))
 
@@ -152,3 +157,24 @@ def test_the_same_bits_on_any_number_of_threads(rng):
     finally:
         nb.set_num_threads(before)
     assert found[0] == found[1]
+
+
+def test_replacing_the_nans_of_an_empty_row_reaches_its_hidden_columns(rng):
+    def even_if_empty(q, k, v):
+        shown = nb.arange(300) < nb.tensor([0, 50, 100, 300])[:, None, None]
+        weights = nb.softmax(nb.where(shown, scores(q, k), -math.inf), -1)
+        return [nb.where(nb.isnan(weights), 1 / 300, weights) @ v]
+
+    assert_right(even_if_empty, operands(rng, (4,), 300, 300, 16, 16))
+
+
+def test_scores_that_carry_over_between_layers_are_not_computed_again_and_again(rng):
+    def layers(q, k, v):
+        carried = 0
+        for _ in range(12):
+            carried = carried + scores(q, k)
+            q = q + nb.softmax(carried, -1) @ v
+        return q
+
+    built = program(with_gradients(layers), operands(rng, (4,), 256, 256, 16, 16))
+    assert sum(node.op.name == "matmul" for node in built.graph.nodes) == 12 * 6

@@ -9,6 +9,8 @@ from nabla_lite.compiler import primitives as p
 from nabla_lite.compiler.cpu.target import host
 from nabla_lite.compiler.pipeline import build_program
 
+pytestmark = pytest.mark.usefixtures("checked")
+
 
 def program(function, *arrays):
     return build_program(nb.jit(function)._replay(*map(nb.tensor, arrays)).graph, host())

@@ -3,7 +3,7 @@
 from ..codegen.scope import may_be_ragged
 from ..dtypes import INT64
 from ..loops.index import Expr, Index, Var, ordered
-from ..loops.ir import Load, Matmul, Sweep
+from ..loops.ir import Load, Matmul, Sweep, writes
 from ..passes.memory import aligned
 from .target import FEW_ROWS, Target
 
@@ -44,6 +44,12 @@ def _reads_right_in_place(stage: Matmul, panel: int) -> bool:
     return stage.rows.var.extent <= FEW_ROWS or (span <= _IN_FIRST_CACHE and not may_be_ragged(stage.columns, panel))
 
 
+def _is_steady(operand: Expr, sweep: Sweep) -> bool:
+    written = {buffer.whole for stage in sweep.stages for buffer in writes(stage)}
+    loaded = (expr.buffer.whole for expr in ordered([operand]) if isinstance(expr, Load))
+    return sweep.var not in operand.variables and written.isdisjoint(loaded)
+
+
 class MatmulPlan:
     """The block sizes of one matmul stage, and the scratch memory that it packs into."""
 
@@ -62,9 +68,7 @@ class MatmulPlan:
         self.column_block = max(1, _PANELS_BYTES // (self.block * self.panel * self.dtype.itemsize)) * self.panel
 
         # A right operand that is the same throughout a sweep is packed whole, before it.
-        from_tiles = any(isinstance(x, Load) and x.buffer.is_scratch for x in ordered([stage.right]))
-        is_steady = sweep is not None and sweep.var not in stage.right.variables and not from_tiles
-        self.is_packed_early = self.packs_right and is_steady
+        self.is_packed_early = self.packs_right and sweep is not None and _is_steady(stage.right, sweep)
         packed_depth = -(-depth // self.lanes) * self.lanes if self.is_packed_early else self.block
 
         self.table_bytes = aligned(self.block * INT64.itemsize) if _is_tabled(stage) else 0

@@ -16,6 +16,7 @@ from .algebra import simplify
 
 _DEEPEST = 128  # inner axis that is cheap to multiply along a second time
 _WIDEST_EXIT = 256
+_MOST_MATMULS = 8  # since each exit may repeat all that comes before it
 _SMALLEST = 2**18
 # How many times the inner axis the other two must be. One matrix is likely a layer's, and faster in square tiles.
 _WIDE, _WIDE_IN_A_BATCH = 8, 2
@@ -67,6 +68,7 @@ def find_bulges(graph: Graph) -> dict[Node, Bulge]:
         node: bulge
         for bulge in set(homes.values())
         if not bulge.leaks and bulge not in leaking and any(node.op is p.matmul for node in bulge.exits)
+        if sum(node.op is p.matmul for node in bulge.values | bulge.exits) <= _MOST_MATMULS
         for node in bulge.values | bulge.exits
     }
 

@@ -187,8 +187,9 @@ class KernelLowering:
         each = Var(total.size)
         self.before_sweep.append(Nest((Loop(each),), (Store(total, Index.of(each), Constant(node.dtype.type(0))),)))
         assert self.tiling.sweep
-        batch, loops = self.tiling.axes[0], tuple(Loop(Var(length)) for length in node.shape[-2:])
-        row, column = (Index.of(loop.var) for loop in loops)
+        batch, variables = self.tiling.axes[0], list(map(Var, node.shape[-2:]))
+        row, column = map(Index.of, variables)
+        loops = tuple(Loop(var) for var in variables if var.extent > 1)
         place = flatten([batch.index, row, column], [batch.extent, *node.shape[-2:]])
         place += Index.of(self.tiling.sweep) * node.size
         self.after_sweep.append(Nest(loops, (Store(self.memory[node], place, Load(total, row * width + column)),)))

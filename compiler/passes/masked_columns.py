@@ -65,6 +65,8 @@ def _hidden_value(node: Node, operands: list[Any]) -> Any:
     if node.op is p.where:
         condition, x, y = operands
         return (x if x == y else None) if condition is None else x if condition else y
+    if node.dtype.kind != "f" or (isinstance(node.op, p.Elementwise) and not node.op.accepts_filler):
+        return None  # in a row that is all hidden the true value may be NaN, which this could tell apart
     if node.op.kind is Kind.MAP and all(operand is not None for operand in operands):
         with np.errstate(all="ignore"):
             return np.asarray(node.op.numpy(*map(np.asarray, operands), **node.params), node.dtype)[()]

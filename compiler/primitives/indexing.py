@@ -153,5 +153,5 @@ def picked_along(x: Node, picks: Node, axis: int) -> Node:
         picks if at == axis else reshape_to(iota(shape=(length,)), (length,) + (1,) * (x.ndim - at - 1))
         for at, length in enumerate(x.shape)
     ]
-    shape = np.broadcast_shapes(*(coordinate.shape for coordinate in coordinates))
+    shape = tuple(picks.shape[at] if at == axis or length == 1 else length for at, length in enumerate(x.shape))
     return gather(x, *(broadcast_to(coordinate, shape) for coordinate in coordinates))
