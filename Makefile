@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint bench gpu
+.PHONY: demo test lint fuzz bench gpu
 
 demo: .venv/has-demo
 	$(BIN)/python examples/digits.py
@@ -14,6 +14,9 @@ lint: .venv/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+fuzz: .venv/has-test
+	PYTHONPATH=tests $(BIN)/python -m fuzzing
 
 bench: .venv/has-bench
 	$(BIN)/python benchmarks/compare.py

@@ -95,7 +95,7 @@ class Node:
     """One value. What it stands for never changes, so graphs share nodes freely."""
 
     __slots__ = (
-        *("op", "inputs", "params", "type", "shape", "dtype", "serial", "origin", "tracked", "depth"),
+        *("op", "inputs", "params", "type", "shape", "dtype", "serial", "origin", "tracked", "depth", "may_fail"),
         *("value", "is_leaf", "freed", "owner", "tensor", "batch_length", "devices"),
     )
 
@@ -107,7 +107,9 @@ class Node:
         self.origin: Origin | None = None
 
         tracked, depth, batch_length, devices = False, 0, None, 0
+        may_fail = op.kind is Kind.EFFECT or (op.kind is Kind.REGION and any(map(_may_fail, params.values())))
         for operand in inputs:
+            may_fail |= operand.may_fail
             tracked |= operand.tracked
             devices |= operand.devices
             batch_length = batch_length or operand.batch_length
@@ -115,6 +117,7 @@ class Node:
                 depth = operand.depth + 1
         self.tracked: bool = tracked and op.jvp is not None and type.dtype.kind in "fO"  # a gradient can flow here
         self.depth: int = depth  # the longest chain of operations behind this one
+        self.may_fail: bool = may_fail  # an index check or a user's op is among those
 
         # Notes kept by whoever records the graph (`nabla_lite/_recording`). The compiler never reads them.
         self.value: Any = None
@@ -199,6 +202,13 @@ class Graph:
             for node in self.nodes
         ]
         return tuple(node.type for node in self.inputs), tuple(steps), tuple(map(position, self.outputs))
+
+
+def _may_fail(parameter: object) -> bool:
+    """Of a region: its body, or the Python function that it calls."""
+    if isinstance(parameter, Graph):
+        return any(node.may_fail for node in (*parameter.outputs, *parameter.effects))
+    return callable(parameter)
 
 
 def _parameters(node: Node) -> Hashable:

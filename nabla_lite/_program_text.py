@@ -9,6 +9,7 @@ from .compiler.cuda.kernel import GpuKernel
 from .compiler.cuda.target import Gpu
 from .compiler.graph import Graph
 from .compiler.graph_text import format_graph, name_nodes, node_lines, signature
+from .compiler.interruptions import uninterrupted
 from .compiler.limits import CPU, GPU
 from .compiler.loops.ir import Kernel
 from .compiler.loops.program import Check, Gemm, Point, Program, Update, every_step
@@ -34,6 +35,7 @@ def describe(graph: Graph, stage: str, updates: Sequence[Update] = ()) -> str:
     return "\n\n".join(f"{comment} kernel {n}\n{text}" for n, text in enumerate(code))
 
 
+@uninterrupted()
 def _code(kernel: Kernel, stage: str, is_gpu: bool) -> str:
     if stage == "loops":
         return format_kernel(kernel)

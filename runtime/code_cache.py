@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from ..compiler.cpu.kernel import ENTRY, CpuKernel
 from ..compiler.cpu.target import Target
+from ..compiler.interruptions import uninterrupted
 from ..compiler.loops.text import format_kernel
 from . import disk_cache
 from .locks import fork_safe_lock
@@ -50,7 +51,7 @@ def fetch(
 ) -> tuple[Code, Literal["memory", "disk", "compiler"]]:
     """The code that `description` identifies, and where it came from. `source` gives its LLVM IR if that is needed."""
     name = disk_cache.entry_name(description, target)
-    with _lock:
+    with _lock, uninterrupted():
         if code := _loaded.get(name):
             return code, "memory"
         cached = image = disk_cache.read(name)

@@ -1,5 +1,6 @@
 """What happens when the surroundings misbehave: the cache folder, the cores, the memory, or the user's Ctrl-C."""
 
+import itertools
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ import pytest
 from helpers import python
 
 import nabla_lite as nb
+from nabla_lite._recording import cell
 from nabla_lite.compiler.cpu.target import Target
 from nabla_lite.runtime import cores, disk_cache
 
@@ -202,3 +204,60 @@ def test_sorting_and_picking_at_a_high_rank():
     x = nb.tensor([3.0, 1.0, 2.0]).reshape((1,) * 39 + (3,))
     assert nb.grad(lambda x: nb.sort(x)[..., 0].sum())(x).reshape(-1).tolist() == [0, 1, 0]
     assert nb.take_along_axis(x, nb.argsort(x)).reshape(-1).tolist() == [1, 2, 3]
+
+
+def test_past_the_limits_of_rank_and_of_a_trace(monkeypatch):
+    for too_many in (nb.vmap(lambda x: x.reshape((1,) * 64)), lambda x: nb.jacrev(nb.sin)(x[:1].reshape((1,) * 33))):
+        with pytest.raises(ValueError, match="limit of 64"):
+            too_many(nb.ones(3))
+    monkeypatch.setattr(cell, "MOST_TRACED", 1000)
+    x = nb.ones(3)
+    with pytest.raises(ValueError, match=r"1,000 operations.*nb\.scan"):
+        nb.jit(lambda: all(x.add_(1) is x for _ in itertools.count()))()
+    assert x.tolist() == [1, 1, 1]
+
+
+def test_a_name_reaches_no_code_symbol_or_file_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("NABLA_LITE_CACHE_DIR", str(tmp_path))
+    name = '"odd"\n../<b>odd</b>; call void @odd() {0} %s \\'
+
+    def function(x):
+        return nb.tanh(x) * 1.2357
+
+    plain, named = nb.Tensor([0.0, 0.0]), nb.Tensor([0.0, 0.0], name=name)
+    expected = [nb.xpr(function, plain, stage=stage) for stage in ("loops", "llvm", "ptx")]
+    function.__name__ = name
+    assert [nb.xpr(function, named, stage=stage) for stage in ("loops", "llvm", "ptx")] == expected
+    jitted = nb.jit(lambda x: (function(x).detach(), x.name))
+    assert [(y.tolist(), text) for y, text in map(jitted, [named] * 6)] == [([0, 0], name)] * 6
+    assert {len(entry.name) for entry in tmp_path.iterdir()} == {64}
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_child_processes_start_while_threads_are_compiling(tmp_path, method):
+    (tmp_path / "work.py").write_text(
+        "import nabla_lite as nb\ndef total(n): return (nb.ones(n, 300) @ nb.ones(300, 300)).sum().item() / 300**2"
+    )
+    source = f"""
+    import multiprocessing, sys, warnings
+    from concurrent.futures import ThreadPoolExecutor
+    warnings.simplefilter("ignore", DeprecationWarning)  # of fork with threads
+    sys.path.append({str(tmp_path)!r})
+    from work import total
+    total(100)
+    with ThreadPoolExecutor(2) as threads:
+        own = threads.map(total, range(50, 62))
+        with multiprocessing.get_context({method!r}).Pool(2) as pool:
+            print(pool.map(total, [100, 7, 8]), list(own) == list(range(50, 62)))
+    """
+    assert python(source, NABLA_LITE_CACHE_DIR=tmp_path / "cache", NABLA_LITE_NUM_THREADS=2) == "[100.0, 7.0, 8.0] True"
+
+
+def test_many_threads_on_one_core():
+    source = """
+    import os
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    step, x = nb.jit(lambda x: nb.softmax(x) @ x), nb.ones(256, 256)
+    print({step(x).numpy().sum().item() for _ in range(300)})
+    """
+    assert python(source, NABLA_LITE_NUM_THREADS=64) == "{65536.0}"

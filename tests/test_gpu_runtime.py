@@ -109,10 +109,9 @@ def test_a_bad_index_leaves_a_cache_a_gradient_and_an_attribute_as_they_were():
 
 def test_without_jit_a_bad_index_is_never_applied():
     x = nb.ones(4, device=GPU)
-    x[nb.tensor([8], device=GPU) + 1] = 5
-    for _ in range(2):
-        with pytest.raises(IndexError, match="index 9"):
-            x.tolist()
+    with pytest.raises(IndexError, match="index 9"):
+        x[nb.tensor([8], device=GPU) + 1] = 5
+    assert x.tolist() == [1] * 4
 
 
 def test_a_loop_ends_after_a_bad_index():

@@ -1,7 +1,112 @@
+"""Short, seeded runs of the two testers, and proof that they can find what they look for."""
+
+import contextlib
+import gc
+import itertools
+import shutil
+
+import numpy as np
 import pytest
-from random_programs import check
+from fuzzing import runs
+from fuzzing.modes import MODES
+from fuzzing.programs import Input, Program
+from fuzzing.rounding import assert_within_rounding
+from fuzzing.steps import STEPS
+from helpers import ROOT, numpy_backend, python
+
+import nabla_lite as nb
+from nabla_lite.compiler import graph
 
 
-@pytest.mark.parametrize("seed", range(300))
-def test_compiled_results_match_the_evaluator(seed):
-    check(seed)
+@pytest.mark.parametrize(("seed", "mode"), list(enumerate(MODES)))
+def test_compiled_results_match_the_evaluator(seed, mode):
+    runs.run_programs(seed, 80, [mode])
+
+
+def test_histories_match_immediate_execution():
+    runs.run_histories(0, 100)
+
+
+MADE_BY_PASSES = {"copy", "barrier", "unset", "verdict"}
+
+
+def test_the_programs_reach_every_primitive(monkeypatch):
+    seen, begin = set(), graph.Node.__init__
+    monkeypatch.setattr(graph.Node, "__init__", lambda node, op, *rest: seen.add(op.name) or begin(node, op, *rest))
+    for name, seed in itertools.product(dict.fromkeys(STEPS), range(100)):
+        x = Input((4, 5), ["float32", "float16"][seed % 2], "normal", 0)
+        Program([x], [(name, seed)]).function()([nb.tensor(x.array(), requires_grad=True)])
+    ops = [x for x in gc.get_objects() if issubclass(type(x), graph.Primitive) and x.kind is not graph.Kind.ALIAS]
+    assert {op.name for op in ops if not op.name.startswith("function_")} - seen == MADE_BY_PASSES
+
+
+@pytest.mark.parametrize(
+    ("function", "spoil", "is_rounding"),
+    [
+        (nb.tanh, lambda y: np.nextafter(y, 9), True),
+        (nb.tanh, lambda y: y * np.float32(1.00001), False),
+        (lambda x: x * x, lambda y: np.nextafter(y, 9), False),
+        (lambda x: x * 0, abs, False),
+        (lambda x: nb.floor(nb.exp(x * 0)), lambda y: y - 1, True),
+        (lambda x: nb.floor(nb.exp(x)), lambda y: y - 1, False),
+        (nb.log, np.nan_to_num, False),
+        (lambda x: (x - x.mean()).sum(), lambda y: y + np.float32(1e-6), True),
+        (lambda x: nb.round(x).sum(), lambda y: np.nextafter(y, 99), False),
+    ],
+)
+def test_only_rounding_is_forgiven(rng, function, spoil, is_rounding):
+    x = nb.tensor(rng.standard_normal(100, np.float32))
+
+    def reference():
+        with numpy_backend():
+            return [function(x).numpy()]
+
+    with contextlib.nullcontext() if is_rounding else pytest.raises(AssertionError, match="wrong"):
+        assert_within_rounding([np.asarray(spoil(*reference()))], reference)
+
+
+# Each is a line of the source, what is planted in its place, and the tester that must notice.
+FAULTS = {
+    "fusion ignores what a row reads": ("compiler.passes.fuse", "if rows <= finest}", "}", "programs"),
+    "a temporary is freed early": (
+        "compiler.passes.memory",
+        "if last_use[buffer] == position:",
+        "if last_use[buffer] == position + 1:",
+        "programs",
+    ),
+    "an update overwrites what it reads": (
+        "compiler.passes.in_place",
+        "written > read or",
+        "written >= read or",
+        "histories",
+    ),
+    "a shared buffer is overwritten": ("_jit.replay", "of_node == of_buffer == 1", "of_node == 1", "histories"),
+    "an exported buffer is not copied": ("_recording.cell", "or not node.value.is_exposed:", "or True:", "histories"),
+    "a kernel's key has no ops": (
+        "compiler.loops.text",
+        "{expr.op}(",
+        "{expr.dtype.kind == 'f' or expr.op}(",
+        "programs",
+    ),
+    "a program's key has no wiring": ("compiler.graph", "*map(position, node.inputs), ", "", "histories"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_planted_fault_is_found(tmp_path, fault):
+    """By its results, with the verifier off."""
+    module, right, wrong, tester = FAULTS[fault]
+    shutil.copytree(ROOT / "nabla_lite", tmp_path / "nabla_lite", ignore=shutil.ignore_patterns("__pycache__"))
+    path = (tmp_path / "nabla_lite").joinpath(*module.split(".")).with_suffix(".py")
+    assert path.read_text().count(right) == 1
+    path.write_text(path.read_text().replace(right, wrong))
+    source = f"""
+    import sys
+    sys.path.append({str(ROOT / "tests")!r})
+    from fuzzing import runs
+    runs.run_{tester}(0, 1000, {"['miniature'], " * (tester == "programs")}shrinks=False)
+    """
+    with pytest.raises(AssertionError, match=r"are wrong: at|Arrays are not equal"):
+        python(
+            source, PYTHONPATH=tmp_path, PYTHONSAFEPATH=1, NABLA_LITE_VERIFY=0, NABLA_LITE_CACHE_DIR=tmp_path / "cache"
+        )

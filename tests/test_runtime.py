@@ -195,14 +195,13 @@ def test_random_programs_at_other_vector_widths(choice, width):
     sys.path.insert(0, {str(ROOT / "tests")!r})
     from nabla_lite.compiler.cpu import target
     from nabla_lite.runtime import executable
-    from random_programs import check
+    from fuzzing.runs import run_programs
     class Wide(target.Target):
         vector_bytes = 64
     real = target.host()
     other = {choice}
     executable.host = lambda: other
-    for seed in range(300, 340):
-        check(seed)
+    run_programs(9, 60, ["apart", "miniature"])
     print(other.vector_bytes)
     """
     assert python(source, timeout=600) == str(width)

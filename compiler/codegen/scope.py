@@ -27,7 +27,8 @@ from .values import Value, Variable, constant, lane_numbers, select
 class Vector:
     var: Var
     lanes: int
-    mask: Value | None  # the lanes that are inside the loop, if not all are
+    limit: Value | int | None  # how many lanes are inside the loop, if not all are
+    mask: Value | None  # those lanes
 
 
 def may_be_ragged(loop: Loop, lanes: int) -> bool:
@@ -69,7 +70,7 @@ class Scope:
         inner._values[var], inner._bound = value, self._bound | {var}
         if lanes > 1:
             limit = cast(remaining.at_most(lanes), INT32) if isinstance(remaining, Value) else remaining
-            inner.vector = Vector(var, lanes, None if limit is None else lane_numbers(self.code, lanes) < limit)
+            inner.vector = Vector(var, lanes, limit, None if limit is None else lane_numbers(self.code, lanes) < limit)
         return inner
 
     def emit(self, expressions: Iterable[Expr]) -> Self:
@@ -128,10 +129,22 @@ class Scope:
     def _within(self, index: Index, length: int) -> Value:
         if self.vector is None or self._stride(index) != 1:
             return self._all_lanes(index).bits_as(UINT64) < length
-        first, lanes = self.first_lane(index), self.vector.lanes
-        start, stop = (cast(edge.at_least(0).at_most(lanes), INT32) for edge in (-first, length - first))
-        numbers = lane_numbers(self.code, lanes)
+        return self._lanes_between(*self._lanes_inside(index, length))
+
+    def _lanes_inside(self, index: Index, length: int) -> list[Value]:
+        """The first lane at which a consecutive index is in range, and the first after that at which it is not."""
+        assert self.vector is not None
+        first = self.first_lane(index)
+        return [cast(edge.at_least(0).at_most(self.vector.lanes), INT32) for edge in (-first, length - first)]
+
+    def _lanes_between(self, start: Value, stop: Value) -> Value:
+        assert self.vector is not None
+        numbers = lane_numbers(self.code, self.vector.lanes)
         return (numbers >= start) & (numbers < stop)
+
+    def opaque(self, number: Value) -> Value:
+        """For the bounds of a mask. If LLVM's x86 back end finds out late that one is all false, it loads unmasked."""
+        return number.derive(f'call {number.type} asm "", "=r,0"({number}) nounwind memory(none)')
 
     def address(self, buffer: Buffer, index: Index) -> Pointer:
         return self.pointers[buffer] + self.first_lane(index)
@@ -151,7 +164,11 @@ class Scope:
         if guarded and mask is None and buffer.size % lanes == 0 and index.starts_whole_vectors(self.vector.var, lanes):
             first = self.first_lane(index)  # the vector is wholly inside or wholly outside
             return (pointer + select(first.bits_as(UINT64) < buffer.size, first, 0)).load(lanes)
-        if guarded:
+        if guarded and stride == 1:
+            start, stop = self._lanes_inside(index, buffer.size)
+            stop = stop if self.vector.limit is None else stop.at_most(self.vector.limit)
+            mask = self._lanes_between(self.opaque(start), self.opaque(stop))
+        elif guarded:
             inside = self._within(index, buffer.size)
             mask = inside if mask is None else mask & inside
         if stride == 1:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ..dtypes import DType
+from ..interruptions import uninterrupted
 from ..limits import CPU, Limits
 
 MATMUL_ROWS = 6
@@ -43,6 +44,7 @@ class Target:
 
 
 @functools.cache
+@uninterrupted()
 def host() -> Target:
     import llvmlite.binding as llvm  # noqa: PLC0415 - loading LLVM would double the time of `import nabla_lite`
 

@@ -18,6 +18,9 @@ class GpuScope(Scope):
     def _compute(self, expr: Expr) -> Value:
         return super()._compute(self.staged.get(expr, expr))
 
+    def opaque(self, number: Value) -> Value:
+        return number
+
     def address(self, buffer: Buffer, index: Index) -> Pointer:
         pointer = super().address(buffer, index)
         if self.vector and is_aligned(buffer, index, self.vector.var, self.vector.lanes):

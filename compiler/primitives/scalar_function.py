@@ -9,9 +9,11 @@ from typing import Any
 from ..codegen.memory import Pointer
 from ..codegen.values import Value, Variable, constant, count
 from ..dtypes import BOOL, UINT8, DType
+from ..interruptions import uninterrupted
 from .elementwise import Elementwise, Partial, define
 
 
+@uninterrupted()
 def scalar_function(function: Callable[..., Any], dtype: DType, partials: list[Partial]) -> Elementwise:
     """It takes one operand of `dtype` for each partial derivative. Its result has whatever dtype Numba infers."""
     from ..cpu import numba_library  # noqa: PLC0415 - Numba is slow to import

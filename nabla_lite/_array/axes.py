@@ -7,12 +7,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from .._recording.cell import MOST_AXES
 from ..compiler.dtypes import Shape
 
 Axes: TypeAlias = int | Sequence[int] | None
 ShapeLike: TypeAlias = int | Sequence[int]
 
-MOST_AXES = 64
 MOST_ELEMENTS = 2**56
 
 

@@ -37,7 +37,18 @@ class Cell:
     _view: View | None
 
 
+MOST_AXES = 64
+MOST_TRACED = 250_000  # tensors in one trace; compiling more would take minutes
+
+
 def new_tensor(node: Node) -> Tensor:
+    if len(node.shape) > MOST_AXES:
+        raise ValueError(f"a tensor would have {node.ndim} axes, which is past the limit of {MOST_AXES}")
+    if modes.trace and len(modes.trace.made) > MOST_TRACED:
+        raise ValueError(
+            f"a traced function is past the limit of {MOST_TRACED:,} operations. A Python loop is unrolled: "
+            "use nb.scan or nb.while_loop, or jit one step and loop outside."
+        )
     tensor = object.__new__(Cell._public_class)
     adopt(tensor, node, modes.trace)
     return tensor

@@ -31,7 +31,7 @@ def computed(buffer: Buffer, type: Type, devices: int = ANYWHERE) -> Node:
 
 def set_value(node: Node, value: Any) -> None:
     """Once a node has its value, only a gradient needs what lies behind it."""
-    node.value, node.depth = value, 0
+    node.value, node.depth, node.may_fail = value, 0, False
     if not has_history(node):
         node.inputs = ()
 
@@ -159,6 +159,16 @@ def _run(wanted: Sequence[Node]) -> None:
                 set_value(node, buffer)
         for region, results in whole_regions.items():
             set_value(region, [results[index].value for index in range(len(results))])
+
+
+def run_what_may_fail(nodes: Sequence[Node]) -> None:
+    """Before an update: a tensor must not give up its value for one that can never be computed."""
+    if modes.trace is None and any(node.may_fail for node in nodes):
+        with _lock:
+            risky, _ = ancestry(nodes, lambda node: not node.may_fail or _has_value(node))
+        realize([node for node in risky if node.op.kind is Kind.EFFECT or node.op is p.result])
+        for node in risky:
+            node.may_fail = False
 
 
 def limit_depth(nodes: Sequence[Node]) -> None:

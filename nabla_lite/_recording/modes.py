@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ContextDecorator, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ContextDecorator
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Self
 
@@ -85,13 +85,17 @@ def is_grad_enabled() -> bool:
     return modes.grad_enabled
 
 
-@contextmanager
-def within(trace: Trace | None) -> Iterator[None]:
-    current, modes.trace = modes.trace, trace
-    try:
-        yield
-    finally:
-        modes.trace = current
+class within:  # noqa: N801 - reads as a function
+    """Not a generator: one that Ctrl-C had abandoned would put its old trace back whenever it was collected."""
+
+    def __init__(self, trace: Trace | None) -> None:
+        self._trace, self._before = trace, modes.trace
+
+    def __enter__(self) -> None:
+        modes.trace = self._trace
+
+    def __exit__(self, *exception: object) -> None:
+        modes.trace = self._before
 
 
 def untraced() -> AbstractContextManager[None]:

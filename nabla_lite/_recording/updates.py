@@ -82,6 +82,7 @@ def revised(cell: Cell, node: Node, *, by_tracked: bool, unseen: bool = False) -
     """What `cell` should point at to have the value of `node`. An `unseen` update leaves its history as it is."""
     old = cell._node
     require_one_device(node)
+    lazy.run_what_may_fail([node])
     node = lazy.moved(node, node.devices or old.devices)
     new = _with_history(cell, node, by_tracked, unseen)
     if not new.devices or (new.devices == CPU and not (old.devices or new.shape)):  # such as the count of random draws

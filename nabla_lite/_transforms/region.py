@@ -12,7 +12,7 @@ from .._array.operands import as_node
 from .._jit.trace import UNREAD, StandIn, Trace
 from .._recording import lazy
 from .._recording.cell import Cell, new_tensor, read, record
-from .._recording.modes import modes, users_line, within
+from .._recording.modes import modes, users_line
 from .._recording.placement import CPU
 from .._recording.updates import require_alone, update
 from ..compiler import primitives as p
@@ -102,12 +102,16 @@ class RegionTracer:
     def run(self, function: Callable[..., Any], arguments: Nest) -> Nest:
         """Trace one body: `function` on tensors of the types in `arguments`, a tuple. Returns what it returned."""
         formals, trace = list(map(formal, arguments.nodes)), self.trace
-        with within(trace):
+        try:
+            modes.trace = trace
             returned = Nest.of(function(*arguments.holding(list(map(new_tensor, formals)))))
-        carriers = len(self.assignments.carriers)
-        pairs = self.assignments.settle()
-        with within(trace):
+            modes.trace = trace.parent
+            carriers = len(self.assignments.carriers)
+            pairs = self.assignments.settle()
+            modes.trace = trace
             assigned = {self._stand_in(carrier): read(value) for carrier, value in pairs}
+        finally:  # with no call in it, Ctrl-C cannot cut this short
+            modes.trace = trace.parent
         updates, effects = {**self._take_updates(), **assigned}, tuple(trace.effects)
         trace.effects.clear()
         if self._repeats and len(self.assignments.carriers) > carriers:

@@ -15,9 +15,12 @@ from .._array.creation import tensor, zeros, zeros_like
 from .._array.elementwise import maximum, sqrt, where
 from .._array.transcendental import expm1, log1p
 from .._jit.floats import glimpse
+from .._recording import lazy
+from .._recording.cell import here
 from .._recording.modes import enable_grad, modes, no_grad
 from .._tensor import Tensor
 from ..compiler.dtypes import FLOAT32, INT64
+from ..compiler.interruptions import uninterrupted
 from ._optimizer import Optimizer, Params, entry_of, require_keys
 
 Group = dict[str, Any]
@@ -70,7 +73,8 @@ class _Rule(Optimizer):
         """Update each parameter that has a gradient. A `closure` is called first, and its result returned."""
         with enable_grad():
             loss = closure() if closure else None
-        with no_grad():
+        lazy.run_what_may_fail([here(x.grad)._node for x in self._parameters() if x.grad is not None])
+        with uninterrupted(), no_grad():
             for group in self.param_groups:
                 for parameter in group["params"]:
                     if parameter.grad is not None:

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 
 from ...compiler.cuda.target import Gpu
+from ...compiler.interruptions import uninterrupted
 from .. import disk_cache
 from ..locks import fork_safe_lock
 from ..stats import counts
@@ -32,7 +33,7 @@ _recent: deque[Module] = deque(maxlen=_KEPT_WHILE_UNUSED)
 def load(device: driver.Device, description: str, source: Callable[[], str]) -> Module:
     """The module that `description` identifies. `source` gives its LLVM IR if that is needed."""
     name = disk_cache.entry_name(description, Gpu())
-    with _lock:
+    with _lock, uninterrupted():
         if module := _loaded.get((device.ordinal, name)):
             return module
         if text := disk_cache.read(name):

@@ -1,0 +1,51 @@
+"""What sharing the cores costs, with more threads than cores or a second busy process; and what many shapes cost."""
+
+import functools
+import multiprocessing
+import os
+import resource
+import tempfile
+import time
+
+import frameworks
+from measurement import Maker
+from workloads import WORKLOADS
+
+import nabla_lite as nb
+
+CORES = len(os.sched_getaffinity(0))
+
+
+def calls_a_second(name, threads, barrier=None):
+    nb.set_num_threads(threads)
+    xp = frameworks.nabla_lite("cpu")
+    function, arguments, _ = WORKLOADS[name](xp, Maker(xp.put), "standard")
+    call = functools.partial(xp.jit(function), *arguments)
+    call()
+    if barrier:
+        barrier.wait()
+    start, calls = time.perf_counter(), 0
+    while time.perf_counter() - start < 2:
+        call()
+        calls += 1
+    return calls / (time.perf_counter() - start)
+
+
+def main():
+    context = multiprocessing.get_context("spawn")
+    print(f"calls a second, over one process with {CORES} threads\n{'':12}  4x threads  32x threads  two processes")
+    with context.Manager() as manager, context.Pool(2) as pool:
+        for name in ("pinn_step", "mlp_step", "gpt_step"):
+            alone, *crowded = (calls_a_second(name, CORES * factor) for factor in (1, 4, 32))
+            both = sum(pool.starmap(calls_a_second, [(name, CORES, manager.Barrier(2))] * 2))
+            print(f"{name:12}", *(f"{rate / alone:12.2f}" for rate in (*crowded, both)), flush=True)
+    with tempfile.TemporaryDirectory() as os.environ["NABLA_LITE_CACHE_DIR"]:
+        for length in range(1, 6001):
+            nb.softmax(nb.arange(float(length))).realize()
+            if length % 1000 == 0:
+                peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+                print(f"{length} shapes: {peak:.0f} MB at most", flush=True)
+
+
+if __name__ == "__main__":
+    main()

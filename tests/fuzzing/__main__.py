@@ -1,0 +1,40 @@
+"""Run the two testers for a long time, on every core. A failure is shrunk and printed, with its batch's seed."""
+
+import argparse
+import os
+import secrets
+import sys
+import tempfile
+import traceback
+from concurrent.futures import ProcessPoolExecutor
+
+from tqdm import tqdm
+
+from . import runs
+
+PROGRAMS, HISTORIES = 500, 25  # in a batch
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="fuzzing", description=__doc__)
+    parser.add_argument("--batches", type=int, default=100, help=f"of {PROGRAMS} programs and {HISTORIES} histories")
+    parser.add_argument(
+        "--seed", type=int, default=secrets.randbits(30), help="of the first batch; the others count on"
+    )
+    options = parser.parse_args()
+    seeds, passed, failed = range(options.seed, options.seed + options.batches), set(), []
+    with tempfile.TemporaryDirectory() as cache, ProcessPoolExecutor(max_tasks_per_child=1) as pool:
+        os.environ.update(NABLA_LITE_CACHE_DIR=cache, NABLA_LITE_VERIFY="1", PYTHONFAULTHANDLER="1")
+        batches = {seed: pool.submit(runs.run_batch, seed, PROGRAMS, HISTORIES) for seed in seeds}
+        for seed, batch in tqdm(batches.items(), unit="batch"):
+            if error := batch.exception():
+                failed.append(seed)
+                tqdm.write(f"--seed {seed} fails:\n{''.join(traceback.format_exception(error))}")
+            else:
+                passed |= batch.result()
+    print(f"{len(passed):,} distinct programs passed, in the seeds from {seeds[0]} to {seeds[-1]}; failed: {failed}")
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,138 @@
+"""Decides whether a result differs from the evaluator's by more than rounding can explain.
+
+No fixed tolerance can: a `floor` turns one rounding into 1, and a cancellation into anything. So the evaluator runs
+again with noise, of the size of the error that each op is allowed. An element may be off by a few times as much as it
+moves under that noise. Ops that must be exact get no noise, and their results must match bit for bit.
+"""
+
+import contextlib
+import functools
+
+import numpy as np
+
+from nabla_lite.compiler import primitives as p
+from nabla_lite.compiler.primitives import special
+
+ULPS = 4  # the bound on the math functions
+MARGIN = 4
+MOST_RUNS = 100
+
+
+def nudged(rng, result, size):
+    """Moved by a quarter of `size` to all of it, either way."""
+    noise = size * rng.choice([-1, -0.75, -0.5, -0.25, 0.25, 0.5, 0.75, 1], np.shape(result))
+    return np.where(np.isfinite(result) & (size != 0), result + noise, result).astype(result.dtype)
+
+
+def either(rng, where, one, other):
+    return np.where(where & (rng.random(np.shape(one)) < 0.5), other, one).astype(one.dtype)
+
+
+def anything(rng, where, result):
+    """What overflows on the way depends on the order."""
+    return np.where(where, rng.choice([np.nan, np.inf, -np.inf, 0], result.shape), result).astype(result.dtype)
+
+
+def math_function(rng, exact, result, *operands):
+    has_underflowed = functools.reduce(np.logical_and, (np.isfinite(x) & (x != 0) for x in operands))
+    return nudged(rng, result, ULPS * np.spacing(abs(result)).astype(float) * ((result != 0) | has_underflowed))
+
+
+def logaddexp(rng, exact, result, x, y):
+    return nudged(rng, result, ULPS * np.spacing(np.maximum(abs(result), abs(np.maximum(x, y)))).astype(float))
+
+
+def summation(rng, exact, result, *operands):
+    """The error of a sum is in proportion to the sum of the sizes of its terms, and grows with their number."""
+
+    def total(change):
+        return np.asarray(exact(*(change(np.asarray(x, float)) if x.dtype.kind == "f" else x for x in operands)), float)
+
+    sizes, limits = total(lambda x: np.where(np.isfinite(x), abs(x), 0)), np.finfo(result.dtype)
+    are_whole = all(np.all(x == np.floor(x), where=np.isfinite(x)) for x in operands)
+    terms = total(np.ones_like)
+    error = (limits.eps * sizes + limits.smallest_subnormal * (sizes != 0)) * 2 * np.sqrt(terms)
+    result = nudged(rng, result, np.where(are_whole & (sizes < 2.0**limits.nmant), 0, error))
+    return anything(rng, sizes > limits.max, either(rng, sizes == 0, result, -result))
+
+
+def product(rng, exact, result, x):
+    sizes, limits = np.where(np.isfinite(x) & (x != 0), abs(x), 1).astype(float), np.finfo(result.dtype)
+    leaves_the_range = (exact(np.maximum(sizes, 1)) > limits.max) | (exact(np.minimum(sizes, 1)) < limits.tiny)
+    error = abs(result) * float(limits.eps) * x.size / max(1, result.size)
+    return anything(rng, leaves_the_range, nudged(rng, result, error))
+
+
+def extreme(rng, exact, result, *operands):
+    """Of 0 and -0, either may win."""
+    signed = [np.where(x == 0, np.copysign(0.5, x), np.sign(x)) for x in operands]
+    flipped = exact(*(np.where(abs(x) == 0.5, -x, x) for x in signed))
+    return either(rng, (result == 0) & (exact(*signed) == flipped), result, -result)
+
+
+def sign_of_last(rng, exact, result, *operands):
+    """A NaN has either sign."""
+    *others, last = operands
+    return np.asarray(exact(*others, either(rng, np.isnan(last), np.asarray(last), -last)))
+
+
+SPECIAL = "expm1 log1p log2 log10 sigmoid tan asin acos atan hypot atan2 sinh cosh asinh atanh acosh"
+NOISE = {
+    **dict.fromkeys([p.exp, p.log, p.tanh, p.erf, p.sin, p.cos, p.power], math_function),
+    **{getattr(special, name): math_function for name in SPECIAL.split()},
+    special.logaddexp: logaddexp,
+    **dict.fromkeys([p.reduce_sum, p.cumsum, p.matmul, p.conv, p.scatter], summation),
+    special.reduce_prod: product,
+    **dict.fromkeys([p.maximum, p.minimum, p.reduce_max, p.reduce_min], extreme),
+    **dict.fromkeys([special.signbit, special.copysign], sign_of_last),
+}
+
+
+@contextlib.contextmanager
+def noise(seed):
+    rng, meanings = np.random.default_rng(seed), {op: op.numpy for op in NOISE}
+
+    def noisy(op, *operands, **params):
+        operands, exact = list(map(np.asarray, operands)), functools.partial(meanings[op], **params)
+        result = np.asarray(exact(*operands))
+        is_exact = operands[0].dtype.kind != "f" or params.get("accumulate") is False
+        return result if is_exact else NOISE[op](rng, exact, result, *operands)
+
+    try:
+        for op in NOISE:
+            object.__setattr__(op, "numpy", functools.partial(noisy, op))
+        yield
+    finally:
+        for op, meaning in meanings.items():
+            object.__setattr__(op, "numpy", meaning)
+
+
+def distance(one, other):
+    """0 for the same bits or two NaNs; the least that is not 0 for 0 and -0; infinite if no distance makes sense."""
+    if one.dtype.kind != "f":
+        return np.where(one == other, 0, np.inf)
+    is_same = ((one == other) & (np.signbit(one) == np.signbit(other))) | (np.isnan(one) & np.isnan(other))
+    gap = abs(one.astype(float) - other.astype(float))
+    return np.where(is_same, 0, np.where(np.isnan(gap), np.inf, np.maximum(gap, 5e-324)))
+
+
+def assert_within_rounding(results, reference):
+    """`reference()` runs the evaluator, and gives a list of arrays like `results`."""
+    expected = reference()
+    assert [(x.shape, x.dtype) for x in results] == [(x.shape, x.dtype) for x in expected]
+    with np.errstate(all="ignore"):
+        unexplained = list(map(distance, results, expected))
+        for seed in range(MOST_RUNS):
+            if not any(gaps.any() for gaps in unexplained):
+                return
+            with noise(seed):
+                moves = map(distance, reference(), expected)
+            unexplained = [
+                np.where(gaps > MARGIN * move, gaps, 0) for gaps, move in zip(unexplained, moves, strict=True)
+            ]
+    for number, (got, wanted, gaps) in enumerate(zip(results, expected, unexplained, strict=True)):
+        at = tuple(map(int, np.unravel_index(np.argmax(gaps), gaps.shape))) if gaps.size else ()
+        assert not gaps.any(), (
+            f"{np.count_nonzero(gaps)} of {gaps.size} elements of result {number} are wrong: "
+            f"at {at} it has {got[at]!r} for {wanted[at]!r}"
+        )

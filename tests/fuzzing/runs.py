@@ -1,0 +1,49 @@
+"""Seeded runs of the two testers."""
+
+import hypothesis
+import simulated_gpu
+from hypothesis import HealthCheck, Phase
+from hypothesis.internal.conjecture import providers
+from hypothesis.stateful import run_state_machine_as_test
+
+from .histories import Histories
+from .modes import MODES
+from .programs import check, programs
+
+# Hypothesis would also draw the constants of whichever modules are imported, and a seed would not fix a run.
+providers._get_local_constants = providers.Constants
+
+
+def settings(count, shrinks):
+    return hypothesis.settings(
+        max_examples=count,
+        stateful_step_count=25,
+        phases=[Phase.generate, *[Phase.shrink] * shrinks],
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+        report_multiple_bugs=False,
+    )
+
+
+def run_programs(seed, count, modes=tuple(MODES), shrinks=True, check=check):
+    @hypothesis.seed(seed)
+    @settings(count, shrinks)
+    @hypothesis.given(programs(modes))
+    def run(program):
+        check(program)
+
+    run()
+
+
+def run_histories(seed, count, shrinks=True):
+    run_state_machine_as_test(hypothesis.seed(seed)(lambda: Histories()), settings=settings(count, shrinks))
+
+
+def run_batch(seed, programs, histories):
+    """In a process of its own. Gives the programs' texts."""
+    simulated_gpu.install()
+    passed = set()
+    run_programs(seed, programs, check=lambda program: check(program) or passed.add(repr(program)))
+    run_histories(seed, histories)
+    return passed
