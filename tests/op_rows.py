@@ -45,6 +45,10 @@ def positive(rng, shape, dtype):
     return rng.uniform(1 if dtype in INTEGERS else 0.2, 6, shape).astype(dtype)
 
 
+def far_from_zero(rng, shape, dtype):
+    return positive(rng, shape, dtype) * rng.choice([-1, 1], shape)
+
+
 def few_values(rng, shape, dtype):
     return rng.integers(0 if dtype[0] in "ub" else -2, 3, shape).astype(dtype)
 
@@ -58,10 +62,11 @@ class Op:
     dtypes: Sequence = tuple(ALL)
     values: Callable = anything
     differentiable: bool = True
+    smooth_values: Callable | None = None  # for finite differences, if `values` would put them across a jump
     errors: Sequence = ()  # (exception, pieces of its message, *arguments)
 
-    def arguments(self, rng, shapes, dtype):
-        return [np.asarray(self.values(rng, shape, dtype)) for shape in shapes]
+    def arguments(self, rng, shapes, dtype, values=None):
+        return [np.asarray((values or self.values)(rng, shape, dtype)) for shape in shapes]
 
 
 def f32(*shape):

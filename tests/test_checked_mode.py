@@ -5,7 +5,7 @@ from helpers import ROOT, python
 
 LONG_LOADS = "load = Pointer.load; Pointer.load = lambda self, lanes=1, mask=None: load(self, lanes)"
 LONG_STORES = "store = Pointer.store; Pointer.store = lambda self, value, mask=None: store(self, value)"
-DOUBLED = "(nb.tensor(np.ones(2001, np.float32)) * 2).numpy().sum()"
+DOUBLED = "(nb.tensor(np.ones(2007, np.float32)) * 2).numpy().sum()"  # LLVM can shorten a load for a tail of one
 THROUGH_A_TEMPORARY = "nb.jit(lambda x: (x.exp()[:, None] * x.exp()).mean())(np.zeros(2001)).item()"
 
 
@@ -13,7 +13,7 @@ THROUGH_A_TEMPORARY = "nb.jit(lambda x: (x.exp()[:, None] * x.exp()).mean())(np.
 @pytest.mark.parametrize(
     ("fault", "program", "outcome"),
     [
-        ("pass", f"{DOUBLED}, {THROUGH_A_TEMPORARY}", "4002.0 1.0"),
+        ("pass", f"{DOUBLED}, {THROUGH_A_TEMPORARY}", "4014.0 1.0"),
         ("Scope.store = lambda *_: None", DOUBLED, "nan"),
         (LONG_LOADS, DOUBLED, "Segmentation"),
         (LONG_STORES, DOUBLED, "Segmentation"),

@@ -47,7 +47,7 @@ def test_values_from_the_evaluator(op, rng):
 def test_gradients_against_finite_differences(op, rng):
     for shapes in op.shapes:
         if all(np.prod(shape) < 1000 for shape in shapes):
-            check_gradient(op.function, op.arguments(rng, shapes, "float64"), rng)
+            check_gradient(op.function, op.arguments(rng, shapes, "float64", op.smooth_values), rng)
 
 
 @rows([op for op in OPS if op.differentiable])

@@ -36,6 +36,7 @@ def test_the_programs_reach_every_primitive(monkeypatch):
     for name, seed in itertools.product(dict.fromkeys(STEPS), range(100)):
         x = Input((4, 5), ["float32", "float16"][seed % 2], "normal", 0)
         Program([x], [(name, seed)]).function()([nb.tensor(x.array(), requires_grad=True)])
+    Program([x], [("gentle", 0)], transforms=("jit", "backward")).evaluated()
     ops = [x for x in gc.get_objects() if issubclass(type(x), graph.Primitive) and x.kind is not graph.Kind.ALIAS]
     assert {op.name for op in ops if not op.name.startswith("function_")} - seen == MADE_BY_PASSES
 
@@ -101,10 +102,15 @@ def test_a_planted_fault_is_found(tmp_path, fault):
     assert path.read_text().count(right) == 1
     path.write_text(path.read_text().replace(right, wrong))
     source = f"""
-    import sys
+    import contextlib, sys
     sys.path.append({str(ROOT / "tests")!r})
     from fuzzing import runs
-    runs.run_{tester}(0, 1000, {"['miniature'], " * (tester == "programs")}shrinks=False)
+
+    def check(program):
+        with contextlib.suppress(KeyError):  # the fault may crash the compiler before it has given a wrong number
+            runs.check(program)
+
+    runs.run_{tester}(0, 1000, {"['miniature'], check=check, " * (tester == "programs")}shrinks=False)
     """
     with pytest.raises(AssertionError, match=r"are wrong: at|Arrays are not equal"):
         python(

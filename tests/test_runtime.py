@@ -133,6 +133,7 @@ def test_the_numpy_backend_launches_no_kernel():
 def test_bad_settings_are_named(monkeypatch):
     with pytest.raises(ValueError, match="not 0"):
         nb.set_num_threads(0)
+    monkeypatch.setattr(threads, "_chosen", None)
     monkeypatch.setenv("NABLA_LITE_NUM_THREADS", "many")
     with pytest.raises(ValueError, match=r"NABLA_LITE_NUM_THREADS.*'many'"):
         threads.thread_count()

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from . import runs
 
-PROGRAMS, HISTORIES = 500, 25  # in a batch
+PROGRAMS, HISTORIES = 500, 50  # in a batch
 
 
 def main():

@@ -29,8 +29,9 @@ def either(rng, where, one, other):
 
 
 def anything(rng, where, result):
-    """What overflows on the way depends on the order."""
-    return np.where(where, rng.choice([np.nan, np.inf, -np.inf, 0], result.shape), result).astype(result.dtype)
+    """What overflows on the way depends on the order. Elements with like terms all go the same way."""
+    shape = result.shape if rng.random() < 0.5 else ()
+    return np.where(where, rng.choice([np.nan, np.inf, -np.inf, 0], shape), result).astype(result.dtype)
 
 
 def math_function(rng, exact, result, *operands):
