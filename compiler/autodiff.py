@@ -38,7 +38,7 @@ def push_forward(graph: Graph, given: Mapping[Node, Node], defer_regions: bool =
         tangent = rule(node, *incoming)
         if isinstance(tangent, Node):
             tangent = add(tangent, given[node]) if node in given else tangent
-            stamp(tangent, node.origin and node.origin._replace(backward=True))
+            stamp(tangent, node.origin and node.origin.derivative)
         if tangent is not None:
             tangents[node] = tangent
     return [tangents.get(output) for output in graph.outputs]

@@ -1,6 +1,7 @@
 """Run a graph op by op in NumPy. This defines what compiled code must give."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,22 @@ import numpy as np
 from .dtypes import Array
 from .graph import Graph, Node
 
+# Makes, for each graph that is run, a function that is shown every node with its operands and its value.
+watch: ContextVar[Callable[[Graph], Callable[[Node, Sequence[Any], Any], None]] | None] = ContextVar(
+    "watch", default=None
+)
+
 
 def evaluate(graph: Graph, arguments: Sequence[Array]) -> list[Array]:
     values: dict[Node, Any] = dict(zip(graph.inputs, arguments, strict=True))
     last_reader = {operand: node for node in graph.nodes for operand in node.inputs}
-    outputs = set(graph.outputs)
+    outputs, show = set(graph.outputs), (start := watch.get()) and start(graph)
     with np.errstate(all="ignore"):
         for node in graph.nodes:
-            values[node] = node.op.numpy(*(values[operand] for operand in node.inputs), **node.params)
+            operands = [values[operand] for operand in node.inputs]
+            values[node] = node.op.numpy(*operands, **node.params)
+            if show:
+                show(node, operands, values[node])
             for operand in set(node.inputs) - outputs:
                 if last_reader[operand] is node:
                     del values[operand]

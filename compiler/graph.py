@@ -37,11 +37,26 @@ TUPLE = Type((), np.dtype(object))  # of a node with several results, which `res
 
 
 class Origin(NamedTuple):
-    """The user's line that a node stands for."""
+    """The place in the user's code that a node stands for."""
 
     file: str
     line: int
-    backward: bool = False
+    instruction: int = 0  # tells the operations on one line apart
+    call: str = ""  # the function of ours that the user called, such as "softmax"
+    backward: bool = False  # the node is a part of that operation's derivative
+    name: str | None = None  # that the user gave to the result
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+    @property
+    def site(self) -> tuple[str, int, int]:
+        """One call in the user's code."""
+        return self.file, self.line, self.instruction
+
+    @property
+    def derivative(self) -> Origin:
+        return self._replace(backward=True, name=None)
 
 
 class Kind(enum.Enum):

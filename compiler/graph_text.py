@@ -1,9 +1,10 @@
 """The printer of the graph IR."""
 
+import linecache
 import os
 from collections.abc import Iterable, Iterator
 
-from .graph import Graph, Node
+from .graph import Graph, Node, Origin
 from .primitives import constant, literal
 
 _IMPLIED_BY_TYPE = ("type", "types", "shape", "dtype")
@@ -18,11 +19,22 @@ def name_nodes(graph: Graph) -> dict[Node, str]:
     return names
 
 
+def printable(text: str) -> str:
+    """Users' names may hold newlines, or a terminal's control codes."""
+    return text if text.isprintable() else repr(text)
+
+
+def place(origin: Origin) -> str:
+    return f"{printable(os.path.basename(origin.file))}:{origin.line}"
+
+
+def source_code(origin: Origin) -> str:
+    """Empty if there is no file, as at an interactive prompt."""
+    return printable(linecache.getline(origin.file, origin.line).expandtabs().strip())
+
+
 def _source_line(node: Node) -> str:
-    if node.origin is None:
-        return ""
-    file, line, backward = node.origin
-    return f"  # {'gradient of ' * backward}{os.path.basename(file)}:{line}"
+    return f"  # {'gradient of ' * node.origin.backward}{place(node.origin)}" if node.origin else ""
 
 
 def node_lines(nodes: Iterable[Node], names: dict[Node, str]) -> Iterator[str]:

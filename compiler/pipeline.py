@@ -48,11 +48,18 @@ _FOR_A_GPU = (unfold_thin_and_integer_matmuls, unroll_short_axes, expand_sorts, 
 _SIMPLIFICATIONS = (simplify, merge_common_subexpressions, merge_scans)
 
 
+Progress = Callable[[], object]  # called after each pass
+
+
+def _silent() -> None:
+    pass
+
+
 def _verifying() -> bool:
     return os.environ.get("NABLA_LITE_VERIFY") == "1"
 
 
-def optimize(graph: Graph, limits: Limits = CPU) -> Graph:
+def optimize(graph: Graph, limits: Limits = CPU, progress: Progress = _silent) -> Graph:
     if _verifying():
         verify_graph(graph)
     passes: list[Callable[[Graph], Graph]] = [
@@ -65,6 +72,7 @@ def optimize(graph: Graph, limits: Limits = CPU) -> Graph:
     ]
     for graph_pass in passes:
         graph = graph_pass(graph)
+        progress()
         if _verifying():
             verify_graph(graph)
     return graph
@@ -83,14 +91,16 @@ def _steps(
     return lower(graph, in_running_order(groups, graph, replaced), stored, memory, target, lower_body)
 
 
-def build_program(graph: Graph, target: Target | Gpu, updates: Sequence[Update] = ()) -> Program:
-    graph = optimize(graph, target.limits)
+def build_program(
+    graph: Graph, target: Target | Gpu, updates: Sequence[Update] = (), progress: Progress = _silent
+) -> Program:
+    graph = optimize(graph, target.limits, progress)
     if target.limits.is_gpu:
         graph = guard_updates(graph, updates)
     replaced = {
         behind_reshapes(graph.outputs[new]): graph.inputs[old] for old, new, overwrites in updates if overwrites
     }
-    memory = {node: Buffer(node.dtype, node.size) for node in (*graph.inputs, *replaced)}
+    memory = {node: Buffer(node.dtype, node.size, holds=node) for node in (*graph.inputs, *replaced)}
     steps = _steps(graph, memory, replaced, target)
     inputs, outputs = (
         tuple(memory[behind_reshapes(node)] for node in nodes) for nodes in (graph.inputs, graph.outputs)

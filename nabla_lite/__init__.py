@@ -3,6 +3,8 @@
 The names in `__all__` are the public API. Every other module inside this package is internal.
 """
 
+import typing as _typing
+
 from . import data, linalg, nn, ops, optim, tree
 from ._array import namespace as _namespace
 from ._array.devices import cuda, set_float32_matmul_precision
@@ -11,13 +13,16 @@ from ._checkpoints.reading import load
 from ._checkpoints.writing import save
 from ._core import realize
 from ._debug_print import debug_print
-from ._inspect import show_graph, stats, xpr
+from ._inspection.anomalies import detect_anomaly
+from ._inspection.graphs import show_graph, xpr
+from ._inspection.profiles import profile, stats
 from ._jit.jitted import jit
 from ._random import get_rng_state, manual_seed, rand, rand_like, randint, randn, randn_like, randperm, set_rng_state
 from ._recording.modes import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 from ._sampling import multinomial
 from ._spellings.functions import as_tensor, is_tensor
 from ._spellings.graph import compute_gradients, find_topo_sort
+from ._spellings.hints import missing_from as _missing_from
 from ._spellings.methods import select_backend
 from ._spellings.op import Op, TensorOp, TensorTuple, TensorTupleOp
 from ._tensor import Tensor
@@ -34,11 +39,17 @@ __version__ = "0.1.0"
 
 __all__ = [
     "GPUDisabledException", "Op", "Tensor", "TensorOp", "TensorTuple", "TensorTupleOp", "as_tensor", "checkpoint",
-    "compute_gradients", "cond", "cuda", "custom_vjp", "data", "debug_print", "elementwise", "enable_grad",
-    "find_topo_sort", "get_rng_state", "grad", "hessian", "is_grad_enabled", "is_tensor", "jacfwd", "jacrev", "jit",
-    "jvp", "linalg", "load", "manual_seed", "multinomial", "nn", "no_grad", "ops", "optim", "rand", "rand_like",
-    "randint", "randn", "randn_like", "randperm", "realize", "save", "scan", "select_backend",
+    "compute_gradients", "cond", "cuda", "custom_vjp", "data", "debug_print", "detect_anomaly", "elementwise",
+    "enable_grad", "find_topo_sort", "get_rng_state", "grad", "hessian", "is_grad_enabled", "is_tensor", "jacfwd",
+    "jacrev", "jit", "jvp", "linalg", "load", "manual_seed", "multinomial", "nn", "no_grad", "ops", "optim", "profile",
+    "rand", "rand_like", "randint", "randn", "randn_like", "randperm", "realize", "save", "scan", "select_backend",
     "set_float32_matmul_precision", "set_grad_enabled", "set_num_threads", "set_rng_state", "show_graph", "stats",
     "stop_gradient", "tree", "value_and_grad", "vjp", "vmap", "while_loop", "xpr",
 ]  # fmt: skip
 __all__ += _namespace.__all__
+
+
+if not _typing.TYPE_CHECKING:  # or else a type checker would accept any name
+
+    def __getattr__(name):
+        raise _missing_from(__name__, name)

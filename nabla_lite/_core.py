@@ -17,13 +17,16 @@ from ._array.devices import Device, DeviceLike, cpu, cuda
 from ._array.dtypes import DTypeLike
 from ._array.matmul import matmul
 from ._array.operands import TensorLike, as_node, is_tensor_like
-from ._program_text import describe
+from ._inspection import picture, stages, subjects
 from ._recording import backward, cell, lazy, updates
 from ._recording.cell import Cell, here
 from ._recording.modes import modes
+from ._recording.origins import users_line, warn
 from ._recording.placement import gpu_in
+from ._spellings import hints
 from .compiler import primitives as p
 from .compiler.dtypes import Array, DType, Shape
+from .compiler.graph import stamp
 from .runtime.cuda import interchange
 
 if TYPE_CHECKING:
@@ -58,9 +61,20 @@ def _operators(function: Function) -> tuple[Operator, Operator, Operator]:
 
 class CoreTensor(Cell):
     __array_priority__ = 1000  # so that `array + tensor` comes here
-    name: str | None = None
 
     # What it is
+
+    @property
+    def name(self) -> str | None:
+        """What `show_graph` and `plot_dag` call this tensor."""
+        name: str | None = vars(self).get("name")
+        return name
+
+    @name.setter
+    def name(self, name: str | None) -> None:
+        vars(self)["name"] = name
+        if origin := stamp(self._node, users_line()).origin:  # the graph may outlive this tensor
+            self._node.origin = origin._replace(name=None if name is None else str(name))
 
     @property
     def shape(self) -> Shape:
@@ -77,6 +91,7 @@ class CoreTensor(Cell):
     @property
     def size(self) -> int:
         """The number of elements."""
+        hints.refuse_size_call(sys._getframe(1))
         return here(self)._node.size
 
     @property
@@ -97,7 +112,9 @@ class CoreTensor(Cell):
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Tensor]:
-        return map(self.__getitem__, range(len(self)))
+        rows = range(len(self))
+        hints.refuse_pair(sys._getframe(1), self.shape)
+        return map(self.__getitem__, rows)
 
     # Its value
 
@@ -120,7 +137,15 @@ class CoreTensor(Cell):
         return self._array("numpy()", None, force or None)
 
     def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> Array:
+        self._warn_if_cut("NumPy")
         return self._array("converting to a NumPy array", dtype, copy)
+
+    def _warn_if_cut(self, reader: str) -> None:
+        if modes.derivatives and modes.grad_enabled and modes.trace is None and self._node.tracked:
+            warn(
+                f"{reader} has read a tensor in a function that is being differentiated, and no gradient flows through "
+                "that. Use nabla_lite's own functions, as in nb.sin(x), or x.detach() if that is what you mean."
+            )
 
     def _array(self, doing: str, dtype: DTypeLike, copy: bool | None) -> Array:
         if self._gpu is None:
@@ -162,15 +187,17 @@ class CoreTensor(Cell):
         """The one element, as a Python number."""
         return self._one_element("item()")
 
-    def _one_element(self, doing: str) -> Any:
+    def _one_element(self, doing: str, way_out: str = "Reduce it, as with mean(), or use tolist().") -> Any:
         if self.size != 1:
-            raise ValueError(f"{doing} needs a tensor with one element, not one of shape {self.shape}")
+            raise ValueError(f"{doing} needs a tensor with one element, not one of shape {self.shape}. {way_out}")
         return cell.peek(self, doing).item()
 
     def __bool__(self) -> bool:
-        return bool(self._one_element("a truth test"))
+        way_out = "Use any() or all(); & and | for `and` and `or`; or nb.where to choose element by element."
+        return bool(self._one_element("a truth test", way_out))
 
     def __float__(self) -> float:
+        self._warn_if_cut("float(), or a function from `math`,")
         return float(self._one_element("float()"))
 
     def __int__(self) -> int:
@@ -179,7 +206,7 @@ class CoreTensor(Cell):
     def __index__(self) -> int:
         if self.dtype.kind not in "iu":
             raise TypeError(f"a {self.dtype} tensor cannot be used as an integer")
-        return operator.index(self._one_element("using a tensor as an integer"))
+        return operator.index(self._one_element("using a tensor as an integer", "Pass Python integers."))
 
     def __format__(self, spec: str) -> str:
         return format(self._one_element("formatting"), spec) if spec else str(self)
@@ -280,7 +307,9 @@ class CoreTensor(Cell):
         root = here(self)._node
         if not root.tracked:
             raise RuntimeError(
-                "backward(): this tensor depends on none with requires_grad=True, or was made under no_grad"
+                "backward(): this tensor depends on none with requires_grad=True, or was made under no_grad. "
+                "Call requires_grad_() on the inputs first. argmax, comparisons, detach(), item() and nb.tensor(x) "
+                "cut the history."
             )
         if isinstance(grad, int | float):
             raise TypeError("backward(): grad must be a tensor or an array. To clamp the gradients, pass clip=")
@@ -295,8 +324,17 @@ class CoreTensor(Cell):
         if show_graph and modes.trace:
             modes.trace.shows_graph = True
         elif show_graph:
-            print(describe(lazy.pending_graph(gradients), "kernels"))
+            print(stages.describe(subjects.of_nodes(gradients), is_printed=True))
+        if modes.unchecked and modes.trace is None:
+            lazy.realize(gradients)
         lazy.limit_depth(gradients)
+
+    def plot_dag(self, full_graph: bool = False, path: picture.PathLike = None) -> Any:
+        """Draw the kernels that compute this tensor, in a notebook or to an SVG, PNG, PDF or DOT file.
+
+        `full_graph` draws every primitive of every layer, and also the gradients that `backward()` has recorded.
+        """
+        return picture.plot(subjects.of_tensors([self], with_gradients=full_graph), full_graph, path)
 
     # Shapes
 

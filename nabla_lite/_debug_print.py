@@ -8,7 +8,8 @@ from . import _tree
 from ._array.operands import as_node
 from ._jit.floats import TracedFloat
 from ._recording.cell import Cell, detached, peek
-from ._recording.modes import modes, users_line
+from ._recording.modes import modes
+from ._recording.origins import users_line
 from .compiler import primitives as p
 from .compiler.dtypes import FLOAT64, INT64, Array
 from .compiler.graph import Type, stamp

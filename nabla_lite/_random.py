@@ -41,6 +41,7 @@ def _state(initial: int) -> Cell:
 
 
 _seed, _counter = _state(secrets.randbits(64)), _state(0)
+STATE = {"random.seed": _seed, "random.count": _counter}
 restarts = 0  # calls of `manual_seed`, for whatever keeps a seed that it drew from the stream
 
 

@@ -13,6 +13,7 @@ from ._array.operands import TensorLike
 from ._recording import cell, lazy
 from ._recording.modes import modes
 from ._spellings.habits import PyTorchHabits
+from ._spellings.hints import add_hints
 from ._spellings.methods import LibraryMethods
 from ._spellings.op import from_back_fns
 from .compiler import primitives as p
@@ -68,7 +69,10 @@ class Tensor(LibraryMethods, PyTorchHabits):
             self._node.batch_length = len(self)
         if batch_dims and tuple(batch_dims) != self.batch_dims:
             raise ValueError(f"Tensor: batch_dims={batch_dims} must be those of the enclosing vmaps, {self.batch_dims}")
-        vars(self).update((key, value) for key, value in (("name", name), ("_id", _id)) if value is not None)
+        if name is not None:
+            self.name = name
+        if _id is not None:
+            vars(self)["_id"] = _id
 
     @property
     def T(self) -> Any:  # noqa: N802
@@ -87,3 +91,4 @@ class _Transposed(Tensor):
 
 
 cell.Cell._public_class = Tensor
+add_hints(Tensor)

@@ -63,6 +63,20 @@ def count_leaves(structure: Structure) -> int:
     return 1 if structure is None else sum(map(count_leaves, structure[2]))
 
 
+def paths(structure: Structure, root: str) -> list[str]:
+    """How each leaf is reached from a nest called `root`."""
+    if structure is None:
+        return [root]
+    kind, labels, children = structure
+    if issubclass(kind, dict):
+        steps = [f"[{key!r}]" for key in labels[0]]
+    else:
+        steps = [f".{name}" for name in labels or getattr(kind, "_fields", ())] or [
+            f"[{n}]" for n in range(len(children))
+        ]
+    return [path for step, child in zip(steps, children, strict=True) for path in paths(child, root + step)]
+
+
 def has_changed(tree: Any, leaves: list[Any], structure: Structure) -> bool:
     """Whether `tree` has been mutated since it was made of these."""
     now, own = flatten(tree)

@@ -16,7 +16,7 @@ from .. import compiler
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _ENTRY = re.compile(r"[0-9a-f]{64}(\.[0-9a-f]{16})?")
-_MOST_BYTES = 2**28
+MOST_BYTES = 2**28
 _WRITES_TO_A_TRIM = 256  # on average
 
 _warned: set[Path] = set()
@@ -81,7 +81,7 @@ def write(name: str, code: bytes) -> None:
         finally:
             draft.unlink(missing_ok=True)
         if int(name, 16) % _WRITES_TO_A_TRIM == 0:  # which needs no count shared between processes
-            _trim(path.parent)
+            trim(MOST_BYTES)
     except OSError as error:
         if folder() not in _warned:
             _warned.add(folder())
@@ -89,16 +89,23 @@ def write(name: str, code: bytes) -> None:
             warnings.warn(f"{message} NABLA_LITE_CACHE_DIR sets another folder.", RuntimeWarning, stacklevel=1)
 
 
-def _trim(path: Path) -> None:
-    """Only entries and abandoned drafts are deleted: the folder may hold the user's files too."""
-    entries = []
-    for entry in path.iterdir():
+def entries() -> list[tuple[float, int, Path]]:
+    """The time of last use, the size and the path of each, abandoned drafts included. Users' files are left out."""
+    found = []
+    for path in _private_folder().iterdir():
         with suppress(FileNotFoundError):  # another process is trimming
-            if _ENTRY.fullmatch(entry.name):
-                status = entry.stat()
-                entries.append((status.st_mtime, status.st_size, entry))
-    total = 0
-    for _, size, entry in sorted(entries, reverse=True):
+            if _ENTRY.fullmatch(path.name):
+                status = path.stat()
+                found.append((status.st_mtime, status.st_size, path))
+    return found
+
+
+def trim(most_bytes: int) -> int:
+    """Delete the entries that were used longest ago, and return how many."""
+    total = deleted = 0
+    for _, size, path in sorted(entries(), reverse=True):
         total += size
-        if total > _MOST_BYTES:
-            entry.unlink(missing_ok=True)
+        if total >= most_bytes:
+            path.unlink(missing_ok=True)
+            deleted += 1
+    return deleted

@@ -1,20 +1,23 @@
 """A graph made ready to run."""
 
+import contextvars
 import os
 import struct
 from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
 from ..compiler.cpu.target import host
-from ..compiler.evaluate import evaluate
+from ..compiler.evaluate import evaluate, watch
 from ..compiler.graph import Graph
 from ..compiler.loops.program import Update
+from ..compiler.nans import NanWatch
 from ..compiler.passes.memory import aligned
 from ..compiler.pipeline import build_program
-from . import threads
+from . import profiling, threads
 from .buffers import Buffer, allocate, block_size, copy_of
 from .cuda.executable import GpuCompiled
 from .launcher import Call
+from .progress import Progress
 from .stats import counts
 from .table import Table
 
@@ -42,12 +45,13 @@ def backend() -> str:
     return os.environ.get("NABLA_LITE_BACKEND") or "cpu"
 
 
-def make_executable(graph: Graph, gpu: int | None, updates: Sequence[Update] = ()) -> Executable:
+def make_executable(name: str, graph: Graph, gpu: int | None, updates: Sequence[Update] = ()) -> Executable:
     if backend() not in ("cpu", "numpy"):
         raise ValueError(f"NABLA_LITE_BACKEND must be 'cpu' or 'numpy', not {backend()!r}")
     if backend() == "numpy":
         return Evaluated(graph)
-    return Compiled(graph, updates) if gpu is None else GpuCompiled(graph, updates, gpu)
+    with profiling.preparing(f"compile {name}"), Progress(name) as progress:
+        return Compiled(graph, updates, progress) if gpu is None else GpuCompiled(graph, updates, gpu, progress)
 
 
 class Evaluated(Executable):
@@ -55,14 +59,16 @@ class Evaluated(Executable):
 
     overwritable: Sequence[int] = ()
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self, graph: Graph, stops_at_nan: bool = False) -> None:
+        self._graph, self._watch = graph, NanWatch if stops_at_nan else None
 
     def __call__(
         self, inputs: Sequence[Buffer], then: Callable[[list[Buffer]], Outcome], given_up: Container[int] = ()
     ) -> Outcome:
         arrays = [buffer.peek(node.type) for buffer, node in zip(inputs, self._graph.inputs, strict=True)]
-        return then(list(map(copy_of, evaluate(self._graph, arrays))))
+        context = contextvars.copy_context()
+        context.run(watch.set, self._watch)
+        return then(list(map(copy_of, context.run(evaluate, self._graph, arrays))))
 
 
 class _Output(NamedTuple):
@@ -85,8 +91,8 @@ class Compiled(Executable):
     the arena, and last the number 0. A call supplies only the slots' addresses.
     """
 
-    def __init__(self, graph: Graph, updates: Sequence[Update]) -> None:
-        program = build_program(graph, host(), updates)
+    def __init__(self, graph: Graph, updates: Sequence[Update], progress: Progress) -> None:
+        program = build_program(graph, host(), updates, progress.advance)
         slots = {buffer: slot for slot, buffer in enumerate(dict.fromkeys([*program.inputs, *program.outputs]))}
         self.output_slots = [slots[buffer] for buffer in program.outputs]
         self.outputs = [
@@ -97,7 +103,7 @@ class Compiled(Executable):
         self.overwritable: Sequence[int] = [output.input for output in self.outputs if output.input is not None]
         self.returned_inputs = {slots[buffer] for buffer in program.outputs if slots[buffer] < len(program.inputs)}
         self.arena_bytes = aligned(program.arena_bytes)
-        self.table = Table(program, slots, host())
+        self.table = Table(program, slots, host(), progress)
         self.pack = struct.Struct(f"{Call.SLOTS + len(slots) + 2}q").pack
 
     def __call__(
@@ -115,13 +121,16 @@ class Compiled(Executable):
         arena = allocate(block_size(self.arena_bytes + table.scratch_bytes * pool.threads))
         scratch = arena.address + self.arena_bytes, table.scratch_bytes
         addresses = [buffer.address for buffer in buffers]
-        call = self.pack(*table.header, pool.address, *scratch, *addresses, arena.address, 0)
+        log = profiling.LaunchLog(table.launches, len(table.words)) if profiling.recordings else None
+        call = self.pack(*table.header, pool.address, *scratch, log.address if log else 0, *addresses, arena.address, 0)
         launched: list[int] = []
         try:
             launched += map(pool.run, [call])  # stored before Python can raise a pending KeyboardInterrupt
             if launched[0] < 0:
                 raise table.failures[~launched[0]](arena.memory)
             counts.launched += launched[0]
+            if log:
+                log.report()
             return then(outputs)
         except BaseException:
             if given_up and launched and launched[0] >= 0:

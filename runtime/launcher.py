@@ -18,7 +18,6 @@ from ..compiler.cpu.target import Target
 from ..compiler.dtypes import BOOL, INT32, INT64, UINT8, DType
 
 LINE = 8  # words in a cache line
-_SPINS = 8192  # before a worker sleeps: some hundreds of microseconds
 _WORK_BETWEEN_POLLS = 2**29  # in the units of `Primitive.cost`: some tens of milliseconds
 
 
@@ -29,7 +28,8 @@ class Pool(enum.IntEnum):
     IN_USE = LINE
     REMAINING, KERNEL, ARGUMENTS, TILES, SCRATCH, SCRATCH_STRIDE = range(2 * LINE, 2 * LINE + 6)
     DONE = 3 * LINE
-    WORKERS = 4 * LINE  # a line for each thread follows
+    SPINS = 4 * LINE
+    WORKERS = 5 * LINE  # a line for each thread follows
 
 
 class Worker(enum.IntEnum):
@@ -61,7 +61,17 @@ class Step(enum.IntEnum):
 class Call(enum.IntEnum):
     """The words that describe one run of a program. The address in each slot follows them."""
 
-    TABLE, WORDS, MOST_ARGUMENTS, REGISTERS, POOL, SCRATCH, SCRATCH_STRIDE, SLOTS = range(8)
+    TABLE, WORDS, MOST_ARGUMENTS, REGISTERS, POOL, SCRATCH, SCRATCH_STRIDE, LOG, SLOTS = range(9)
+
+
+class Log(enum.IntEnum):
+    """The words in which a profiled call is timed.
+
+    From TOTALS on, a kernel's calls and ticks are at its position in the table. After those, from the word NEXT up to
+    END, is room for the (position, start, ticks) of each launch.
+    """
+
+    NEXT, END, TOTALS = range(3)
 
 
 class _Words:
@@ -152,7 +162,7 @@ def _define_work(module: Module, target: Target) -> None:
         with code.when(pool[Pool.REMAINING] > 0):
             code.call("void", "take_shares", str(pool.pointer), str(worker[Worker.NUMBER]))
             spins.set(constant(code, 0, INT64))
-        with code.when(spins.get() > _SPINS):
+        with code.when(spins.get() > pool[Pool.SPINS]):
             with code.when(pool[Pool.STOP].differs(0)):
                 code.leave(leave)
             worker[Worker.ASLEEP] = 1
@@ -177,7 +187,7 @@ def _define_share_out(module: Module, target: Target) -> None:
     with _spinning(code, target) as (spins, leave):
         with code.when(pool[Pool.DONE].equals(tiles)):
             code.leave(leave)
-        with code.when(spins.get() > _SPINS):  # the thread that we wait for may need this core
+        with code.when(spins.get() > pool[Pool.SPINS]):  # the thread that we wait for may need this core
             _call(pool[Pool.YIELD])
     code.do("ret void")
 
@@ -196,6 +206,27 @@ def _define_launch(module: Module) -> None:
         pool[Pool.IN_USE] = 0
         code.leave("ret void")
     _call(step[Step.A], arguments, "i64 0", step[Step.B], Pointer.at(call[Call.SCRATCH], UINT8))
+    code.do("ret void")
+
+
+def _ticks(code: Function) -> Value:
+    return Value(code, code.call("i64", "llvm.readcyclecounter"), INT64)
+
+
+def _define_timing(module: Module) -> None:
+    code = Function(module, "ticks", "i64", "")
+    code.do(f"ret {_ticks(code)}")
+
+    code = Function(module, "timed_launch", "internal void", "ptr %call, ptr %step, ptr %arguments, i64 %position")
+    log, position = _Words.at(_parameter(code, "call")[Call.LOG]), Value(code, "%position", INT64)
+    start = _ticks(code)
+    code.call("void", "launch", "ptr %call", "ptr %step", "ptr %arguments")
+    ticks = _ticks(code) - start
+    totals, event = _Words(log.pointer + (position + int(Log.TOTALS))), _Words(log.pointer + log[Log.NEXT])
+    totals[0], totals[1] = totals[0] + 1, totals[1] + ticks
+    with code.when(log[Log.NEXT] < log[Log.END]):
+        event[0], event[1], event[2] = position, start, ticks
+        log[Log.NEXT] = log[Log.NEXT] + 3
     code.do("ret void")
 
 
@@ -232,7 +263,11 @@ def _define_run(module: Module) -> None:
             (arguments + number).store(Pointer(code, holder, INT64).load() + pair[1])
 
         with code.when(action <= Action.SHARE):
-            code.call("void", "launch", str(call.pointer), str(step.pointer), str(arguments))
+            launch = str(call.pointer), str(step.pointer), str(arguments)
+            with code.when(call[Call.LOG].equals(0)):
+                code.call("void", "launch", *launch)
+            with code.when(call[Call.LOG].differs(0)):
+                code.call("void", "timed_launch", *launch, str(position))
             launched.set(launched.get() + 1)
         with code.when(action.equals(Action.CHECK)), code.when(Pointer.at(arguments.load(), INT64).load().differs(0)):
             finish(~position)
@@ -263,5 +298,6 @@ def launcher_ir(target: Target) -> str:
     _define_work(module, target)
     _define_share_out(module, target)
     _define_launch(module)
+    _define_timing(module)
     _define_run(module)
     return str(module)

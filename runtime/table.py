@@ -15,9 +15,12 @@ from ..compiler.dtypes import Array
 from ..compiler.graph import Node, Origin, Type
 from ..compiler.loops import program as steps
 from ..compiler.loops.ir import Buffer, Kernel
+from ..compiler.loops.summary import summarize
 from ..compiler.primitives import index_error
 from .code_cache import kernel_code
 from .launcher import Action, Step
+from .profiling import Launch
+from .progress import Progress
 
 Place = tuple[int, int]  # a slot and a byte offset
 
@@ -27,18 +30,22 @@ _raised = threading.local()  # an exception cannot pass through native code, so 
 
 
 class Table:
-    def __init__(self, program: steps.Program, slots: dict[Buffer, int], target: Target) -> None:
-        writer = _Writer(program, slots, target)
+    def __init__(self, program: steps.Program, slots: dict[Buffer, int], target: Target, progress: Progress) -> None:
+        progress.count_kernels(len(program.kernels))
+        writer = _Writer(program, slots, target, progress)
         for step in program.steps:
             writer.may_stop &= program.overwrites.keys().isdisjoint(map(program.home, step.arguments))
             writer.write([step])
         self.words = np.array(writer.words, np.int64)
         self.header = self.words.ctypes.data, len(self.words), writer.most_arguments, writer.registers
         self.scratch_bytes, self.failures, self._code = writer.scratch_bytes, writer.failures, writer.code
+        self.launches = writer.launches
 
 
 class _Writer:
-    def __init__(self, program: steps.Program, slots: dict[Buffer, int], target: Target) -> None:
+    def __init__(self, program: steps.Program, slots: dict[Buffer, int], target: Target, progress: Progress) -> None:
+        self.progress, self.numbers = progress, program.numbers
+        self.launches: dict[int, Launch] = {}  # by position
         self.arena, self.home, self.slots, self.target = program.arena, program.home, dict(slots), target
         self.arena_slot, self.zero_slot = len(slots), len(slots) + 1
         self.words: list[int] = []
@@ -95,6 +102,8 @@ class _Writer:
         self.code.append(code)
         self.work += kernel.work + _WORK_OF_A_STEP
         self.scratch_bytes = max(self.scratch_bytes, kernel.scratch_bytes)
+        self.launches[len(self.words)] = Launch(self.progress.program, self.numbers[step], summarize(step))
+        self.progress.advance()
         self.add(Action.SHARE if kernel.is_parallel else Action.RUN, step.arguments, code.addresses[ENTRY], step.tiles)
 
     def loop(self, step: steps.Loop) -> None:
@@ -140,7 +149,7 @@ def _failed_check(offset: int, check: Node, arena: Array) -> IndexError:
 def bad_index(index: int, axis: int, length: int, origin: Origin | None) -> IndexError:
     error = index_error(index, axis, length)
     if origin:
-        error.add_note(f"The index was used at {origin.file}:{origin.line}.")
+        error.add_note(f"The index was used{f' by {origin.call}' * bool(origin.call)} at {origin}.")
     return error
 
 

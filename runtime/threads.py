@@ -15,6 +15,7 @@ from .launcher import LINE, Pool, Worker, launcher_ir
 from .locks import fork_safe_lock
 
 MOST_THREADS = 1024
+_SPINS = 8192  # before a worker sleeps: some hundreds of microseconds
 
 
 def _python_api(name: str, returns: Any, *parameters: Any) -> Any:
@@ -38,9 +39,9 @@ def _forever(kept: object) -> None:
 
 
 @functools.cache
-def _launcher() -> code_cache.Code:
+def launcher() -> code_cache.Code:
     source = launcher_ir(host())
-    code, _ = code_cache.fetch(source, lambda: source, ["run", "work"], host())
+    code, _ = code_cache.fetch(source, lambda: source, ["run", "work", "ticks"], host())
     _forever(code)
     return code
 
@@ -48,7 +49,7 @@ def _launcher() -> code_cache.Code:
 class ThreadPool:
     def __init__(self, threads: int) -> None:
         self.threads = threads
-        self.run = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)(_launcher().addresses["run"])
+        self.run = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)(launcher().addresses["run"])
 
         buffer = allocate(block_size(8 * (Pool.WORKERS + LINE * threads)))
         _forever(buffer)
@@ -61,6 +62,7 @@ class ThreadPool:
             for name in ("PyEval_SaveThread", "PyEval_RestoreThread", "PyErr_CheckSignals")
         ]
         self._state[Pool.THREADS] = threads
+        self._state[Pool.SPINS] = _SPINS if threads <= usable_cores() else 0  # a thread with work may need the core
 
         self._locks = [_new_lock() for _ in range(1, threads)]
         for number, lock in enumerate(self._locks, start=1):
@@ -68,7 +70,7 @@ class ThreadPool:
             line = Pool.WORKERS + LINE * number
             self._state[[line + Worker.POOL, line + Worker.NUMBER, line + Worker.LOCK]] = self.address, number, lock
             # If the system refuses a thread, the others take its share.
-            _start_thread(_launcher().addresses["work"], self.address + 8 * line)
+            _start_thread(launcher().addresses["work"], self.address + 8 * line)
 
     def stop(self) -> None:
         """Workers leave once they are idle. A call that still holds this pool finishes without them."""

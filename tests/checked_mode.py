@@ -45,9 +45,9 @@ def with_temporaries_as_outputs(*arguments):
 
 
 class CompiledApart(executable.Compiled):
-    def __init__(self, graph, updates):
+    def __init__(self, graph, updates, progress):
         with mock.patch.object(executable, "build_program", with_temporaries_as_outputs):
-            super().__init__(graph, updates)
+            super().__init__(graph, updates, progress)
         del self.output_slots[len(graph.outputs) :]
 
 

@@ -1,7 +1,10 @@
 import contextlib
+import inspect
 import os
+import pty
 import subprocess
 import sys
+import termios
 import textwrap
 from pathlib import Path
 from unittest import mock
@@ -9,6 +12,8 @@ from unittest import mock
 import numpy as np
 
 import nabla_lite as nb
+from nabla_lite.compiler.cpu.target import host
+from nabla_lite.compiler.pipeline import build_program
 
 ROOT = Path(__file__).parent.parent
 TOLERANCE = {"float16": 2e-3, "float32": 2e-6, "float64": 1e-14}
@@ -71,6 +76,11 @@ def kernels(function, *arrays):
     return grown["launched"]
 
 
+def temporary_bytes(function, *tensors):
+    subject = nb.jit(function)._subject(tensors, {})
+    return build_program(subject.graph, host(), subject.updates).arena_bytes
+
+
 def python(source, timeout=120, **environment):
     """Run source in a new process, with `nb` and `np` imported, and return what it prints."""
     program = "import numpy as np\nimport nabla_lite as nb\n" + textwrap.dedent(source)
@@ -78,6 +88,30 @@ def python(source, timeout=120, **environment):
     done = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True, timeout=timeout)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def on_a_terminal(source, **environment):
+    """Like `python`, with both streams on a terminal."""
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, 100))
+    program = "import numpy as np\nimport nabla_lite as nb\n" + textwrap.dedent(source)
+    env = {name: value for name, value in os.environ.items() if "COLOR" not in name}
+    env |= {"PYTHONPATH": str(ROOT), "TERM": "xterm"} | environment
+    with subprocess.Popen([sys.executable, "-c", program], env=env, stdout=theirs, stderr=theirs) as process:
+        os.close(theirs)
+        shown = b""
+        with contextlib.suppress(OSError), open(ours, "rb", buffering=0) as terminal:  # Linux ends it with an error
+            while more := terminal.read(4096):
+                shown += more
+    assert process.returncode == 0, shown
+    return shown.decode()
+
+
+def line_of(function, text):
+    """As in "test_x.py:12", for the line of `function` that has this text."""
+    lines, first = inspect.getsourcelines(function)
+    (offset,) = (n for n, line in enumerate(lines) if text in line)
+    return f"{Path(inspect.getsourcefile(inspect.unwrap(function))).name}:{first + offset}"
 
 
 def softmax(x, axis=-1):

@@ -84,7 +84,7 @@ def assert_right(function, inputs, tolerance=1e-10):
 
 
 def program(function, inputs):
-    replay = nb.jit(function)._replay(*inputs)
+    replay = nb.jit(function)._subject(inputs, {})
     return build_program(replay.graph, host())
 
 
@@ -142,7 +142,7 @@ def test_a_backward_outside_jit_saves_no_scores(rng):
     inputs = [x.requires_grad_() for x in operands(rng, (8,), 256, 256, 16, 16)]
     jitted = nb.jit(MASKED["causal"])
     nb.sin(jitted(*inputs)).sum().backward()
-    assert max(node.size for node in jitted._replay(*inputs).graph.outputs) == inputs[0].size
+    assert max(node.size for node in jitted._subject(inputs, {}).graph.outputs) == inputs[0].size
     for x, wanted in zip(inputs, with_gradients(MASKED["causal"])(*inputs)[1:], strict=True):
         np.testing.assert_allclose(x.grad.numpy(), wanted.numpy(), 1e-9, 1e-12)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import assert_same, check_gradient, kernels, numpy_backend
+from helpers import assert_same, check_gradient, kernels, numpy_backend, temporary_bytes
 
 import nabla_lite as nb
 from nabla_lite.nn import functional
@@ -52,8 +52,7 @@ def test_both_spellings_are_one_primitive():
 
 def test_no_matrix_of_patches_is_built():
     x, w = nb.ones(8, 16, 30, 30), nb.ones(16, 16, 5, 5)
-    text = nb.xpr(lambda x, w: functional.conv2d(x, w, padding=2), x, w, stage="kernels")
-    temporaries = int(text.split("kernels, ")[1].split()[0].replace(",", ""))
+    temporaries = temporary_bytes(lambda x, w: functional.conv2d(x, w, padding=2), x, w)
     assert temporaries < 3 * 4 * x.size  # patches would be 25 times the input
 
 

@@ -67,7 +67,7 @@ def test_a_full_disk_warns_once_and_is_left_clean(tmp_path):
 
 def test_the_disk_cache_drops_what_was_used_longest_ago_and_nothing_of_the_users(tmp_path, monkeypatch):
     monkeypatch.setenv("NABLA_LITE_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(disk_cache, "_MOST_BYTES", 3500)
+    monkeypatch.setattr(disk_cache, "MOST_BYTES", 3500)
     (tmp_path / "notes.txt").write_bytes(bytes(5000))
     os.utime(tmp_path / "notes.txt", (0, 0))
     names = [f"{number:064x}" for number in (1, 2, 3, 4, 5, 256)]

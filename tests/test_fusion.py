@@ -1,10 +1,8 @@
 """Counts kernels. `kernels` also checks each result against the NumPy evaluator."""
 
-import re
-
 import numpy as np
 import pytest
-from helpers import counting, kernels, layer_norm, softmax
+from helpers import counting, kernels, layer_norm, softmax, temporary_bytes
 
 import nabla_lite as nb
 
@@ -105,8 +103,7 @@ def test_equal_layers_compile_once_and_share_memory(normal):
     with counting() as grown:
         nb.jit(network)(x, weights)
     assert (grown["compiled"], grown["launched"]) == (1, 12)
-    temporaries = re.search(r"([\d,]+) bytes", nb.xpr(network, x, weights, stage="kernels"))[1]
-    assert int(temporaries.replace(",", "")) < 2.01 * x.nbytes
+    assert temporary_bytes(network, x, weights) < 2.01 * x.nbytes
 
 
 def test_a_short_last_axis_is_written_out(rng):

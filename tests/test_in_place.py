@@ -161,7 +161,7 @@ def test_writing_one_row_of_a_cache_touches_no_other(stacked):
 
     totals = [step(nb.ones(3, 4), nb.tensor(n))[0, 0].item() for n in range(3)]
     assert totals == [3, 6, 10]
-    program = step._replay(nb.ones(3, 4), nb.tensor(0))
+    program = step._subject([nb.ones(3, 4), nb.tensor(0)], {})
     program = build_program(program.graph, host(), program.updates)
     assert [overwrite.is_partial for overwrite in program.overwrites.values()] == [True] * (1 if stacked else 2)
     assert program.arena_bytes < 3 * 1000 * 4

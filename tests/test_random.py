@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from helpers import assert_same, numpy_backend
+from helpers import assert_same, numpy_backend, temporary_bytes
 
 import nabla_lite as nb
 from nabla_lite._recording.cell import record
@@ -98,8 +98,7 @@ def test_the_gradient_of_dropout_uses_the_forward_mask(run, wrap):
 
 def test_numbers_are_drawn_inside_the_kernel_that_uses_them():
     x = nb.ones(300, 300).realize()
-    text = nb.xpr(lambda x: dropout(x).sum(1), x, stage="kernels")
-    assert int(text.split(" bytes")[0].split()[-1].replace(",", "")) <= 64
+    assert temporary_bytes(lambda x: dropout(x).sum(1), x) <= 64
 
 
 def test_lanes_and_steps_draw_different_numbers(run):

@@ -1,9 +1,14 @@
 """Faults that the random programs have found, each cut down to a small case."""
 
+import re
+
 import numpy as np
+import pytest
 from checked_mode import checked_memory
 
 import nabla_lite as nb
+from nabla_lite._inspection import stages
+from nabla_lite.compiler.cpu.target import Target
 from nabla_lite.nn import functional
 
 
@@ -11,3 +16,18 @@ def test_a_padded_read_in_a_tail_of_several_registers_stays_inside_its_buffer():
     with checked_memory(apart=True):
         convolve = nb.jit(lambda x, w: functional.conv2d(x, w, padding=1, groups=8))
         assert convolve(np.ones((1, 8, 1, 147), np.float32), nb.ones(8, 1, 2, 3)).numpy().sum() == 8 * 2 * (3 * 147 - 2)
+
+
+@pytest.mark.parametrize(
+    ("wide", "narrow"), [("int32", "int8"), ("int32", "int16"), ("float32", "float16"), ("int64", "int32")]
+)
+def test_a_narrowing_store_of_one_last_element_writes_only_that(wide, narrow, monkeypatch):
+    def narrowed(x):
+        return (x * 3).astype(narrow)
+
+    with checked_memory(apart=True):
+        assert nb.jit(narrowed)(np.ones(65, wide)).tolist() == [3] * 65
+    # The fault needs AVX-512, so on any machine look at the code for that.
+    monkeypatch.setattr(stages, "host", lambda: Target("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f"))
+    stores = re.findall(r"^\s*(\w+)\s.*\)( \{%k\d\})?$", nb.xpr(narrowed, np.ones(65, wide), stage="asm"), re.M)
+    assert stores[-1][1], stores

@@ -156,7 +156,7 @@ x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="builds for
 )
 def test_vectors_have_the_width_of_the_cpu(cpu, features, register):
     target = Target(host().triple, cpu, features)
-    graph = nb.jit(lambda x: softmax(nb.tanh(x @ x)))._replay(nb.ones(100, 100)).graph
+    graph = nb.jit(lambda x: softmax(nb.tanh(x @ x)))._subject([nb.ones(100, 100)], {}).graph
     (kernel,) = build_program(graph, target).kernels
     text = assembly(CpuKernel(kernel, target).llvm_ir(), target)
     assert max(name for name in ("xmm", "ymm", "zmm") if name in text) == register
@@ -174,7 +174,9 @@ def test_a_training_step_compiles_for_other_cpus(triple, cpu, features, instruct
         mixed = nb.nn.functional.scaled_dot_product_attention(q, nb.tanh(q @ w), q, is_causal=True)
         return nb.sort(mixed).log().sum() + nb.nn.functional.conv2d(image, image[:, :, :3, :3]).cumsum(1).max()
 
-    graph = nb.jit(nb.grad(loss, (0, 1, 2)))._replay(nb.ones(8, 203, 9), nb.ones(9, 9), nb.ones(4, 3, 9, 9)).graph
+    graph = (
+        nb.jit(nb.grad(loss, (0, 1, 2)))._subject([nb.ones(8, 203, 9), nb.ones(9, 9), nb.ones(4, 3, 9, 9)], {}).graph
+    )
     target = Target(triple, cpu, features)
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("checked")
 
 
 def program(function, *arrays):
-    return build_program(nb.jit(function)._replay(*map(nb.tensor, arrays)).graph, host())
+    return build_program(nb.jit(function)._subject(list(map(nb.tensor, arrays)), {}).graph, host())
 
 
 def gradients_of_layers(x, *weights):

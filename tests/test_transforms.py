@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from helpers import assert_same, check_gradient, counting, numpy_backend, softmax
+from helpers import assert_same, check_gradient, counting, numpy_backend, softmax, temporary_bytes
 
 import nabla_lite as nb
 
@@ -209,8 +209,7 @@ def test_checkpoint_computes_again_instead_of_keeping(rng):
                 x = layer(x, w)
             return x.sum()
 
-        text = nb.xpr(nb.grad(loss), nb.ones(2000, 160), nb.ones(160, 4096), stage="kernels")
-        return int(text.split(" bytes")[0].split()[-1].replace(",", ""))
+        return temporary_bytes(nb.grad(loss), nb.ones(2000, 160), nb.ones(160, 4096))
 
     assert temporaries(nb.checkpoint(block)) < temporaries(block) / 3
 

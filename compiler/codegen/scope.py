@@ -45,8 +45,8 @@ def _divided(number: Value, divisor: int, most: int) -> Value:
 class Scope:
     widest_shuffled_stride = 2
 
-    def __init__(self, code: Function, pointers: dict[Buffer, Pointer]) -> None:
-        self.code, self.pointers = code, pointers
+    def __init__(self, code: Function, pointers: dict[Buffer, Pointer], has_narrowing_stores: bool = False) -> None:
+        self.code, self.pointers, self._has_narrowing_stores = code, pointers, has_narrowing_stores
         self.vector: Vector | None = None
         self._values: dict[Expr, Value] = {}  # for the vector variable, its first lane
         self._bound: frozenset[Var] = frozenset()
@@ -143,7 +143,11 @@ class Scope:
         return (numbers >= start) & (numbers < stop)
 
     def opaque(self, number: Value) -> Value:
-        """For the bounds of a mask. If LLVM's x86 back end finds out late that one is all false, it loads unmasked."""
+        """For the bounds of a mask, since LLVM's x86 back end has two faults with constant ones.
+
+        It drops a load's mask if it finds out late that no lane is on. And under AVX-512, a store that narrows its
+        value, and has one lane on, writes that lane at its old width.
+        """
         return number.derive(f'call {number.type} asm "", "=r,0"({number}) nounwind memory(none)')
 
     def address(self, buffer: Buffer, index: Index) -> Pointer:
@@ -205,7 +209,11 @@ class Scope:
         if self.vector is None:
             self.address(buffer, index).store(value)
         elif stride == 1:
-            self.address(buffer, index).store(value.spread(self.vector.lanes), self.vector.mask)
+            mask, limit = self.vector.mask, self.vector.limit
+            if limit is not None and self._has_narrowing_stores:
+                bound = limit if isinstance(limit, Value) else constant(self.code, limit, INT32)
+                mask = lane_numbers(self.code, self.vector.lanes) < self.opaque(bound)
+            self.address(buffer, index).store(value.spread(self.vector.lanes), mask)
         elif stride and self.vector.mask is None:
             first = self.address(buffer, index)
             for lane in range(self.vector.lanes):

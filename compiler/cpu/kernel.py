@@ -89,7 +89,8 @@ class CpuKernel:
                     emit(stage, inner)
 
         with count(code, Value(code, "%end_tile", INT64), start=Value(code, "%first_tile", INT64)) as tile:
-            scope, sweep = Scope(code, pointers).in_tile(self.kernel.grid, tile), self.kernel.sweep
+            scope = Scope(code, pointers, has_narrowing_stores=width == 512).in_tile(self.kernel.grid, tile)
+            sweep = self.kernel.sweep
             for stage in self.kernel.stages:
                 if not sweep or stage not in sweep.stages:
                     emit(stage, scope)

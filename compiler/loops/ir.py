@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from ..dtypes import BOOL, INT64, DType
 from ..graph import Node
+from ..refusals import Refusal
 from .index import Expr, Index, Indexed, Term, Var, ordered
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ class Buffer:
     is_streamed: bool = False  # will not be read while it could still be in cache
     base: Buffer | None = None
     start: int = 0
+    holds: Node | None = None  # for people to read
 
     @property
     def nbytes(self) -> int:
@@ -225,6 +227,7 @@ class Kernel:
     nodes: tuple[Node, ...] = ()  # what it computes, for people to read
     is_copy: bool = False  # of all of its first argument to its second
     sweep: Sweep | None = None
+    refusals: tuple[tuple[Buffer, Refusal], ...] = ()  # why it did not join the writer of each of these
 
     @property
     def tiles(self) -> int:

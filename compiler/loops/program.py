@@ -162,5 +162,10 @@ class Program:
         return [step for step in every_step(self.steps) if isinstance(step, Kernel)]
 
     @property
+    def numbers(self) -> dict[Kernel | Gemm, int]:
+        """By which people know the kernels, and the matmuls that a library runs."""
+        return {step: n for n, step in enumerate(x for x in every_step(self.steps) if isinstance(x, Kernel | Gemm))}
+
+    @property
     def arena_bytes(self) -> int:
         return max((offset + buffer.nbytes for buffer, offset in self.arena.items()), default=0)

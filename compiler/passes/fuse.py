@@ -15,9 +15,10 @@ from dataclasses import dataclass, field
 
 from ..graph import Node
 from ..limits import Limits
+from ..refusals import Refusal
 from .accesses import Accesses, analyse
 from .bulges import Bulge
-from .definitions import Definition, Product, cuts
+from .definitions import Definition, Opaque, Product, cuts
 from .recompute import MUCH_LATER, is_large
 
 # These keep compile time linear, and kernels small enough to repeat from layer to layer.
@@ -37,6 +38,7 @@ class Group:
     members: dict[Definition, Accesses] = field(default_factory=dict)
     successors: dict[Group, None] = field(default_factory=dict)
     begun_at: int = 0  # after this many matmuls
+    refusals: dict[Node, Refusal] = field(default_factory=dict)  # why it did not join the writer of each of these
 
     @property
     def rows(self) -> int:
@@ -72,7 +74,9 @@ def fuse(definitions: list[Definition], stored: set[Node], limits: Limits) -> li
     for definition in definitions:
         accesses = analyse(definition, stored, sources)
         largest_first = sorted(accesses.reads, key=lambda node: (-node.size, -node.serial))
-        producers = dict.fromkeys(writer[node] for node in (*largest_first, definition.node) if node in writer)
+        written = [node for node in (*largest_first, definition.node) if node in writer]
+        producers = dict.fromkeys(map(writer.__getitem__, written))
+        refusals = dict.fromkeys(producers, Refusal.BULGE if definition.bulge else Refusal.JOINED_ANOTHER)
         streamed = [node for node in largest_first if node.size == definition.size == accesses.reads[node] > 1]
         siblings = [group for node in streamed for group in readers[node][: -_MOST_SIBLINGS - 1 : -1]]
 
@@ -86,9 +90,14 @@ def fuse(definitions: list[Definition], stored: set[Node], limits: Limits) -> li
         for group, member, found in options:
             # A large value is not made long before its turn. After the last matmul come updates, which free gradients.
             is_early = group.begun_at + MUCH_LATER < matmuls < all_matmuls
-            would_wait_long = is_early and is_large(member.node) and not member.bulge
-            shared = set() if would_wait_long else _shared_cuts(group, member, found, limits)
-            if shared and not leads_to(group, producers):
+            shared = _shared_cuts(group, member, found, limits)
+            if isinstance(shared, Refusal):
+                refusals[group] = shared
+            elif is_early and is_large(member.node) and not member.bulge:
+                refusals[group] = Refusal.TOO_EARLY
+            elif leads_to(group, producers):
+                refusals[group] = Refusal.CYCLE
+            else:
                 group.cuts = shared
                 break
         else:
@@ -98,6 +107,9 @@ def fuse(definitions: list[Definition], stored: set[Node], limits: Limits) -> li
                 begun[definition.bulge].append(group)
 
         group.members[member] = found
+        for node in written:
+            if writer[node] is not group:
+                group.refusals.setdefault(node, refusals[writer[node]])
         writer[member.node], sources[member.node] = group, member
         for producer in producers.keys() - {group}:
             producer.successors[group] = None
@@ -116,10 +128,13 @@ def _merged(groups: list[Group], limits: Limits) -> list[Group]:
             continue
         trial = Group(target.number, group.cuts, dict(group.members))
         for member, found in target.members.items():
-            trial.cuts = _shared_cuts(trial, member, found, limits) if trial.cuts else set()
-            trial.members[member] = found
-        if trial.cuts and trial.rows == target.rows:
-            target.cuts, target.members, absorbed[group] = trial.cuts, trial.members, target
+            if isinstance(shared := _shared_cuts(trial, member, found, limits), Refusal):
+                break
+            trial.cuts, trial.members[member] = shared, found
+        else:
+            if trial.rows == target.rows:
+                target.cuts, target.members, absorbed[group] = trial.cuts, trial.members, target
+                target.refusals |= group.refusals
     kept = [group for group in groups if group not in absorbed]
     for number, group in enumerate(kept):
         group.number, group.successors = (
@@ -135,39 +150,45 @@ def _survivor(group: Group, absorbed: dict[Group, Group]) -> Group:
     return group
 
 
-def _shared_cuts(group: Group, definition: Definition, accesses: Accesses, limits: Limits) -> set[int]:
-    """The cuts that would suit the group with `definition` in it. Empty if joining is wrong or would not pay."""
+def _shared_cuts(group: Group, definition: Definition, accesses: Accesses, limits: Limits) -> set[int] | Refusal:
+    """The cuts that would suit the group with `definition` in it, unless joining is wrong or would not pay."""
     members = {**group.members, definition: accesses}
-    if not all(member.fuses for member in members) or len(members) > _MOST_MEMBERS:
-        return set()
-    if sum(len(found.inlined) for found in members.values()) > _MOST_NODES:
-        return set()
+    if loner := next((member for member in members if not member.fuses), None):
+        return {Opaque: Refusal.REGION, Product: Refusal.LIBRARY}.get(type(loner), Refusal.NEVER_FUSES)
+    if len(members) > _MOST_MEMBERS or sum(len(found.inlined) for found in members.values()) > _MOST_NODES:
+        return Refusal.TOO_LARGE
 
     sources = [member for member in group.members if member.node in accesses.reads]
     if any(source.split for source in sources):
-        return set()
+        return Refusal.UNFINISHED
+    products = [member for member in members if isinstance(member, Product)]
+    if not _can_share_tiles(products):
+        return Refusal.OTHER_MATMULS
     finest = min((accesses.reads[source.node] for source in sources), default=definition.size)
     shared = {rows for rows in group.cuts & definition.rows if rows <= finest}
-    shared = _suiting_matmuls(members, shared)
+    if products and _splits_columns(products[0], members):
+        shared.discard(products[0].node.size)
     if not shared:
-        return shared
+        is_wide = finest > 1 and any(product.rows == {product.node.size} for product in products)
+        return Refusal.WIDE_MATMUL if is_wide else Refusal.NEEDS_ALL
 
     rows = max(shared)
     longest = max(member.node.size if isinstance(member, Product) else member.size for member in members) // rows
-    return shared if longest <= (limits.longest_row if rows >= limits.several_rows else limits.long_row) else set()
+    if longest > (limits.longest_row if rows >= limits.several_rows else limits.long_row):
+        return Refusal.LONG_ROWS if rows > 1 else Refusal.NEEDS_ALL
+    return shared
 
 
-def _suiting_matmuls(members: dict[Definition, Accesses], shared: set[int]) -> set[int]:
-    """Matmuls set the shape of the tiles, so they must agree on it, and the others must be able to loop over it."""
-    products = [member for member in members if isinstance(member, Product)]
-    if not products:
-        return shared
+def _can_share_tiles(products: list[Product]) -> bool:
+    """Matmuls set the shape of the tiles, so they must agree on it."""
     is_too_many = len(products) > _MOST_MATMULS and not all(product.bulge for product in products)
-    if is_too_many or len({(product.matrices, product.height) for product in products}) > 1:
-        return set()
-    *_, whole_rows, elements = cuts(products[0].node.shape)
-    splits_columns = any(whole_rows < cut < elements for found in members.values() for cut in found.breaks)
-    return shared - {elements} if splits_columns else shared
+    return not is_too_many and len({(product.matrices, product.height) for product in products}) <= 1
+
+
+def _splits_columns(product: Product, members: dict[Definition, Accesses]) -> bool:
+    """Whether some member could not loop over a tile that holds only some of the matmul's columns."""
+    *_, whole_rows, elements = cuts(product.node.shape)
+    return any(whole_rows < cut < elements for found in members.values() for cut in found.breaks)
 
 
 def leads_to(group: Group, targets: Collection[Group]) -> bool:

@@ -6,9 +6,10 @@ from dataclasses import replace
 from .. import primitives as p
 from ..cpu.target import Target
 from ..cuda.target import Gpu
-from ..graph import Graph, Node, Type
+from ..graph import Graph, Node, Type, stamp
 from ..loops.ir import Buffer, Kernel
 from ..loops.program import Check, Step
+from ..refusals import Refusal
 from .accesses import analyse
 from .definitions import Reduce
 from .fuse import Group
@@ -38,7 +39,7 @@ def lower(
         handed_on.update(node for found in group.members.values() for node in found.reads if node not in own)
     in_memory, unread = outputs | handed_on, outputs - handed_on - memory.keys()
     streamed = unread if sum(node.size * node.dtype.itemsize for node in unread) >= _BEYOND_THE_CACHE else ()
-    memory.update((x, Buffer(x.dtype, x.size, is_streamed=x in streamed)) for x in in_memory - memory.keys())
+    memory.update((x, Buffer(x.dtype, x.size, is_streamed=x in streamed, holds=x)) for x in in_memory - memory.keys())
     results = {(node.inputs[0], node.params["index"]): memory[node] for node in in_memory if node.op is p.result}
 
     steps: list[Step] = []
@@ -76,17 +77,20 @@ def _kernels(group: Group, memory: dict[Node, Buffer], stored: set[Node], target
     while True:
         tiling = tile(group, limits, most_rows)
         parts = {x.node: tiling.sweep.extent if tiling.sweep and x.node.op is p.matmul else tiling.tiles for x in split}
-        partials = {node: Buffer(node.dtype, count * node.size) for node, count in parts.items() if count > 1}
+        operands = {x: p.parameter(type=Type((count, x.size), x.dtype)) for x, count in parts.items() if count > 1}
+        partials = {node: Buffer(node.dtype, operand.size, holds=operand) for node, operand in operands.items()}
         kernels = [KernelLowering(group, tiling, ChainMap(partials, memory), stored, target).kernel()]
         scratch = sum(buffer.nbytes for buffer in kernels[0].buffers if buffer.is_scratch)
         most_rows = min(most_rows, tiling.rows_in_tile) // 2
         if scratch <= limits.scratch_bytes or most_rows < (limits.fewest_rows_to_a_partial if split else 1):
             break
+    refusals = tuple((memory[node], refusal) for node, refusal in group.refusals.items() if node in memory)
+    kernels[0] = replace(kernels[0], refusals=refusals)
     for node, buffer in partials.items():
-        operand = p.parameter(type=Type((parts[node], node.size), node.dtype))
-        total = Reduce((p.reduce_sum if node.op is p.matmul else node.op)(operand, axes=(0,)), may_split=False)
+        operand, reduction = operands[node], p.reduce_sum if node.op is p.matmul else node.op
+        total = Reduce(stamp(reduction(operand, axes=(0,)), node.origin), may_split=False)
         alone = Group(0, total.rows, {total: analyse(total, {operand}, {})})
         tiling_alone = tile(alone, limits, _SECTOR if limits.is_gpu else node.size)  # so that there are enough blocks
         finish = KernelLowering(alone, tiling_alone, {operand: buffer, total.node: memory[node]}, {operand}, target)
-        kernels.append(replace(finish.kernel(), nodes=(node,)))
+        kernels.append(replace(finish.kernel(), nodes=(total.node,), refusals=((buffer, Refusal.UNFINISHED),)))
     return kernels

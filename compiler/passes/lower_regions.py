@@ -19,8 +19,8 @@ from .guard_updates import verdict
 LowerBody = Callable[[Graph, Sequence[Buffer], Sequence[Buffer]], tuple[Step, ...]]
 
 
-def _cursor(dtype_of: Buffer, size: int) -> Buffer:
-    return Buffer(dtype_of.dtype, size, is_cursor=True)
+def _cursor(node: Node) -> Buffer:
+    return Buffer(node.dtype, node.size, is_cursor=True, holds=node)
 
 
 def _window(buffer: Buffer, start: int) -> Buffer:
@@ -31,8 +31,8 @@ class _Carries:
     """Each is read through one cursor and written through another. The first step reads the operand itself, and after
     that two temporaries take turns."""
 
-    def __init__(self, initial: Sequence[Buffer]) -> None:
-        self.current, self.next, spare = ([_cursor(x, x.size) for x in initial] for _ in range(3))
+    def __init__(self, initial: Sequence[Buffer], body: Graph) -> None:
+        self.current, self.next, spare = (list(map(_cursor, body.inputs[: len(initial)])) for _ in range(3))
         self.cursors = (*self.current, *self.next, *spare)
         self.first = (*initial, *(Buffer(x.dtype, x.size) for x in (*initial, *initial)))
         self.following = (*self.next, *spare, *self.next)
@@ -58,16 +58,15 @@ def lower_region(node: Node, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
 def _scan(node: Node, inputs: Sequence[Buffer], outputs: Sequence[Buffer], lower_body: LowerBody) -> Step:
     length, backwards = node.params["length"], node.params["reverse"]
     initial, xs, constants = parts(inputs, node.params)
-    carries, stacked = _Carries(initial), [*xs, *outputs[len(initial) :]]
-    rows = [_cursor(whole, whole.size // length) for whole in stacked]
+    graph: Graph = node.params["body"]
+    carries, stacked = _Carries(initial, graph), [*xs, *outputs[len(initial) :]]
+    rows = list(map(_cursor, (*parts(graph.inputs, node.params)[1], *graph.outputs[len(initial) :])))
     first = [
         _window(whole, whole.size - row.size if backwards else 0) for whole, row in zip(stacked, rows, strict=True)
     ]
     following = [_window(row, -row.size if backwards else row.size) for row in rows]
 
-    body = lower_body(
-        node.params["body"], [*carries.current, *rows[: len(xs)], *constants], [*carries.next, *rows[len(xs) :]]
-    )
+    body = lower_body(graph, [*carries.current, *rows[: len(xs)], *constants], [*carries.next, *rows[len(xs) :]])
     cursors = (*carries.cursors, *rows)
     advance = Point(cursors, (*carries.following, *following))
     finish = carries.copy_out(node, outputs, lower_body)
@@ -75,7 +74,7 @@ def _scan(node: Node, inputs: Sequence[Buffer], outputs: Sequence[Buffer], lower
 
 
 def _while(node: Node, inputs: Sequence[Buffer], outputs: Sequence[Buffer], lower_body: LowerBody) -> Step:
-    carries, flag = _Carries(inputs[: len(outputs)]), Buffer(BOOL, 1)
+    carries, flag = _Carries(inputs[: len(outputs)], node.params["body"]), Buffer(BOOL, 1)
     values = [*carries.current, *inputs[len(outputs) :]]
     test = lower_body(node.params["test"], values, [flag])
     body = (*lower_body(node.params["body"], values, carries.next), Point(carries.cursors, carries.following))

@@ -24,6 +24,8 @@ def integers(name: str, what: str, given: Any) -> tuple[int, ...]:
     try:
         return tuple(map(operator.index, items))
     except TypeError:
+        if name in ("concat", "stack") and np.ndim(given) > 0:
+            raise TypeError(f"{name}: the tensors go in one list, as in nb.{name}([a, b], axis=0)") from None
         raise TypeError(f"{name}: {what} must be given as integers, not {given!r}") from None
 
 

@@ -32,6 +32,8 @@ def _grouped(name: str, x: TensorLike, w: TensorLike, groups: int, is_transposed
         raise ValueError(
             f"{name}: a weight of shape {kernel.shape} with groups={groups} needs {expected} input channels, but the "
             f"input of shape {images.shape} has {channels}"
+            + ". Channels come second: use x.permute(0, 3, 1, 2)"
+            * (name == "conv2d" and images.shape[-1] == expected)
         )
     return (
         _first_two_swapped(p.reshape_to(images, (examples, groups, channels // groups, *space))),

@@ -13,7 +13,8 @@ import numpy as np
 
 from .._recording import lazy
 from .._recording.cell import Cell, here, read, record
-from .._recording.modes import modes, users_line
+from .._recording.modes import modes
+from .._recording.origins import users_line
 from .._recording.placement import ANYWHERE, CPU
 from .._recording.updates import take_view, update
 from ..compiler import primitives as p

@@ -1,7 +1,8 @@
 """Turns a mask into positions. How many there are depends on data, so the count is computed and read at once."""
 
 from .._recording import lazy
-from .._recording.modes import modes, users_line
+from .._recording.modes import modes
+from .._recording.origins import users_line
 from ..compiler import primitives as p
 from ..compiler.dtypes import INT64
 from ..compiler.graph import Node, ancestry
@@ -10,9 +11,8 @@ from ..compiler.graph import Node, ancestry
 def true_positions(name: str, mask: Node) -> Node:
     """Those in the flattened mask. While tracing, the mask must not depend on any traced tensor."""
     if modes.trace is not None and any(node.value is None for node in ancestry([mask], modes.trace.is_input)[1]):
-        file, line, _ = users_line()
         raise RuntimeError(
-            f"{name} at {file}:{line} gives a shape that depends on data, which a traced function cannot have. "
+            f"{name} at {users_line()} gives a shape that depends on data, which a traced function cannot have. "
             "Keep the shape with nb.where(mask, x, 0), or do this step outside the function."
         )
     flat = p.reshape_to(mask, (mask.size,))

@@ -59,7 +59,11 @@ def as_node(operand: TensorLike, dtype: DType | None = None) -> Node:
         with np.errstate(all="ignore"):
             return from_array(array if dtype is None else array.astype(dtype, copy=False))
     else:
-        raise TypeError(f"expected a tensor, an array, a list or a number, not {type(operand).__name__}")
+        of_module = ". For a module's gradients, call loss.backward() and read each parameter's grad."
+        raise TypeError(
+            f"expected a tensor, an array, a list or a number, not {type(operand).__name__}"
+            + of_module * hasattr(operand, "named_parameters")
+        )
     return node if dtype is None else p.convert(node, dtype)
 
 

@@ -1,6 +1,7 @@
 """Sorts the arguments of a jitted call into run-time inputs, and a key for all else that a trace can learn of them."""
 
-from collections.abc import Hashable, Sequence
+import inspect
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -81,6 +82,18 @@ class Arguments:
         return [
             next(tensors) if is_data(leaf) else next(numbers) if type(leaf) is float else leaf for leaf in self.leaves
         ]
+
+    def named(self, function: Callable[..., Any]) -> dict[str, Any]:
+        """Each argument by the name of its parameter, with tensors in place of arrays."""
+        cells = iter(self.cells)
+        args, kwargs = _tree.unflatten(self.structure, [next(cells) if is_data(x) else x for x in self.leaves])
+        try:
+            parameters = list(inspect.signature(getattr(function, "forward", function)).parameters.values())
+        except ValueError:  # a built-in
+            parameters = []
+        names = {n: x.name for n, x in enumerate(parameters) if x.kind <= x.POSITIONAL_OR_KEYWORD}
+        given = {**dict(enumerate(args)), **kwargs, **self.fixed}
+        return {names.get(key, f"args[{key}]") if isinstance(key, int) else key: x for key, x in given.items()}
 
     def identities(self, recognisable: frozenset[int]) -> list[int]:
         return [id(cell) if id(cell) in recognisable else 0 for cell in self.cells]

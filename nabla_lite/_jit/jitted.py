@@ -12,8 +12,11 @@ from types import MethodType
 from typing import Any, overload
 
 from .. import _tree
+from .._inspection import picture, stages, subjects
 from .._recording.cell import Cell
 from .._recording.modes import modes
+from ..compiler.graph_text import printable
+from ..runtime import profiling
 from ..runtime.stats import counts
 from .arguments import Arguments, is_data, set_aside
 from .bindings import Binding, Bindings
@@ -22,6 +25,7 @@ from .floats import FloatLog
 from .logged import LoggedAttributes
 from .places import Places
 from .replay import Replay
+from .retraces import Retraces, note_first_trace
 from .shortcut import MISSED, Shortcut, write_shortcut
 from .surroundings import Surroundings
 from .trace import Trace, follow, situation
@@ -52,6 +56,9 @@ class _Variants(dict[Hashable, list[_Variant]]):
     """By the key of the arguments."""
 
     shortcuts: tuple[weakref.ref[Shortcut], ...] = ()  # the latest to be used. Each goes when its variant does.
+
+    def __init__(self) -> None:
+        self.retraces = Retraces()
 
 
 class Jitted:
@@ -97,18 +104,29 @@ class Jitted:
 
         call = Arguments(args, kwargs, fixed)
         variant, cells, floats = self._prepare(call)
-        variant.uses += 1
-        if variant.uses == _USES_BEFORE_A_SHORTCUT and not is_checking():
+        variant.uses += not modes.unchecked
+        if variant.uses == 1 == self._variants.retraces.traces:
+            note_first_trace(self._name, variant.replay.graph)
+        if variant.uses == _USES_BEFORE_A_SHORTCUT and not (variant.shortcut or is_checking()):
             variant.shortcut = write_shortcut(call, variant.replay, variant.bindings, variant.recognisable)
         if variant.shortcut:
             latest = dict.fromkeys((weakref.ref(variant.shortcut), *self._variants.shortcuts))
             self._variants.shortcuts = tuple(latest)[:_MOST_SHORTCUTS]
         return variant.replay.run(cells, floats)
 
-    def _replay(self, *args: Any, **kwargs: Any) -> Replay:
+    def plot_dag(self, *args: Any, full_graph: bool = False, path: picture.PathLike = None, **kwargs: Any) -> Any:
+        """Draw the kernels that a call with these arguments would run. See `Tensor.plot_dag`."""
+        return picture.plot(self._subject(args, kwargs), full_graph, path)
+
+    @property
+    def _name(self) -> str:
+        return printable(getattr(self._function, "__name__", type(self._function).__name__))
+
+    def _subject(self, args: Sequence[Any], kwargs: dict[str, Any]) -> subjects.Subject:
         if modes.trace is not None:
             raise RuntimeError("the graph of a function cannot be shown from inside a jitted function")
-        return self._prepare(Arguments(*set_aside(args, kwargs, self._static)))[0].replay
+        call = Arguments(*set_aside(args, kwargs, self._static))
+        return subjects.of_call(self._function, call, self._prepare(call)[0].replay)
 
     def _prepare(self, call: Arguments) -> tuple[_Variant, list[Any], list[Any]]:
         """The variant that fits, with the outside tensors and the floats that it needs."""
@@ -123,10 +141,13 @@ class Jitted:
                     if is_checking():
                         fresh = self._trace(call).replay
                         now = fresh, follow(fresh.routes, call.cells), fresh.floats.values
-                        require_same(getattr(self, "__name__", "the function"), (replay, cells, floats), now)
+                        require_same(self._name, (replay, cells, floats), now)
                     return variant, cells, floats
 
-        variant = self._trace(call)
+        latest = next(((x.replay, x.bindings) for x in self._variants.get(call.key, ())), None)
+        self._variants.retraces.note(self._name, self._function, call, latest)
+        with profiling.preparing(f"trace {self._name}"):
+            variant = self._trace(call)
         for variants in list(self._variants.values()):
             variants[:] = filter(_may_fit_again, variants)
         self._variants[call.key] = [variant, *self._variants.get(call.key, ())][:_MOST_VARIANTS]
@@ -155,6 +176,8 @@ class Jitted:
         bindings = surroundings.bindings((route for route in replay.routes if isinstance(route, Cell)), found)
         if any(binding.holds(Cell) and not binding.still_holds() for binding in bindings):
             raise RuntimeError(f"a jitted function rebinds a variable or an item that held a tensor. {_KEEP_STATE}")
+        if self._show_graph or replay.shows_graph:
+            replay.kernels_text = stages.describe(subjects.of_call(self._function, call, replay), is_printed=True)
         if self._show_graph:
             print(replay.kernels_text)
         # Whatever else the function rebinds, such as a counter, is a side effect and no reason to trace again.
@@ -179,7 +202,7 @@ class Jitted:
                 "a jitted function changed a list, dict or dataclass among its arguments, or one that holds tensors "
                 f"in a module. {_KEEP_STATE}"
             )
-        return Replay(trace, floats, returned, places), places.bindings, places.found
+        return Replay(self._name, trace, floats, returned, places), places.bindings, places.found
 
 
 def _may_fit_again(variant: _Variant) -> bool:
@@ -195,7 +218,7 @@ def _require_no_escape(made: Iterable[weakref.ref[Cell]]) -> None:
     for reference in alive:
         if (tensor := reference()) is not None:
             origin = tensor._node.origin
-            place = f" from {origin.file}:{origin.line}" if origin else ""
+            place = f" from {origin}" if origin else ""
             raise RuntimeError(
                 f"a traced tensor ({tensor._node.type}{place}) escaped from a jitted function, into a list, an "
                 f"attribute or a global, where it would have no value. {_KEEP_STATE}"

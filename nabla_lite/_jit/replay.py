@@ -8,10 +8,10 @@ import numpy as np
 
 from .. import _tree
 from .._array.operands import from_array
-from .._program_text import describe
 from .._recording import lazy
 from .._recording.backward import FREED
 from .._recording.cell import Cell, here, new_tensor
+from .._recording.modes import modes
 from .._recording.placement import gpu_of
 from .._recording.updates import Assignment, commit, lineage, repointing, require_alone, severed_view
 from ..compiler.dtypes import scalar_of
@@ -19,7 +19,7 @@ from ..compiler.graph import Graph, Node, ancestry
 from ..compiler.loops.program import Update
 from ..runtime.buffers import Buffer
 from ..runtime.cuda.memory import transferred
-from ..runtime.executable import Executable, make_executable
+from ..runtime.executable import Evaluated, Executable, make_executable
 from .floats import FloatLog, TracedFloat
 from .history import History
 from .places import Places, writing
@@ -27,13 +27,15 @@ from .trace import UNREAD, StandIn, Trace, situation
 
 
 class Replay:
-    def __init__(self, trace: Trace, floats: FloatLog, returned: Any, places: Places) -> None:
+    def __init__(self, name: str, trace: Trace, floats: FloatLog, returned: Any, places: Places) -> None:
+        self.name = name
         writes = places.writes
         self.written = [(holder, key) for holder, key, _ in writes]
         leaves, self.structure = _tree.flatten((returned, *(value for _, _, value in writes)))
+        self.result_count = len(_tree.flatten(returned)[0])
         leaves = [here(leaf) if isinstance(leaf, Cell) else leaf for leaf in leaves]
         self.routes, self.situation, self.floats = trace.routes, situation(trace.cells), floats
-        self._shows_graph = trace.shows_graph
+        self.shows_graph, self.kernels_text = trace.shows_graph, ""
         stand_ins = list(trace.stand_ins.values())
         lazy.free(trace.spent, FREED)
 
@@ -94,7 +96,7 @@ class Replay:
     @property
     def is_plain(self) -> bool:
         """Whether a call only makes tensors with no history, and gives outside ones new values of the same kind."""
-        if self._history.kept or self._views or self._shows_graph:
+        if self._history.kept or self._views or self.shows_graph:
             return False
         kinds = {x: (node.type, node.tracked, node.is_leaf, node.batch_length) for x, node in self.outputs.items()}
         return all(
@@ -105,11 +107,7 @@ class Replay:
 
     @cached_property
     def executable(self) -> Executable:
-        return make_executable(self.graph, self._gpu, self.updates)
-
-    @cached_property
-    def kernels_text(self) -> str:
-        return describe(self.graph, "kernels", self.updates)
+        return make_executable(self.name, self.graph, self._gpu, self.updates)
 
     @property
     def constant_bytes(self) -> list[bytes]:
@@ -123,14 +121,15 @@ class Replay:
         return [key for _, key in self.written] + [python_result(other, floats) for _, other in self.returned]
 
     def run(self, cells: list[Any], floats: list[Any]) -> Any:
-        if self._shows_graph:
+        if self.shows_graph:
             print(self.kernels_text)
         lazy.realize([cells[position]._node for position in self.read])
-        given_up = self._unshared(cells) if self.executable.overwritable else ()
+        executable = Evaluated(self.graph, stops_at_nan=True) if modes.unchecked else self.executable
+        given_up = self._unshared(cells) if executable.overwritable else ()
         inputs = [cells[position]._node for position in self.read]
         inputs += [from_array(scalar_of(floats[position], dtype)) for position, dtype in self.floats.inputs]
         inputs += self.constants
-        return self.executable([node.value for node in inputs], partial(self._store, cells, floats, inputs), given_up)
+        return executable([node.value for node in inputs], partial(self._store, cells, floats, inputs), given_up)
 
     def _unshared(self, cells: list[Any]) -> set[int]:
         """The inputs whose memory nothing can see but their own tensors, which the call is about to repoint."""

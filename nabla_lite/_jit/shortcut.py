@@ -23,7 +23,7 @@ from .._recording import lazy
 from .._recording.cell import Cell
 from .._recording.modes import modes
 from ..compiler.graph import Node, serials
-from ..runtime import threads
+from ..runtime import profiling, threads
 from ..runtime.buffers import allocate, block_size, copy_of
 from ..runtime.executable import Compiled
 from ..runtime.stats import counts
@@ -118,6 +118,7 @@ class _Writer:
         for key in map(encode, _SETTINGS):
             yield f"if {self.name(get)}({key!r}) != {get(key)!r}: return MISSED"
         yield f"if modes.grad_enabled != {modes.grad_enabled}: return MISSED"
+        yield f"if {self.name(profiling.recordings)} or modes.unchecked: return MISSED"
         is_other = f"{self.name(fixed_key)}(fixed) != {self.name(fixed_key(call.fixed))}" if call.fixed else "fixed"
         yield f"if {is_other}: return MISSED"
 
@@ -250,7 +251,7 @@ class _Writer:
             *(f"{self.name(node.value)}.address" for node in replay.constants),
             *(f"b{slot}.address" for slot, _ in enumerate(executable.outputs, len(replay.graph.inputs))),
         ]
-        header = [*table.header, "pool.address", f"arena + {scratch}", table.scratch_bytes]
+        header = [*table.header, "pool.address", f"arena + {scratch}", table.scratch_bytes, 0]
         yield f"call = {self.name(executable.pack)}({_listed([*header, *addresses])}arena, 0)"
 
         # Python raises a KeyboardInterrupt only at a call or at the end of a loop, and from here on there is neither.

@@ -8,7 +8,6 @@ The attributes of modules and optimisers are watched by the trace itself, so her
 import dis
 import functools
 import itertools
-import sys
 import sysconfig
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
@@ -19,7 +18,8 @@ import numpy as np
 
 from .. import _tree
 from .._recording.cell import Cell
-from .._recording.modes import PACKAGE
+from .._recording.origins import PACKAGE
+from .._spellings.hints import is_method_call
 from .bindings import ABSENT, DATA, Binding, entry
 from .logged import LoggedAttributes, LoggedDict
 from .places import is_plain_tensor
@@ -73,12 +73,6 @@ class _Names(NamedTuple):
     methods: set[str]  # attributes that are fetched only to be called
 
 
-def _is_method_call(instruction: dis.Instruction) -> bool:
-    if sys.version_info >= (3, 12):
-        return instruction.opname == "LOAD_ATTR" and bool((instruction.arg or 0) & 1)
-    return instruction.opname == "LOAD_METHOD"
-
-
 @functools.lru_cache(maxsize=1024)
 def _names(code: CodeType) -> _Names:
     codes = [code]
@@ -89,7 +83,8 @@ def _names(code: CodeType) -> _Names:
         if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
             names.globals.add(instruction.argval)
         elif instruction.opcode in dis.hasname:
-            (names.methods if _is_method_call(instruction) else names.attributes).add(instruction.argval)
+            is_call = is_method_call(instruction.opname, instruction.arg or 0)
+            (names.methods if is_call else names.attributes).add(instruction.argval)
     return names
 
 

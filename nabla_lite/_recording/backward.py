@@ -9,7 +9,8 @@ from ..compiler.graph import Graph, Node, ancestry, stamp
 from ..compiler.regions.calls import call
 from . import lazy
 from .cell import Cell, detached, gradient_of, here, new_tensor, settled
-from .modes import modes, users_line
+from .modes import modes
+from .origins import users_line
 from .updates import commit
 
 FREED = (
@@ -63,7 +64,7 @@ def backward(
         else:  # a loss that is kept but not read is computed with its gradient, and so lets go of the old weights
             total = p.alongside(total, root)
         total = lazy.counted_as_on(total, owner._node.devices)
-        updated.append((owner, stamp(total, users_line()._replace(backward=True))))
+        updated.append((owner, stamp(total, users_line().derivative)))
 
     if retain_graph is None and not create_graph and modes.trace is not None:
         modes.trace.spent += graph.nodes

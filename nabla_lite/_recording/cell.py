@@ -14,7 +14,8 @@ from ..compiler.dtypes import Array
 from ..compiler.graph import Node, stamp
 from ..runtime.cuda.memory import transferred
 from . import lazy
-from .modes import modes, users_line
+from .modes import modes
+from .origins import users_line
 from .placement import gpu_in, require_one_device
 
 if TYPE_CHECKING:
@@ -51,6 +52,8 @@ def new_tensor(node: Node) -> Tensor:
         )
     tensor = object.__new__(Cell._public_class)
     adopt(tensor, node, modes.trace)
+    if modes.unchecked and modes.trace is None:
+        modes.unchecked.add(tensor)
     return tensor
 
 
@@ -136,11 +139,11 @@ class NeedsValueError(RuntimeError):
 
 def require_values(doing: str) -> None:
     if modes.trace is not None:
-        file, line, _ = users_line()
         raise NeedsValueError(
-            f"{doing} needs a tensor's value at {file}:{line}, but this function is traced without values. "
-            "Choose between results with nb.where or nb.cond, return the tensor and read it outside, or pass a "
-            "Python value and list it in static_argnums."
+            f"{doing} needs a tensor's value at {users_line()}, but this function is traced without values. "
+            "Choose between results with nb.where or nb.cond, use nb's functions in place of NumPy's, print with "
+            "nb.debug_print, return the tensor and read it outside, or pass a Python value and list it in "
+            "static_argnums."
         )
 
 

@@ -9,9 +9,10 @@ from ..compiler import primitives as p
 from ..compiler.graph import TUPLE, Graph, Kind, Node, Primitive, Type, ancestry
 from ..compiler.passes.bulges import is_wide
 from ..compiler.rewrite import rewrite
+from ..runtime import profiling
 from ..runtime.buffers import Buffer
 from ..runtime.cuda.memory import transferred
-from ..runtime.executable import Executable, backend, make_executable
+from ..runtime.executable import Evaluated, Executable, backend, make_executable
 from ..runtime.locks import fork_safe_lock
 from .modes import modes
 from .placement import ANYWHERE, CPU, gpu_in, gpu_of
@@ -19,7 +20,7 @@ from .placement import ANYWHERE, CPU, gpu_in, gpu_of
 DEEPEST = 256  # a chain of this many pending operations is run, so that a loop which reads nothing stays bounded
 _MOST_PROGRAMS = 1024
 
-_programs: OrderedDict[Hashable, Executable] = OrderedDict()
+_programs: OrderedDict[Hashable, tuple[Executable, Hashable]] = OrderedDict()  # each with the lines that it came from
 _lock = fork_safe_lock()  # over reading and cutting the links between nodes, but not over compiling or running
 
 
@@ -117,6 +118,12 @@ def pending_graph(wanted: Sequence[Node]) -> Graph:
     return Graph(tuple(sources), tuple(reversed(outputs)))
 
 
+def recorded_graph(nodes: Sequence[Node]) -> Graph:
+    """All that is still known of how `nodes` are computed: what is pending, and what is kept as history."""
+    _, sources = ancestry(nodes, lambda node: _has_value(node) and not has_history(node))
+    return Graph(tuple(sources), tuple(nodes))
+
+
 def _whole_regions(graph: Graph) -> dict[Node, dict[int, Node]]:
     """The regions that have all of their results among the outputs, with those by index."""
     found: dict[Node, dict[int, Node]] = {}
@@ -133,23 +140,35 @@ def realize(wanted: Sequence[Node]) -> None:
         _run([node for node in wanted if gpu_in(node.devices) == gpu])
 
 
+def _lines(graph: Graph) -> Hashable:
+    return hash(tuple(node.origin for node in graph.nodes))
+
+
+def _key(graph: Graph, gpu: int | None) -> Hashable:
+    """Equal programs from different lines are one, except in a profile, which must name the right lines."""
+    key = backend(), gpu, graph.structure
+    is_from_elsewhere = profiling.recordings and key in _programs and _programs[key][1] != _lines(graph)
+    return (key, _lines(graph)) if is_from_elsewhere else key
+
+
 def _run(wanted: Sequence[Node]) -> None:
     with _lock:
         graph = pending_graph(wanted)
         if not graph.outputs:
             return
         gpu = gpu_of((*graph.inputs, *graph.nodes))
-        key = backend(), gpu, graph.structure
-        whole_regions = _whole_regions(graph)
-        executable = _programs.pop(key, None)
-        frozen = None if executable else rewrite(graph)  # recorded nodes lose their operands once computed
-    if executable is None:
-        assert frozen
-        executable = make_executable(frozen, gpu)
-    with _lock:
-        _programs[key] = executable
-        if len(_programs) > _MOST_PROGRAMS:
-            _programs.popitem(last=False)
+        key, whole_regions = _key(graph, gpu), _whole_regions(graph)
+        known = None if modes.unchecked else _programs.pop(key, None)
+        frozen = graph if known else rewrite(graph)  # recorded nodes lose their operands once computed
+    if modes.unchecked:
+        executable: Executable = Evaluated(frozen, stops_at_nan=True)
+    else:
+        known = known or (make_executable("lazy ops", frozen, gpu), _lines(frozen))
+        executable = known[0]
+        with _lock:
+            _programs[key] = known
+            if len(_programs) > _MOST_PROGRAMS:
+                _programs.popitem(last=False)
 
     buffers = executable([node.value for node in graph.inputs], list)
     executable.finish_checks()  # no update here is guarded, so none may be kept until its indices are known to be good

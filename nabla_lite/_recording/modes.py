@@ -1,21 +1,15 @@
-"""What the current thread is doing: tracing or not, with gradients or without, and from which line."""
+"""What the current thread is doing: tracing or not, with gradients or without, and looking for NaNs or not."""
 
 from __future__ import annotations
 
-import os
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ContextDecorator
-from types import FrameType
 from typing import TYPE_CHECKING, Any, Self
 
-from ..compiler.graph import Origin
-
 if TYPE_CHECKING:
+    from .._inspection.anomalies import Unchecked
     from .._jit.trace import Trace
-
-PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class _Modes(threading.local):
@@ -24,6 +18,8 @@ class _Modes(threading.local):
     def __init__(self) -> None:
         self.grad_enabled = True
         self.outer_grad_modes: list[bool] = []
+        self.derivatives = 0  # calls of `grad` and its like that are in progress
+        self.unchecked: Unchecked | None = None  # under `detect_anomaly`
 
 
 modes = _Modes()
@@ -101,10 +97,3 @@ class within:  # noqa: N801 - reads as a function
 def untraced() -> AbstractContextManager[None]:
     """Step out of the trace, if there is one, to work on real values."""
     return within(None)
-
-
-def users_line() -> Origin:
-    frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE):
-        frame = frame.f_back
-    return Origin(frame.f_code.co_filename, frame.f_lineno)

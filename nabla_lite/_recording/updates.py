@@ -13,7 +13,8 @@ from ..compiler import primitives as p
 from ..compiler.graph import Node, stamp
 from . import lazy
 from .cell import Cell, detached, here, leaf, read, record, settled, unexported
-from .modes import modes, users_line
+from .modes import modes
+from .origins import users_line
 from .placement import CPU, gpu_in, require_one_device
 
 Assignment = tuple[object, str, object]  # the arguments of a `setattr`

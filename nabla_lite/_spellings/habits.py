@@ -243,7 +243,9 @@ class PyTorchHabits(CoreTensor):
         """Takes a device, a dtype, both, or a tensor that has them. `non_blocking` changes nothing."""
         if isinstance(target, CoreTensor):
             target, dtype = target.device, target.dtype
-        names_device = isinstance(target, Device) or (isinstance(target, str) and target.startswith(("cpu", "cuda")))
+        names_device = isinstance(target, Device) or (
+            isinstance(target, str) and target.startswith(("cpu", "cuda", "mps"))
+        )
         device, dtype = (target, dtype) if names_device else (device, dtype if target is None else target)
         moved = self.to_device(device)
         return moved if dtype is None else moved.astype(dtype, copy=False)

@@ -232,8 +232,11 @@ class LibraryMethods(CoreTensor):
 
     broadcast_to = manipulation.broadcast_to
 
-    def repeat(self, n_repeats: int) -> Tensor:
+    def repeat(self, n_repeats: int, *more: int) -> Tensor:
         """Add a last axis of that length. `nb.repeat` is NumPy's, and `nb.tile` is what PyTorch calls repeat."""
+        if more or isinstance(n_repeats, tuple | list):
+            counts = (n_repeats, *more) if more else n_repeats
+            raise TypeError(f"x.repeat(n) adds a last axis here. For PyTorch's repeat, use nb.tile(x, {counts})")
         return manipulation.broadcast_to(self[..., None], (*self.shape, n_repeats))
 
     def split(self, n_splits: int, axis: int = -1, *, dim: int | None = None) -> list[Tensor]:

@@ -78,6 +78,7 @@ class _Compute:
 
     def __init__(self, op: Op, arguments: Nest, types: tuple[Type, ...], several: bool) -> None:
         self.op, self.arguments, self.types, self.several = op, arguments, types, several
+        self.name = type(op).__name__
         leaves, structure = _tree.flatten(vars(op))
         is_plain = all(isinstance(leaf, int | float | str | None) for leaf in leaves)
         self._key = (type(op), structure, repr(leaves), arguments.layout, several) if is_plain else object()
@@ -87,7 +88,7 @@ class _Compute:
         results = list(map(np.asarray, found if self.several else [found]))
         shapes, expected = [x.shape for x in results], [type.shape for type in self.types]
         if shapes != expected:
-            raise ValueError(f"{type(self.op).__name__}: compute() gave shapes {shapes} instead of {expected}")
+            raise ValueError(f"{self.name}: compute() gave shapes {shapes} instead of {expected}")
         return [x.astype(type.dtype, casting="same_kind") for x, type in zip(results, self.types, strict=True)]
 
     def __eq__(self, other: object) -> bool:

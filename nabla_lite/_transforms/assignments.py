@@ -14,7 +14,8 @@ from .._jit.logged import keys_of, read_place, write_place
 from .._jit.places import Holder, IsInput, Place, PlaceLog, is_plain_tensor
 from .._jit.trace import Trace
 from .._recording.cell import Cell, here, read, record
-from .._recording.modes import users_line, within
+from .._recording.modes import within
+from .._recording.origins import users_line
 from ..compiler.graph import Origin
 
 
@@ -137,5 +138,4 @@ class Assignments(PlaceLog):
             write_place(holder, key, value, default)
 
     def _refusal(self, write: _Write, fault: str, way_out: str) -> RuntimeError:
-        file, line, _ = write.origin
-        return RuntimeError(f"{self._name}: the assignment to {write.key!r} at {file}:{line} {fault}. {way_out}")
+        return RuntimeError(f"{self._name}: the assignment to {write.key!r} at {write.origin} {fault}. {way_out}")

@@ -29,7 +29,10 @@ class _Evaluation:
         self.name, self.inputs = name, Nest.of(tuple(primals))
         for node in self.inputs.nodes:
             if node.dtype.kind != "f":
-                raise TypeError(f"{name}: cannot differentiate with respect to {node.dtype} of shape {node.shape}")
+                raise TypeError(
+                    f"{name}: cannot differentiate with respect to {node.dtype} of shape {node.shape}. "
+                    "Pass floats, as in 3.0 or x.astype(nb.float32), or choose other arguments with argnums."
+                )
         if modes.trace is None:  # as in `backward()`, to cut loops evenly
             lazy.realize([node for node in self.inputs.nodes if not node.tracked])
         self._first_serial = p.offset(0).serial
@@ -38,7 +41,12 @@ class _Evaluation:
         self.starts = [lazy.alias(p.identity, source) for source in sources]
 
         with enable_grad():
-            returned = function(*self.inputs.holding(list(map(new_tensor, self.starts))))
+            outer = modes.derivatives
+            try:
+                modes.derivatives += 1
+                returned = function(*self.inputs.holding(list(map(new_tensor, self.starts))))
+            finally:
+                modes.derivatives = outer
             if has_aux and not (isinstance(returned, tuple | list) and len(returned) == 2):
                 raise TypeError(
                     f"{name}: with has_aux=True the function must return a pair, not {type(returned).__name__}"
@@ -156,6 +164,11 @@ def value_and_grad(
 
     Those arguments may be nests of tensors. With `has_aux`, `fun` returns (scalar, anything), which is the value.
     """
+    if not callable(fun):
+        raise TypeError(
+            f"grad takes a function, as in nb.grad(f)(x), and not a {type(fun).__name__}. For a result that is already "
+            "computed, call its backward()."
+        )
 
     @functools.wraps(fun, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
@@ -166,7 +179,10 @@ def value_and_grad(
             or call.outputs.nodes[0].shape
             or call.outputs.nodes[0].dtype.kind != "f"
         ):
-            raise TypeError(f"grad: the function must return a floating-point scalar, not {call.outputs}; see has_aux")
+            raise TypeError(
+                f"grad: the function must return a floating-point scalar, not {call.outputs}. "
+                "Reduce it, as with sum(); use has_aux=True to return more, or nb.jacrev for a Jacobian."
+            )
         value, found, aux = call.finish(call.pull_back([p.full_like(call.outputs.nodes[0], 1)]))
         return (value, *aux) if has_aux else value, call.inputs.holding(found)[0]
 

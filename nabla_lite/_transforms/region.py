@@ -12,7 +12,8 @@ from .._array.operands import as_node
 from .._jit.trace import UNREAD, StandIn, Trace
 from .._recording import lazy
 from .._recording.cell import Cell, new_tensor, read, record
-from .._recording.modes import modes, users_line
+from .._recording.modes import modes
+from .._recording.origins import users_line
 from .._recording.placement import CPU
 from .._recording.updates import require_alone, update
 from ..compiler import primitives as p

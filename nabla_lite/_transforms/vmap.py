@@ -55,7 +55,10 @@ def vmap(
         sizes = {x.shape[0] for x in batches} | ({axis_size} if axis_size is not None else set())
         if len(sizes) != 1:
             found = ", ".join(f"axis {axes[n]} of {x.shape}" for x, n in zip(given, places, strict=True)) or "none"
-            raise ValueError(f"vmap: needs mapped axes, all of one length, and has {found} (axis_size={axis_size})")
+            raise ValueError(
+                f"vmap: needs mapped axes, all of one length, and has {found} (axis_size={axis_size}). "
+                "For an argument that is shared, put None in in_axes, as in in_axes=(0, None)."
+            )
         size = sizes.pop()
 
         tracer = RegionTracer("vmap")

@@ -1,5 +1,8 @@
 """Layers and losses, with PyTorch's names, arguments, layouts and `state_dict` keys."""
 
+import typing as _typing
+
+from .._spellings.hints import missing_from as _missing_from
 from . import functional, init, utils
 from ._activation_layers import (
     ELU,
@@ -66,3 +69,9 @@ __all__ = [
     "ParameterDict", "ParameterList", "RMSNorm", "RNNCell", "ReLU", "ReLU6", "Sequential", "SiLU", "Sigmoid",
     "SmoothL1Loss", "Softmax", "Softplus", "Tanh", "Unflatten", "functional", "init", "utils",
 ]  # fmt: skip
+
+
+if not _typing.TYPE_CHECKING:  # or else a type checker would accept any name
+
+    def __getattr__(name):
+        raise _missing_from(__name__, name)

@@ -41,7 +41,7 @@ class _Classes:
         if target.shape != positions:
             raise ValueError(
                 f"{self.name}: for an input of shape {self.shape} the labels must have shape {positions}, "
-                f"not {target.shape}"
+                f"not {target.shape}. The scores come first, with classes on axis 1; squeeze or flatten the labels."
             )
         labels, is_ignored = class_numbers(self.name, target, self.count, ignore_index), target == ignore_index
         is_label = labels.unsqueeze(self.axis) == self._along(arange(self.count, dtype=labels.dtype, device=ANYWHERE))

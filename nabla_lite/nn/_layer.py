@@ -46,6 +46,9 @@ class FunctionLayer(Module):
 
     def __init__(self, **options: Any) -> None:
         super().__init__()
+        if isinstance(options.get("inplace", options.get("dim")), Tensor):
+            name = type(self).__name__
+            raise TypeError(f"{name} is a layer. Make it and then call it, as in nn.{name}()(x), or use nn.functional.")
         self._option_names = tuple(options)
         for name, value in options.items():
             setattr(self, name, value)

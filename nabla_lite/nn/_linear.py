@@ -15,7 +15,7 @@ def linear(input: TensorLike, weight: TensorLike, bias: TensorLike = None) -> Te
     if weight.ndim not in (1, 2) or x.shape[-1:] != weight.shape[-1:]:
         raise ValueError(
             "linear: needs an input of shape (..., in_features) and a weight of shape (out_features, in_features), "
-            f"not {x.shape} and {weight.shape}"
+            f"not {x.shape} and {weight.shape}. Flatten the input, as with x.flatten(1), or change in_features."
         )
     warn_if_widening("linear", x, weight)
     product: Tensor = x @ weight.t()

@@ -1,6 +1,6 @@
 """The losses as layers. Their weights are buffers."""
 
-from typing import Any
+from typing import Any, Self
 
 from .._array.operands import TensorLike
 from .._tensor import Tensor
@@ -10,6 +10,12 @@ from ._operands import as_tensor
 
 
 class _Loss(FunctionLayer):
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        if len(args) > 1 and isinstance(args[0], Tensor):
+            name = cls.__name__
+            raise TypeError(f"{name} is a layer. Make it and then call it, as in nn.{name}()(input, target).")
+        return super().__new__(cls)
+
     def __init__(self, **options: Any) -> None:
         weights = {name: options.pop(name) for name in ("weight", "pos_weight") if name in options}
         super().__init__(**options)

@@ -17,7 +17,8 @@ from .._array.devices import cuda
 from .._array.operands import TensorLike
 from .._jit.logged import LoggedAttributes
 from .._recording.cell import here
-from .._recording.modes import no_grad
+from .._recording.modes import modes, no_grad
+from .._recording.origins import warn
 from .._recording.updates import commit, repointing, revised
 from .._tensor import Tensor
 from ._parameter import Parameter
@@ -62,6 +63,16 @@ class Hook:
 
 def _joined(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
+
+
+def _way_out(kind: type, value: Any) -> str:
+    if kind is Parameter:
+        return ". To change its value, assign to its `.data`."
+    if kind is Module and isinstance(value, type):
+        return f". Make an instance, as in {value.__name__}()."
+    if kind is Module and isinstance(value, list | tuple):
+        return ". Unpack it, as in nn.Sequential(*layers)."
+    return ". Use a layer, such as nn.ReLU(), or call the function in forward." * (kind is Module and callable(value))
 
 
 def _distinct(pairs: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
@@ -121,7 +132,7 @@ class Module(LoggedAttributes):
         if role and value is not None and not isinstance(value, kind):
             raise TypeError(
                 f"{type(self).__name__}.{name} is {role.value}, so it takes a {kind.__name__} or None, not "
-                f"{type(value).__name__}" + (". To change its value, assign to its `.data`." * (kind is Parameter))
+                f"{type(value).__name__}{_way_out(kind, value)}"
             )
         super().__setattr__(name, value)
         if role and self._roles.get(name) is not role:
@@ -194,6 +205,9 @@ class Module(LoggedAttributes):
         return (module for _, module in self.named_modules())
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        if recurse and modes.trace is None and id(self) not in _inspected:
+            _inspected[id(self)] = self
+            _warn_of_hidden_layers(self)
         return (parameter for _, parameter in self.named_parameters(recurse=recurse))
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
@@ -331,6 +345,22 @@ class Module(LoggedAttributes):
             return f"{type(self).__name__}({''.join(settings)})"
         body = textwrap.indent("\n".join([*settings, *children]), "  ")
         return f"{type(self).__name__}(\n{body}\n)"
+
+
+_inspected: weakref.WeakValueDictionary[int, Module] = weakref.WeakValueDictionary()
+
+
+def _warn_of_hidden_layers(model: Module) -> None:
+    known = set(map(id, model.modules()))
+    for module in model.modules():
+        for name, value in vars(module).items():
+            items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+            if any(isinstance(x, Module) and id(x) not in known and any(x.named_parameters()) for x in items):
+                container = "ModuleDict" if isinstance(value, dict) else "ModuleList"
+                warn(
+                    f"{type(module).__name__}.{name} is a plain {type(value).__name__}, so parameters() leaves out the "
+                    f"layers in it, and they will not be trained or saved. Use nn.{container}."
+                )
 
 
 def clear_gradients(parameters: Iterable[Tensor], set_to_none: bool) -> None:

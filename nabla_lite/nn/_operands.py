@@ -1,19 +1,16 @@
 """What the functions of `nn` do to their arguments before they compute."""
 
-import warnings
 from collections.abc import Collection
-from typing import Any
 
 from .._array.dtypes import common_dtype, floating
 from .._array.elementwise import where
 from .._array.indexing import checked_indices
 from .._array.operands import TensorLike, as_node
 from .._recording.cell import record
-from .._recording.modes import users_line
+from .._recording.origins import warn
 from .._tensor import Tensor
 from ..compiler.dtypes import FLOAT32, FLOAT64, INT64, DType, Shape
 
-_warnings_shown: dict[Any, Any] = {}
 _has_warned_of_widening = False
 
 
@@ -61,12 +58,6 @@ def updated_if(inplace: bool, x: TensorLike, result: Tensor) -> Tensor:
     return as_tensor(x)
 
 
-def warn(message: str) -> None:
-    """Blames the user's line, however many layers lie between."""
-    file, line, _ = users_line()
-    warnings.warn_explicit(message, UserWarning, file, line, registry=_warnings_shown)
-
-
 def warn_if_widening(name: str, x: Tensor, weight: Tensor) -> None:
     """Once a process. NumPy's default dtype would otherwise halve a model's speed unnoticed."""
     global _has_warned_of_widening
@@ -83,7 +74,9 @@ def checked_ids(name: str, what: str, ids: TensorLike, count: int, exempt: int |
     """
     node = as_node(ids)
     if node.dtype.kind not in "iu":
-        raise TypeError(f"{name}: each {what} must be an integer, not {node.dtype} (shape {node.shape})")
+        raise TypeError(
+            f"{name}: each {what} must be an integer, not {node.dtype} (shape {node.shape}). Use astype(nb.int64)."
+        )
     index = record(node) if exempt is None else where(record(node) == exempt, 0, record(node))
     if node.value is None:
         return record(checked_indices(as_node(index), 0, count, wraps=False))

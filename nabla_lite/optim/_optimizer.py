@@ -57,7 +57,10 @@ class Optimizer(LoggedAttributes):
             raise TypeError(f"{name}: expected tensors, such as `model.parameters()`, not one {type(params).__name__}")
         given: list[Any] = list(params)
         if not given:
-            raise ValueError(f"{name}: got an empty parameter list. `model.parameters()` can be read only once.")
+            raise ValueError(
+                f"{name}: got an empty parameter list. `model.parameters()` can be read only once, and "
+                "finds only attributes that are an nn.Parameter, a module, or an nn.ModuleList."
+            )
         self.defaults, self.state = defaults, _State()
         self.param_groups: list[dict[str, Any]] = []
         for group in (

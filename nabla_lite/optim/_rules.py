@@ -35,7 +35,10 @@ class _Rule(Optimizer):
     def __init__(self, params: Params, choices: dict[str, Any], **defaults: Any) -> None:
         for name, value in choices.items():
             if name not in _IMPLEMENTATION_CHOICES and (name != "differentiable" or value):
-                raise TypeError(f"{type(self).__name__}: the argument {name}={value!r} is not supported")
+                raise TypeError(
+                    f"{type(self).__name__}: the argument {name}={value!r} is not supported"
+                    + ". The learning rate is lr" * (name == "learning_rate")
+                )
         super().__init__(params, defaults)
 
     def _check_group(self, group: Group) -> None:

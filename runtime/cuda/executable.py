@@ -1,6 +1,7 @@
 """A graph made ready to run on a GPU."""
 
 import contextlib
+import functools
 import signal
 import threading
 import weakref
@@ -15,7 +16,9 @@ from ...compiler.cuda.target import VECTOR_BYTES, Gpu
 from ...compiler.graph import Graph
 from ...compiler.loops.program import Update
 from ...compiler.pipeline import build_program
+from .. import profiling
 from ..buffers import Buffer
+from ..progress import Progress
 from ..stats import counts
 from . import driver, graphs
 from .failures import failures
@@ -43,9 +46,9 @@ class GpuCompiled:
     input and output and of the arena. Scalars that come from the host, such as a learning rate, travel at its end.
     """
 
-    def __init__(self, graph: Graph, updates: Sequence[Update], gpu: int) -> None:
+    def __init__(self, graph: Graph, updates: Sequence[Update], gpu: int, progress: Progress) -> None:
         self.gpu, self._device = gpu, driver.device(gpu)
-        program = build_program(graph, Gpu(), updates)
+        program = build_program(graph, Gpu(), updates, progress.advance)
         buffers = list(dict.fromkeys([*program.inputs, *program.outputs]))
         positions = {buffer: position for position, buffer in enumerate(buffers)}
         self._types = [node.type for node in graph.inputs]
@@ -65,7 +68,7 @@ class GpuCompiled:
         self._uploaded = b""
         self._table = pool(gpu).allocate(self._words.nbytes)
         slots = {buffer: position + 1 for buffer, position in positions.items()}
-        self._launches = Launches(program, slots, self._device, self._table.pointer)
+        self._launches = Launches(program, slots, self._device, self._table.pointer, progress)
         self._graphs: OrderedDict[Hashable, graphs.Graph | None] = OrderedDict()
         weakref.finalize(self, _destroy_all, self._graphs).atexit = False
 
@@ -137,6 +140,8 @@ class GpuCompiled:
                 if len(self._graphs) > _MOST_GRAPHS and (oldest := self._graphs.popitem(last=False)[1]):
                     oldest.destroy()
 
+        if profiling.recordings:
+            return functools.partial(launches.queue, addresses, tf32, is_timed=True)
         if (known := key()) not in self._graphs:
             return for_the_first_time
         self._graphs.move_to_end(known)

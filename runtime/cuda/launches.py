@@ -13,7 +13,10 @@ from ...compiler.dtypes import BOOL, INT64, Array
 from ...compiler.graph import Type
 from ...compiler.loops import program as steps
 from ...compiler.loops.ir import Buffer, Kernel
+from ...compiler.loops.summary import summarize
 from ...compiler.passes.memory import aligned
+from .. import profiling
+from ..progress import Progress
 from . import code, cublas, driver
 from .failures import failures
 
@@ -30,13 +33,17 @@ class _Launch(NamedTuple):
 class Launches:
     """`slots` has the word of the table for each input and output. The arena has the word after the last."""
 
-    def __init__(self, program: steps.Program, slots: Mapping[Buffer, int], device: driver.Device, table: int) -> None:
+    def __init__(
+        self, program: steps.Program, slots: Mapping[Buffer, int], device: driver.Device, table: int, progress: Progress
+    ) -> None:
         self._program, self._slots, self._device, self._table = program, slots, device, table
         self._arena_slot, scratch = len(slots) + 1, aligned(program.arena_bytes)
         self.arena_bytes = scratch
         self._modules: list[code.Module] = []
         self._launches: dict[steps.Step, _Launch] = {}
         self._arguments: dict[steps.Step, driver.Arguments] = {}  # of the launches that use no cursor
+        self._timed = {x: profiling.Launch(progress.program, n, summarize(x)) for x, n in program.numbers.items()}
+        progress.count_kernels(len(program.kernels))
         everything = list(steps.every_step(program.steps))
         for step in everything:
             if isinstance(step, Kernel):
@@ -45,6 +52,7 @@ class Launches:
                 more = (scratch << SLOT_BITS | self._arena_slot,) * bool(kernel.scratch_bytes)
                 self._launches[step] = _Launch(self._modules[-1].function(ENTRY), step.tiles, kernel.threads, more)
                 self.arena_bytes = max(self.arena_bytes, scratch + kernel.scratch_bytes)
+                progress.advance()
             elif isinstance(step, steps.Check | steps.Verdict):
                 self._launches[step] = self._check(step)
             elif isinstance(step, steps.Gemm):
@@ -58,7 +66,7 @@ class Launches:
         self.count = 0  # of the launches in the last run
         self._cursors: dict[Buffer, int] = {}
         self._addresses: Sequence[int] = ()
-        self._tf32 = False
+        self._tf32 = self._is_timed = False
 
     def _check(self, step: steps.Check | steps.Verdict) -> _Launch:
         self._modules.append(code.load(self._device, "checks", checks.checks_ir))
@@ -67,9 +75,9 @@ class Launches:
         noted = failures(self._device.ordinal)
         return _Launch(self._modules[-1].function(checks.CHECK), 1, 1, (noted.record, noted.number_of(step.node)))
 
-    def queue(self, addresses: Sequence[int], tf32: bool) -> None:
+    def queue(self, addresses: Sequence[int], tf32: bool, is_timed: bool = False) -> None:
         """`addresses` is what the table holds."""
-        self._addresses, self._tf32, self.count = addresses, tf32, 0
+        self._addresses, self._tf32, self._is_timed, self.count = addresses, tf32, is_timed, 0
         self._run(self._program.steps)
 
     def _place(self, buffer: Buffer) -> int:
@@ -98,6 +106,8 @@ class Launches:
     def _run(self, sequence: Sequence[steps.Step]) -> None:
         for step in sequence:
             match step:
+                case Kernel() | steps.Gemm() if self._is_timed:
+                    self._time(step)
                 case Kernel() | steps.Check() | steps.Verdict():
                     self._launch(step)
                 case steps.Gemm():
@@ -110,6 +120,11 @@ class Launches:
                     self._run(step.if_true if self._holds(step.flag) else step.if_false)
                 case steps.Callback():
                     self._call_python(step)
+
+    def _time(self, step: Kernel | steps.Gemm) -> None:
+        start, launch = profiling.now(), self._timed[step]
+        seconds = self._device.time(lambda: self._launch(step) if isinstance(step, Kernel) else self._multiply(step))
+        profiling.note([(launch, 1, seconds)], [(launch, start, seconds)])
 
     def _launch(self, step: Kernel | steps.Check | steps.Verdict) -> None:
         function, blocks, threads, more = self._launches[step]

@@ -6,13 +6,25 @@ import secrets
 import sys
 import tempfile
 import traceback
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
 
 from tqdm import tqdm
 
 from . import runs
 
 PROGRAMS, HISTORIES = 500, 50  # in a batch
+
+
+def run_alone(seed, folder):
+    """In a process of its own, so that a crash ends only this batch."""
+    latest = Path(folder, f"{seed}.txt")
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as process:
+        try:
+            return process.submit(runs.run_batch, seed, PROGRAMS, HISTORIES, latest).result()
+        except BrokenProcessPool:
+            raise RuntimeError(f"the process crashed in {latest.read_text()}") from None
 
 
 def main():
@@ -23,9 +35,9 @@ def main():
     )
     options = parser.parse_args()
     seeds, passed, failed = range(options.seed, options.seed + options.batches), set(), []
-    with tempfile.TemporaryDirectory() as cache, ProcessPoolExecutor(max_tasks_per_child=1) as pool:
+    with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(os.cpu_count()) as pool:
         os.environ.update(NABLA_LITE_CACHE_DIR=cache, NABLA_LITE_VERIFY="1", PYTHONFAULTHANDLER="1")
-        batches = {seed: pool.submit(runs.run_batch, seed, PROGRAMS, HISTORIES) for seed in seeds}
+        batches = {seed: pool.submit(run_alone, seed, cache) for seed in seeds}
         for seed, batch in tqdm(batches.items(), unit="batch"):
             if error := batch.exception():
                 failed.append(seed)

@@ -1,5 +1,7 @@
 """Seeded runs of the two testers."""
 
+import warnings
+
 import hypothesis
 import simulated_gpu
 from hypothesis import HealthCheck, Phase
@@ -40,10 +42,18 @@ def run_histories(seed, count, shrinks=True):
     run_state_machine_as_test(hypothesis.seed(seed)(lambda: Histories()), settings=settings(count, shrinks))
 
 
-def run_batch(seed, programs, histories):
-    """In a process of its own. Gives the programs' texts."""
+def run_batch(seed, programs, histories, latest):
+    """Gives the programs' texts. The file `latest` says what is running, in case that crashes."""
     simulated_gpu.install()
+    warnings.filterwarnings("ignore", "nb.jit has traced")
     passed = set()
-    run_programs(seed, programs, check=lambda program: check(program) or passed.add(repr(program)))
+
+    def check_and_note(program):
+        latest.write_text(repr(program))
+        check(program)
+        passed.add(repr(program))
+
+    run_programs(seed, programs, check=check_and_note)
+    latest.write_text("a history")
     run_histories(seed, histories)
     return passed

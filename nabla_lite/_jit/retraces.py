@@ -1,0 +1,146 @@
+"""Says why a function is traced again and again."""
+
+import reprlib
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple
+
+from .. import _tree
+from .._recording.cell import Cell
+from .._recording.origins import users_line, warn
+from ..compiler.graph import Graph
+from .arguments import Arguments, static_key
+from .bindings import DATA, Binding, Bindings, entry
+from .replay import Replay
+from .trace import follow, signature
+
+_MANY_VALUES = 5  # training and evaluation, each with a short last batch, make four
+_MANY_COPIES = 10
+
+_ONE_SHAPE = "Pad the data to a few fixed shapes, or drop the short batches."
+_AS_TENSOR = "Only tensors, arrays and floats can change for free: pass it as nb.tensor({}), or as a float."
+_ONE_OBJECT = "It is compared by identity or equality: make it once, outside the loop."
+_DO_NOT_LOOK = "Python code looks at its value, as in `if` or `math.sqrt`: use nb.where, nb.sqrt or `** 0.5` instead."
+_PASS_IT = "Pass it as an argument, as a tensor or a float, or keep it in a tensor and update that in place."
+
+
+class _Sighting(NamedTuple):
+    """What one thing was at one trace."""
+
+    subject: str
+    key: Hashable
+    text: str
+    advice: str
+
+
+class Retraces:
+    """Counts the values that each thing has had when a function was traced, and warns once."""
+
+    def __init__(self) -> None:
+        self.traces = 0
+        self._seen: defaultdict[str, dict[Hashable, str]] | None = defaultdict(dict)
+
+    def note(
+        self, name: str, function: Callable[..., Any], call: Arguments, latest: tuple[Replay, Bindings] | None
+    ) -> None:
+        """`latest` is the last trace for the same kind of arguments, if there is one."""
+        self.traces += 1
+        if (seen := self._seen) is None:
+            return
+        for subject, key, text, advice in _state(function, call, *latest) if latest else _arguments(function, call):
+            seen[subject][key] = text
+            if len(seen[subject]) >= _MANY_VALUES:
+                self._seen, values = None, ", ".join(list(seen[subject].values())[-3:])
+                warn(
+                    f"nb.jit has traced {name} {self.traces} times, because {subject} keeps changing: {values}. "
+                    f"Each trace compiles a new program. {advice}"
+                )
+                return
+
+
+def _key(value: Any) -> Hashable:
+    """A number, so that it keeps nothing alive."""
+    return hash(static_key(value)) if isinstance(value, DATA) else id(value)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, Cell):
+        return str(value._node.type) + (f" named {name!r}" if (name := vars(value).get("name")) else "")
+    return reprlib.repr(value) if value is None or isinstance(value, DATA) else f"a {type(value).__name__}"
+
+
+def _arguments(function: Callable[..., Any], call: Arguments) -> Iterator[_Sighting]:
+    fixed = {id(leaf) for leaf in _tree.flatten(call.fixed)[0]}
+    for name, argument in call.named(function).items():
+        leaves, structure = _tree.flatten(argument)
+        if structure:
+            length = f"a {type(argument).__name__} of {len(leaves)}"
+            yield _Sighting(
+                f"the layout of its argument `{name}`", hash(structure), length, "Give it a fixed length and keys."
+            )
+        for path, leaf in zip(_tree.paths(structure, name), leaves, strict=True):
+            subject = f"its argument `{path}`"
+            if isinstance(leaf, Cell):
+                yield _Sighting(subject, hash(signature(leaf)), _text(leaf), _ONE_SHAPE)
+            elif type(leaf) is not float or id(leaf) in fixed:
+                advice = _AS_TENSOR.format(path) if isinstance(leaf, int | float) else _ONE_OBJECT
+                advice += " Take it out of static_argnums, too." * (id(leaf) in fixed and isinstance(leaf, int | float))
+                yield _Sighting(subject, hash(static_key(leaf)), _text(leaf), advice)
+
+
+def _state(function: Callable[..., Any], call: Arguments, replay: Replay, bindings: Bindings) -> Iterator[_Sighting]:
+    for binding in bindings.all:
+        if not binding.still_holds():
+            now = binding.look_up(*binding.place)
+            yield _Sighting(_place(function, binding), tuple(map(_key, now)), _text(now[-1] if now else None), _PASS_IT)
+            return
+    for position, (cell, (before, _)) in enumerate(
+        zip(follow(replay.routes, call.cells), replay.situation, strict=True)
+    ):
+        if cell is not None and signature(cell) != before:
+            subject = f"the shape of outside tensor {position - len(call.cells)}"
+            yield _Sighting(
+                subject, hash(signature(cell)), _text(cell), "Allocate it at its full size, and write into it."
+            )
+
+    named = ((name, *_tree.flatten(argument)) for name, argument in call.named(function).items())
+    paths = {
+        id(x): path
+        for name, leaves, structure in named
+        for path, x in zip(_tree.paths(structure, name), leaves, strict=True)
+    }
+    traced = replay.floats.values[: len(call.floats)]
+    if replay.floats.replay(traced) is None:
+        yield _Sighting("an option of an optimiser", id(replay), "a new value", _DO_NOT_LOOK)
+        return
+    for position, value in enumerate(call.floats):
+        if replay.floats.replay([*traced[:position], value, *traced[position + 1 :]]) is None:
+            yield _Sighting(f"its argument `{paths[id(value)]}`", _key(value), _text(value), _DO_NOT_LOOK)
+
+
+def _place(function: Any, binding: Binding) -> str:
+    if binding.look_up is entry:
+        return f"the variable or attribute `{binding.place[1]}`"
+    cells = zip(
+        getattr(function, "__closure__", None) or (),
+        getattr(getattr(function, "__code__", None), "co_freevars", ()),
+        strict=False,
+    )
+    names = (name for cell, name in cells if any(part is cell for part in binding.place))
+    return next((f"the variable `{name}`" for name in names), "a variable or a container that it reads")
+
+
+_first_traces: dict[
+    tuple[str, int], tuple[int, int]
+] = {}  # by line: the hash of its last graph, and how often that came
+
+
+def note_first_trace(name: str, graph: Graph) -> None:
+    line, program = users_line()[:2], hash(graph.structure)
+    last, count = _first_traces.get(line, (program, 0))
+    _first_traces[line] = program, count + 1 if last == program or count >= _MANY_COPIES else 1
+    if _first_traces[line][1] == _MANY_COPIES:
+        warn(
+            f"nb.jit has traced {name} {_MANY_COPIES} times to the same program, because each call is to a new jitted "
+            "function. Call nb.jit once, outside the loop, and keep what it returns."
+        )
