@@ -49,7 +49,9 @@ class Report:
     rows: dict[str, Row] = dataclasses.field(default_factory=dict)
 
     def ceiling(self, quantity):
-        return self.ceilings["copy" if quantity == "bytes" else "matmul"].rate(quantity, "torch_eager")
+        row = self.ceilings["copy" if quantity == "bytes" else "matmul"]
+        rates = (row.rate(quantity, framework) for framework in row.frameworks)
+        return max((rate for rate in rates if not math.isnan(rate)), default=math.nan)
 
     def share(self, name, quantity):
         """Our rate over the machine's."""

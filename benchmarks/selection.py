@@ -37,5 +37,10 @@ def frameworks_for(name, peers):
 
 
 def report_with_ceilings(peers, setting):
-    found = {name: measured(name, "torch_eager", setting, "expect", "steady") for name in CEILINGS}
-    return Report([PRODUCT, *peers], {name: Row(figures, {"torch_eager": figures}) for name, figures in found.items()})
+    """No one library is the fastest on every machine, so each has a try."""
+    ceilings = {}
+    for name in CEILINGS:
+        work = measured(name, "torch_eager", setting, "expect", "steady")
+        others = {x: measured(name, x, setting, "steady") for x in (PRODUCT, "jax") if x in (PRODUCT, *peers)}
+        ceilings[name] = Row(work, {"torch_eager": work, **others})
+    return Report([PRODUCT, *peers], ceilings)

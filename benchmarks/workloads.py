@@ -24,7 +24,7 @@ class Workload:
 
 
 WORKLOADS: dict[str, Workload] = {}
-CEILINGS: dict[str, Workload] = {}  # these measure the machine, through PyTorch
+CEILINGS: dict[str, Workload] = {}  # these measure the machine
 
 
 def workload(group, **sizes):
@@ -79,7 +79,7 @@ def attention_operations(batch, length, width):
 
 @workload("ceiling", count=(64, 2**22, 2**27))
 def copy(xp, make, count):
-    return lambda x: [x.clone()], [make.normal(count)], 0
+    return lambda x: [-x], [make.normal(count)], 0  # a compiler would skip a true copy
 
 
 @workload("ceiling", side=(8, 1024, 8192))

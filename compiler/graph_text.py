@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from .graph import Graph, Node, Origin
 from .primitives import constant, literal
+from .regions.collective import Exchange
 
 _IMPLIED_BY_TYPE = ("type", "types", "shape", "dtype")
 
@@ -49,6 +50,7 @@ def node_lines(nodes: Iterable[Node], names: dict[Node, str]) -> Iterator[str]:
             for key, value in node.params.items()
             if key not in _IMPLIED_BY_TYPE and value not in bodies and not callable(value)
         ]
+        params += [repr(value.purpose) for value in node.params.values() if isinstance(value, Exchange)]
         text = f"{names[node]}: {node.type} = {node.op}({', '.join([*map(names.__getitem__, node.inputs), *params])})"
         source = _source_line(node)
         yield text if source == previous else f"{text:60}{source}".rstrip()

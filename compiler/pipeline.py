@@ -19,6 +19,7 @@ from .loops.verify import verify_program
 from .passes.algebra import simplify
 from .passes.bulges import find_bulges, recompute_bulges
 from .passes.checks import expand_checks
+from .passes.collectives import chain_collectives
 from .passes.convolutions import expand_convolutions
 from .passes.cse import merge_common_subexpressions
 from .passes.deep_matmul import split_deep_matmuls
@@ -42,7 +43,7 @@ from .passes.sorting_network import expand_sorts
 from .passes.storage import behind_reshapes, choose_stored
 from .passes.thin_matmul import unfold_thin_and_integer_matmuls, unfold_thin_matmuls
 
-_EXPANSIONS = (inline_calls, expand_checks, expand_convolutions, widen_half)
+_EXPANSIONS = (inline_calls, chain_collectives, expand_checks, expand_convolutions, widen_half)
 _FOR_A_CPU = (unfold_thin_matmuls, unroll_short_axes, split_deep_matmuls)
 _FOR_A_GPU = (unfold_thin_and_integer_matmuls, unroll_short_axes, expand_sorts, parallelize_scatters, split_long_axes)
 _SIMPLIFICATIONS = (simplify, merge_common_subexpressions, merge_scans)

@@ -1,6 +1,7 @@
 """Train a small GPT from scratch, one character at a time, and print what it writes.
 
 Stop it at any time. The same command goes on from the last checkpoint, with the losses that an unbroken run has.
+Under `mpiexec -n 2`, each rank takes half of every batch, and rank 0 does the printing and the saving.
 """
 
 import argparse
@@ -21,6 +22,7 @@ from tqdm import tqdm
 from training import Plan, Trainer
 
 import nabla_lite as nb
+from nabla_lite import distributed
 
 # The options that decide the losses, so a run cannot change them half way.
 RECIPE = ["layers", "heads", "width", "context", "dropout", "steps", "batch_size", "learning_rate", "seed"]
@@ -37,7 +39,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--context", type=positive, default=64, help="characters in a sequence")
     parser.add_argument("--dropout", type=bounded(float, 0, 1), default=0.05, help="the share of values dropped")
     parser.add_argument("--steps", type=positive, default=2000, help="updates of the weights, in the whole run")
-    parser.add_argument("--batch-size", type=positive, default=16, help="sequences in a step")
+    parser.add_argument("--batch-size", type=positive, default=16, help="sequences in a step, over all ranks")
     parser.add_argument("--learning-rate", type=bounded(float, 0), default=3e-3, help="at its peak")
     parser.add_argument("--seed", type=int, default=0, help="for the weights, dropout and the order of the batches")
     parser.add_argument("--save-every", type=positive, default=200, help="steps between checkpoints")
@@ -53,6 +55,11 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     if len(options.prompt) > options.context:
         parser.error(f"--prompt has {len(options.prompt)} characters, which is more than --context {options.context}")
     return options
+
+
+def say(text: str) -> None:
+    if distributed.rank() == 0:
+        tqdm.write(text)
 
 
 def python_reference() -> str:
@@ -71,7 +78,7 @@ def resume(trainer: Trainer, recipe: dict[str, Any], checkpoint: Path) -> None:
         earlier = " ".join(f"--{name.replace('_', '-')} {saved['recipe'][name]}" for name in changed)
         raise ValueError(f"{checkpoint} was trained with other options. To go on with it, give {earlier}. {way_out}")
     trainer.load_state_dict(saved["trainer"])
-    print(f"resuming from {checkpoint}, after step {len(trainer.losses)}")
+    say(f"resuming from {checkpoint}, after step {len(trainer.losses)}")
 
 
 @contextlib.contextmanager
@@ -90,10 +97,10 @@ def train(trainer: Trainer, recipe: dict[str, Any], checkpoint: Path, options: a
     with stop_requests() as stop:
         for taken, done in enumerate(trainer.train(), 1):
             is_due = done % options.save_every == 0 or done == options.steps
-            stops = stop.is_set() or taken == options.stop_after
+            stops = distributed.all_reduce(stop.is_set(), "max").item() or taken == options.stop_after  # all together
             if is_due:
-                tqdm.write(f"step {done}: held-out loss {trainer.evaluate():.3f}")
-            if is_due or stops:
+                say(f"step {done}: held-out loss {trainer.evaluate():.3f}")
+            if (is_due or stops) and distributed.rank() == 0:
                 nb.save({"recipe": recipe, "trainer": trainer.state_dict()}, checkpoint)
             if stops:
                 break
@@ -131,9 +138,11 @@ def main(arguments: list[str] | None = None) -> None:
         if checkpoint.exists():
             resume(trainer, recipe, checkpoint)
 
-    print(f"{sum(parameter.size for parameter in model.parameters()):,} parameters, {len(text):,} characters")
+    say(f"{sum(parameter.size for parameter in model.parameters()):,} parameters, {len(text):,} characters")
     with short_errors():
         train(trainer, recipe, checkpoint, options)
+        if distributed.rank() > 0:
+            return
         plot(trainer, options.out / "loss.png")
     if len(trainer.losses) < options.steps:
         print(f"stopped after step {len(trainer.losses)} of {options.steps}; run it again to go on")

@@ -10,6 +10,7 @@ from gpt import GPT
 from tqdm import tqdm
 
 import nabla_lite as nb
+from nabla_lite import distributed
 
 HELD_OUT_SHARE = 0.1  # of the text, at its end
 WARM_UP_SHARE = 0.05  # of the steps
@@ -21,7 +22,7 @@ LARGEST_GRADIENT_NORM = 1.0
 @dataclasses.dataclass(frozen=True)
 class Plan:
     steps: int
-    batch_size: int
+    batch_size: int  # over all ranks
     context: int
     learning_rate: float
     held_out_batches: int  # at most
@@ -53,12 +54,18 @@ class Trainer:
     def __init__(self, model: GPT, tokens: Sequence[int], plan: Plan) -> None:
         self.model, self.plan = model, plan
         windows, self.held_out = split_into_windows(tokens, plan)
-        self.loader = nb.data.DataLoader(windows, plan.batch_size, shuffle=True, drop_last=True)
+        share, left_over = divmod(plan.batch_size, distributed.world_size())
+        if left_over:
+            raise ValueError(
+                f"--batch-size {plan.batch_size} must be a multiple of the {distributed.world_size()} ranks"
+            )
+        self.loader = nb.data.DataLoader(windows, share, shuffle=True, drop_last=True)
         groups = [
             {"params": [matrix for matrix in model.parameters() if matrix.ndim == 2], "weight_decay": WEIGHT_DECAY},
             {"params": [vector for vector in model.parameters() if vector.ndim == 1], "weight_decay": 0.0},
         ]
         self.optimizer = nb.optim.AdamW(groups, lr=plan.learning_rate, betas=(0.9, 0.99))
+        distributed.data_parallel(model, self.optimizer)  # which does nothing without mpiexec
         self.scheduler = nb.optim.lr_scheduler.LambdaLR(self.optimizer, plan.rate_factor)
         self.losses: list[float] = []  # one for each step so far
         self.held_out_losses: dict[int, float] = {}  # by the number of steps before it
@@ -75,7 +82,7 @@ class Trainer:
         nb.nn.utils.clip_grad_norm_(self.model.parameters(), LARGEST_GRADIENT_NORM)
         self.optimizer.step()
         self.optimizer.zero_grad()  # last, so that no gradient outlives the call
-        return loss
+        return distributed.all_reduce(loss, "mean")
 
     @nb.jit
     @nb.no_grad()
@@ -93,7 +100,9 @@ class Trainer:
     def train(self) -> Iterator[int]:
         """Take the steps that remain, with a progress bar. After each, yield how many are done."""
         self.model.train()
-        with tqdm(total=self.plan.steps, initial=len(self.losses), unit="step") as progress:
+        with tqdm(
+            total=self.plan.steps, initial=len(self.losses), unit="step", disable=distributed.rank() > 0
+        ) as progress:
             while len(self.losses) < self.plan.steps:
                 for windows in self.loader:
                     loss = self.step(windows).item()

@@ -3,6 +3,7 @@
 The names in `__all__` are the public API. Every other module inside this package is internal.
 """
 
+import importlib as _importlib
 import typing as _typing
 
 from . import data, linalg, nn, ops, optim, tree
@@ -39,17 +40,21 @@ __version__ = "0.1.0"
 
 __all__ = [
     "GPUDisabledException", "Op", "Tensor", "TensorOp", "TensorTuple", "TensorTupleOp", "as_tensor", "checkpoint",
-    "compute_gradients", "cond", "cuda", "custom_vjp", "data", "debug_print", "detect_anomaly", "elementwise",
-    "enable_grad", "find_topo_sort", "get_rng_state", "grad", "hessian", "is_grad_enabled", "is_tensor", "jacfwd",
-    "jacrev", "jit", "jvp", "linalg", "load", "manual_seed", "multinomial", "nn", "no_grad", "ops", "optim", "profile",
-    "rand", "rand_like", "randint", "randn", "randn_like", "randperm", "realize", "save", "scan", "select_backend",
-    "set_float32_matmul_precision", "set_grad_enabled", "set_num_threads", "set_rng_state", "show_graph", "stats",
-    "stop_gradient", "tree", "value_and_grad", "vjp", "vmap", "while_loop", "xpr",
+    "compute_gradients", "cond", "cuda", "custom_vjp", "data", "debug_print", "detect_anomaly", "distributed",
+    "elementwise", "enable_grad", "find_topo_sort", "get_rng_state", "grad", "hessian", "is_grad_enabled", "is_tensor",
+    "jacfwd", "jacrev", "jit", "jvp", "linalg", "load", "manual_seed", "multinomial", "nn", "no_grad", "ops", "optim",
+    "profile", "rand", "rand_like", "randint", "randn", "randn_like", "randperm", "realize", "save", "scan",
+    "select_backend", "set_float32_matmul_precision", "set_grad_enabled", "set_num_threads", "set_rng_state",
+    "show_graph", "stats", "stop_gradient", "tree", "value_and_grad", "vjp", "vmap", "while_loop", "xpr",
 ]  # fmt: skip
 __all__ += _namespace.__all__
 
 
-if not _typing.TYPE_CHECKING:  # or else a type checker would accept any name
+if _typing.TYPE_CHECKING:
+    from . import distributed
+else:  # a type checker would take this as leave for any name
 
     def __getattr__(name):
+        if name == "distributed":  # only on demand, since importing it joins the job
+            return _importlib.import_module(".distributed", __name__)
         raise _missing_from(__name__, name)

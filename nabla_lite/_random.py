@@ -42,6 +42,7 @@ def _state(initial: int) -> Cell:
 
 _seed, _counter = _state(secrets.randbits(64)), _state(0)
 STATE = {"random.seed": _seed, "random.count": _counter}
+_stream = 0  # not a part of the state, so that one rank's checkpoint restores every rank
 restarts = 0  # calls of `manual_seed`, for whatever keeps a seed that it drew from the stream
 
 
@@ -76,10 +77,18 @@ def set_rng_state(state: TensorLike) -> None:
         update(cell, p.reshape(sliced(node, 0, slice(position, position + 1)), shape=()), by_tracked=False)
 
 
+def set_stream(number: int) -> None:
+    """Draw other numbers from the same state. Stream 0 is that of a process on its own."""
+    global _stream
+    _stream = number
+
+
 def bits(shape: Shape) -> Node:
     """The next draw: 64 random bits for each element."""
     key = threefry(read(_seed), read(_counter))
     update(_counter, p.add(read(_counter), 1), by_tracked=False)
+    if _stream:  # counted from the top, apart from the lanes of a `vmap`
+        key = threefry(key, p.full((), 2**64 - _stream, UINT64))
     trace = modes.trace
     while trace:
         if trace.lane is not None:

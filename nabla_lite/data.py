@@ -15,6 +15,7 @@ from ._recording.cell import new_tensor, record
 from ._recording.untraced import require_untraced
 from .compiler.dtypes import UINT64, Array
 from .compiler.primitives.random import threefry
+from .runtime.mpi.world import World, world
 
 __all__ = ["DataLoader", "Dataset", "TensorDataset"]
 
@@ -53,7 +54,8 @@ class DataLoader:
 
     `dataset` is an array, a tensor, anything else with a length and integer indices, or a tuple or dict of those.
     `collate_fn` makes a batch from a list of items, instead of stacking them. Without a `seed`, the order comes from
-    the stream that `nb.manual_seed` starts. The remaining arguments are PyTorch's, and do nothing.
+    the stream that `nb.manual_seed` starts. Under `mpiexec` each rank gets its share, in batches of `batch_size`,
+    unless `shard` is False. The remaining arguments are PyTorch's, and do nothing.
     """
 
     def __init__(
@@ -65,6 +67,7 @@ class DataLoader:
         drop_last: bool = False,
         collate_fn: Callable[[list[Any]], Any] | None = None,
         seed: int | None = None,
+        shard: bool = True,
         num_workers: int = 0,
         pin_memory: bool = False,
         persistent_workers: bool = False,
@@ -75,6 +78,7 @@ class DataLoader:
         _length(dataset)
         self.dataset, self.batch_size, self.shuffle = dataset, int(batch_size), bool(shuffle)
         self.drop_last, self.collate_fn = drop_last, collate_fn
+        self.shard = shard
         self._has_own_seed = seed is not None
         self._next_key = None if seed is None else operator.index(seed) % 2**64
         self._restarts = _random.restarts  # of the random stream, when `_next_key` was set
@@ -89,15 +93,38 @@ class DataLoader:
         require_untraced("A loop over a DataLoader")
         if self._epoch is None or not self._resumes:
             self._epoch = _Epoch(self._take_key() if self.shuffle else None)
+        self._agree(f"a loop from item {self._epoch.position} with order {self._epoch.key}")
         self._resumes = False
         return _Batches(self, self._epoch)
+
+    @property
+    def _world(self) -> World | None:
+        return world() if self.shard else None
+
+    @property
+    def _stride(self) -> int:
+        """The items in one step, over all ranks."""
+        return self.batch_size * (joined.size if (joined := self._world) else 1)
+
+    def _agree(self, doing: str, value: Any = None) -> Any:
+        """Rank 0's `value`, once all have come here with the same kind of loader."""
+        if (joined := self._world) is None:
+            return value
+        settings = f"{_length(self.dataset)} items, batch_size={self.batch_size}, drop_last={self.drop_last}"
+        with joined.meeting(
+            f"{doing}, in a DataLoader with {settings} (use shard=False if it is for one rank)"
+        ) as ranks:
+            return ranks.bcast(value)
 
     def _next_batch(self, epoch: _Epoch, order: Array) -> Any:
         require_untraced("Taking a batch from a DataLoader")
         if self._count_batches(len(order) - epoch.position) < 1:
             self._epoch = None if self._epoch is epoch else self._epoch
             raise StopIteration
-        indices = order[epoch.position : epoch.position + self.batch_size]
+        indices = taken = order[epoch.position : epoch.position + self._stride]
+        if joined := self._world:  # the last step is filled up from the first items, so that shares are equal
+            indices = np.append(taken, np.resize(order[: joined.size], -len(taken) % joined.size))
+            indices = indices.reshape(joined.size, -1)[joined.rank]
         try:
             if self.collate_fn is None:
                 batch = _batch(self.dataset, indices)
@@ -107,11 +134,11 @@ class DataLoader:
             raise RuntimeError(
                 "DataLoader: the data set raised StopIteration, which would cut the epoch short"
             ) from error
-        epoch.position += len(indices)
+        epoch.position += len(taken)
         return batch
 
     def _count_batches(self, items: int) -> int:
-        return items // self.batch_size if self.drop_last else -(-items // self.batch_size)
+        return items // self._stride if self.drop_last else -(-items // self._stride)
 
     def _order(self, epoch: _Epoch) -> Array:
         """The epoch's indices. No two hashes are equal, so every sorting algorithm gives the same order."""
@@ -127,6 +154,7 @@ class DataLoader:
         key = self._upcoming_key()
         if key is None:
             key = int(record(_random.bits(())))
+        key = int(self._agree("a new shuffled epoch", key))
         self._next_key, self._restarts = _hashes(key, np.array([-1])).item(), _random.restarts
         return key
 

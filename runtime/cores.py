@@ -9,15 +9,18 @@ _GROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 
 
+def visible_cores() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
 def usable_cores() -> int:
     """A container often sees every core of its host, and is stopped once it has used its quota of them."""
-    visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min([visible, *_quotas()])
+    return min([len(visible_cores()), *quotas()])
 
 
-def _quotas() -> list[int]:
+def quotas() -> list[int]:
     """Those of Linux's control groups, in both versions. A group is bound by each one above it too."""
-    quotas = []
+    found = []
     for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
         _, controllers, group = line.split(":", 2)
         files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
@@ -26,5 +29,5 @@ def _quotas() -> list[int]:
             with suppress(OSError, ValueError):  # no such file, or a quota of "max"
                 words = " ".join((_GROUPS / controllers / level / name).read_text() for name in files).split()
                 quota, period = map(int, words)
-                quotas += [math.ceil(quota / period)] * (quota > 0)
-    return quotas
+                found += [math.ceil(quota / period)] * (quota > 0)
+    return found

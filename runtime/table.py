@@ -16,7 +16,7 @@ from ..compiler.graph import Node, Origin, Type
 from ..compiler.loops import program as steps
 from ..compiler.loops.ir import Buffer, Kernel
 from ..compiler.loops.summary import summarize
-from ..compiler.primitives import index_error
+from ..compiler.primitives import index_error, result_types
 from .code_cache import kernel_code
 from .launcher import Action, Step
 from .profiling import Launch
@@ -133,9 +133,7 @@ class _Writer:
 
     def callback(self, step: steps.Callback) -> None:
         inputs = [operand.type for operand in step.node.inputs]
-        function = _KERNEL(
-            functools.partial(_call_python, step.node.params["function"], inputs, step.node.params["types"])
-        )
+        function = _KERNEL(functools.partial(_call_python, step.function, inputs, result_types(step.node)))
         self.code.append(function)
         self.work += 200 * _WORK_OF_A_STEP
         self.add(Action.RUN, step.arguments, ctypes.cast(function, ctypes.c_void_p).value or 0, 1)
@@ -161,11 +159,10 @@ def _array_at(address: int, type: Type) -> Array:
 def _call_python(
     function: Callable[..., Sequence[Array]], inputs: Sequence[Type], outputs: Sequence[Type], addresses: Any, *_: int
 ) -> None:
-    """The function gets copies, since it may keep or change its arguments."""
     failed = ctypes.c_int64.from_address(addresses[0])
     try:
         arrays = [_array_at(addresses[1 + n], type) for n, type in enumerate([*inputs, *outputs])]
-        for place, value in zip(arrays[len(inputs) :], function(*map(np.copy, arrays[: len(inputs)])), strict=True):
+        for place, value in zip(arrays[len(inputs) :], function(*arrays[: len(inputs)]), strict=True):
             place[...] = value
         failed.value = 0
     except BaseException as error:

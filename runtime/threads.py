@@ -82,6 +82,7 @@ class ThreadPool:
 _lock = fork_safe_lock()
 _pool: ThreadPool | None = None
 _chosen: int | None = None
+_default: int | None = None
 
 
 def thread_count() -> int:
@@ -89,7 +90,7 @@ def thread_count() -> int:
         return _chosen
     if text := os.environ.get("NABLA_LITE_NUM_THREADS"):
         return _checked(int(text) if text.strip().isdecimal() else text, "NABLA_LITE_NUM_THREADS")
-    return usable_cores()
+    return _default or usable_cores()
 
 
 def _checked(threads: object, what: str) -> int:
@@ -100,10 +101,22 @@ def _checked(threads: object, what: str) -> int:
 
 def set_num_threads(threads: int) -> None:
     """Set how many threads run kernels. Results do not depend on it."""
-    global _chosen, _pool
+    global _chosen
+    _chosen = _checked(threads, "set_num_threads: the count")
+    _resize()
+
+
+def set_default(threads: int) -> None:
+    """For when the user has chosen no count."""
+    global _default
+    _default = threads
+    _resize()
+
+
+def _resize() -> None:
+    global _pool
     with _lock:
-        _chosen = _checked(threads, "set_num_threads: the count")
-        if _pool is not None and _pool.threads != _chosen:
+        if _pool is not None and _pool.threads != thread_count():
             _pool.stop()
             _pool = None
 

@@ -1,6 +1,7 @@
 """What `show_graph` says of kernels, and the picture of the same."""
 
 import functools
+import itertools
 import re
 import shutil
 import subprocess
@@ -26,7 +27,7 @@ kernels = functools.partial(nb.xpr, stage="kernels")
 
 
 def training(widths):
-    layers = [layer for pair in zip(widths, widths[1:], strict=False) for layer in (nn.Linear(*pair), nn.Tanh())]
+    layers = [layer for pair in itertools.pairwise(widths) for layer in (nn.Linear(*pair), nn.Tanh())]
     model = nn.Sequential(*layers)
     optimizer = nb.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
+from ..dtypes import Array
 from ..graph import Graph, Node
 from .ir import Buffer, Kernel
 
@@ -30,6 +31,11 @@ class Callback:
     outputs: tuple[Buffer, ...]
     failed: Buffer
     node: Node
+
+    def function(self, *arrays: Array) -> Sequence[Array]:
+        """It neither keeps nor changes the arrays."""
+        results: Sequence[Array] = self.node.op.numpy(*arrays, **self.node.params)
+        return results
 
     @property
     def arguments(self) -> list[Buffer]:

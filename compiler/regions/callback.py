@@ -28,6 +28,7 @@ def _batch(node: Node, *operands: Node) -> Nodes:
 
 
 # It has no derivative of its own: a `custom` region around it supplies one.
+# The function gets copies, since it may keep or change its arguments.
 callback: p.Region = p.Region(
     "callback",
     Kind.REGION,

@@ -20,6 +20,7 @@ from ..compiler.loops.program import Branch, Callback, Gemm, Loop, Step
 from ..compiler.loops.summary import called, summarize, working
 from ..compiler.pipeline import build_program
 from ..compiler.refusals import Refusal
+from ..compiler.regions.callback import callback
 from .subjects import Subject
 
 FORWARD, BACKWARD, AFTER = "forward", "backward", "after backward"
@@ -129,7 +130,7 @@ class Outline:
 
     def _region(self, step: Loop | Branch | Callback) -> Entry:
         times = (isinstance(step, Loop) and step.times) or 1
-        title = "Python" if isinstance(step, Callback) else step.node.op.name
+        title = "Python" if step.node.op is callback else step.node.op.name
         entry = Entry(f"{title}, {times:,} steps" if times > 1 else title, [step.node])
         buffers = [x.whole for x in step.arguments if x.whole.holds and not x.whole.is_cursor]
         results = [x for x in buffers if x.holds and x.holds.op is p.result and x.holds.inputs[0] is step.node]

@@ -7,7 +7,7 @@ from ..compiler.autodiff import gradients
 from ..compiler.dtypes import DType
 from ..compiler.graph import Graph, Node, ancestry, stamp
 from ..compiler.regions.calls import call
-from . import lazy
+from . import exchanges, lazy
 from .cell import Cell, detached, gradient_of, here, new_tensor, settled
 from .modes import modes
 from .origins import users_line
@@ -17,6 +17,7 @@ FREED = (
     "backward() reached a part of the graph that an earlier backward() freed. "
     "Pass retain_graph=True to the earlier call, or detach() the tensors that are carried from one step to the next."
 )
+REPLICA = "_replica"  # the attribute that names a parameter of a data-parallel model
 
 
 def history(roots: Sequence[Node], is_start: Callable[[Node], bool] = lambda node: False) -> Graph:
@@ -50,6 +51,9 @@ def backward(
         key = id(owners[node])  # a tensor that was updated or exported has more than one node
         found[key] = owners[node], p.add(found[key][1], gradient) if key in found else gradient
 
+    found |= _averaged_over_ranks(found)
+    exchanges.settle([gradient for _, gradient in found.values()])
+
     updated = []
     for key, (owner, gradient) in found.items():
         total = gradient
@@ -72,6 +76,17 @@ def backward(
         lazy.free(graph.nodes, FREED)
     commit((owner, "_grad", new_tensor(total)) for owner, total in updated)
     return [total for _, total in updated]
+
+
+def _averaged_over_ranks(found: dict[int, tuple[Cell, Node]]) -> dict[int, tuple[Cell, Node]]:
+    """Those of data-parallel parameters. They go by name, since ranks may have used them in different orders."""
+    names = {key: vars(owner)[REPLICA] for key, (owner, _) in found.items() if REPLICA in vars(owner)}
+    if not names:
+        return {}
+    keys = sorted(names, key=names.__getitem__)
+    purpose = f"backward(), with gradients for {', '.join(map(names.__getitem__, keys))},"
+    means = exchanges.averaged(purpose, [found[key][1] for key in keys])
+    return {key: (found[key][0], mean) for key, mean in zip(keys, means, strict=True)}
 
 
 def require_whole_gradient(node: Node) -> None:

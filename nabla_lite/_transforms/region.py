@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from .. import _tree
 from .._array.operands import as_node
 from .._jit.trace import UNREAD, StandIn, Trace
-from .._recording import lazy
+from .._recording import exchanges, lazy
 from .._recording.cell import Cell, new_tensor, read, record
 from .._recording.modes import modes
 from .._recording.origins import users_line
@@ -80,6 +80,7 @@ class Nest(NamedTuple):
 
 
 def recorded(nodes: Sequence[Node]) -> list[Any]:
+    exchanges.settle(nodes)
     lazy.limit_depth(nodes)
     return list(map(record, nodes))
 

@@ -15,6 +15,7 @@ from ...compiler.loops import program as steps
 from ...compiler.loops.ir import Buffer, Kernel
 from ...compiler.loops.summary import summarize
 from ...compiler.passes.memory import aligned
+from ...compiler.primitives import result_types
 from .. import profiling
 from ..progress import Progress
 from . import code, cublas, driver
@@ -157,6 +158,6 @@ class Launches:
 
     def _call_python(self, step: steps.Callback) -> None:
         operands = zip(step.inputs, step.node.inputs, strict=True)
-        results = step.node.params["function"](*(self._read(self._address(x), node.type) for x, node in operands))
-        for buffer, type, value in zip(step.outputs, step.node.params["types"], results, strict=True):
+        results = step.function(*(self._read(self._address(x), node.type) for x, node in operands))
+        for buffer, type, value in zip(step.outputs, result_types(step.node), results, strict=True):
             self._device.upload(self._address(buffer), np.broadcast_to(np.asarray(value, type.dtype), type.shape))
