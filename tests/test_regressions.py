@@ -31,3 +31,13 @@ def test_a_narrowing_store_of_one_last_element_writes_only_that(wide, narrow, mo
     monkeypatch.setattr(stages, "host", lambda: Target("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f"))
     stores = re.findall(r"^\s*(\w+)\s.*\)( \{%k\d\})?$", nb.xpr(narrowed, np.ones(65, wide), stage="asm"), re.M)
     assert stores[-1][1], stores
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, nb.jit])
+def test_an_update_that_changes_nothing_still_parts_a_tensor_from_its_array(wrap):
+    assign = wrap(lambda x: x.copy_(x) is None)
+    for _ in range(5):
+        array = np.ones(3)
+        assign(x := nb.from_numpy(array))
+        array[:] = 0
+        assert x.tolist() == [1, 1, 1]

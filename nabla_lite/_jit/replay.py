@@ -59,7 +59,7 @@ class Replay:
             if cell._grad is not None:
                 self.gradients.append((position(cell), position(cell._grad)))
 
-        changed = [stand_in.tensor for stand_in in stand_ins if stand_in.tensor._node is not stand_in.node]
+        changed = [x.tensor for x in stand_ins if x.tensor._node is not x.node or x.tensor._version]
         self.outputs = {position(cell): cell._node for cell in (*changed, *fresh)}
         self.updated = {position(cell) for cell in changed if cell._version}  # the others only set `requires_grad`
         self._views = {position(cell): viewed for cell in fresh if (viewed := _viewed(cell, positions)) is not None}

@@ -6,7 +6,7 @@ import secrets
 import sys
 import tempfile
 import traceback
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
@@ -37,8 +37,9 @@ def main():
     seeds, passed, failed = range(options.seed, options.seed + options.batches), set(), []
     with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(os.cpu_count()) as pool:
         os.environ.update(NABLA_LITE_CACHE_DIR=cache, NABLA_LITE_VERIFY="1", PYTHONFAULTHANDLER="1")
-        batches = {seed: pool.submit(run_alone, seed, cache) for seed in seeds}
-        for seed, batch in tqdm(batches.items(), unit="batch"):
+        batches = {pool.submit(run_alone, seed, cache): seed for seed in seeds}
+        for batch in tqdm(as_completed(batches), total=len(batches), unit="batch"):
+            seed = batches[batch]
             if error := batch.exception():
                 failed.append(seed)
                 tqdm.write(f"--seed {seed} fails:\n{''.join(traceback.format_exception(error))}")
