@@ -14,8 +14,8 @@ from .graph_text import source_code
 from .loops.summary import called
 
 _MASK_THE_INPUT = (
-    "The derivative there is infinite or undefined, and stays so when it is multiplied by 0. Keep the op's input away "
-    "from that point, as in sqrt(x + 1e-12) or sqrt(where(x > 0, x, 1))."
+    "The derivative there is infinite or undefined, and stays so when it is multiplied by 0. Keep the input\n"
+    "away from that point, as in sqrt(x + 1e-12) or sqrt(where(x > 0, x, 1))."
 )
 
 

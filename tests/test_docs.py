@@ -1,5 +1,6 @@
 """The docs' Python blocks run, and a text block after one is what it prints."""
 
+import linecache
 import re
 
 import pytest
@@ -7,19 +8,32 @@ from helpers import ROOT
 
 import nabla_lite as nb
 
-PAGES = [
-    page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))) if "```python" in page.read_text()
-]
+ALL_PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_code_blocks(page, capsys):
-    namespace = {"nb": nb}
-    for code, shown in re.findall(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", page.read_text(), re.DOTALL):
-        exec(compile(code, page.name, "exec"), namespace)
+@pytest.mark.parametrize("page", [x for x in ALL_PAGES if "```python" in x.read_text()], ids=lambda page: page.name)
+def test_code_blocks(page, capsys, tmp_path, monkeypatch):
+    """As if a page's blocks were one file, example.py."""
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", page.read_text(), re.DOTALL)
+    (tmp_path / "example.py").write_text("".join(code for code, _ in blocks))
+    linecache.clearcache()
+    namespace, earlier = {"nb": nb}, ""
+    for code, shown in blocks:
+        exec(compile(earlier + code, "example.py", "exec"), namespace)
+        earlier += "\n" * code.count("\n")
         assert shown in re.sub(r" +# .*", "", capsys.readouterr().out)
 
 
 def test_every_public_name_is_documented():
-    text = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
-    assert [name for name in nb.__all__ if not re.search(rf"`(nb\.)?{name}[`(.]", text)] == []
+    text = "".join(page.read_text() for page in ALL_PAGES[1:])
+    names = [*nb.__all__, *nb.distributed.__all__]
+    assert [name for name in names if not re.search(rf"`(nb\.)?{name}[`(.]", text)] == []
+
+
+@pytest.mark.parametrize("page", ALL_PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
+    for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings], anchor

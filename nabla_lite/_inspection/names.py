@@ -9,6 +9,7 @@ from typing import Any
 
 from .. import _random
 from .._jit.logged import LoggedAttributes
+from .._jit.surroundings import LIBRARIES
 from .._recording.cell import Cell
 from ..compiler.graph import Node
 from ..compiler.graph_text import printable
@@ -52,13 +53,14 @@ class Names:
             fields = getattr(kind, "_fields", range(len(thing)))
             yield from ((self._item(path, field), value) for field, value in zip(fields, thing, strict=False))
         elif issubclass(kind, FunctionType | MethodType):
-            yield from variables_of(thing).items()
+            yield from variables_of(thing, skips_libraries=True).items()
+        elif "__wrapped__" in _attributes(thing):  # such as a jitted function
+            yield path, _attributes(thing)["__wrapped__"]
         elif not issubclass(kind, ModuleType | type):
             if issubclass(kind, LoggedAttributes) and hasattr(kind, "named_parameters"):  # before an optimiser's list
                 for named in (*thing.named_parameters(path), *thing.named_buffers(path)):
                     yield from self._visit(*named)
-            with contextlib.suppress(TypeError):  # it has no attributes
-                yield from ((f"{path}.{name}", value) for name, value in list(vars(thing).items()))
+            yield from ((f"{path}.{name}", value) for name, value in _attributes(thing).items())
 
     def _item(self, path: str, key: Any) -> str:
         if isinstance(key, Cell):  # an optimiser's state goes by its parameter
@@ -66,12 +68,22 @@ class Names:
         return f"{path}.{key}" if isinstance(key, str) and key.isidentifier() else f"{path}[{key!r}]"
 
 
-def variables_of(function: Any) -> dict[str, Any]:
+def _attributes(thing: Any) -> dict[str, Any]:
+    """Without running any code of its own."""
+    try:
+        return dict(object.__getattribute__(thing, "__dict__"))
+    except AttributeError:
+        return {}
+
+
+def variables_of(function: Any, skips_libraries: bool = False) -> dict[str, Any]:
     """The instance, closure variables and globals that a function uses."""
     found = {"self": function.__self__} if isinstance(function, MethodType) else {}
     function = inspect.unwrap(getattr(function, "__func__", function))
     if not isinstance(function, FunctionType):
         return found or {"self": function}
+    if skips_libraries and function.__code__.co_filename.startswith(LIBRARIES):
+        return found
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # not yet assigned
             found[name] = cell.cell_contents

@@ -77,6 +77,7 @@ class Outline:
         self._numbers, self._temporaries = program.numbers, itertools.count()
         self._values = {x: Value(self._names.get(x), self._types[x], x.holds, None) for x in program.inputs}
         self._after_backward = _sites_after_backward(graph)
+        self._seen: set[Origin | None] = set()
         self._originals: dict[Hashable, Entry] = {}
 
         self.entries = list(self._entries(program.steps))
@@ -151,10 +152,11 @@ class Outline:
         entry.reads = [self._values.get(x) or self._define(x, None) for x in _wholes(read)]
         entry.writes = [self._define(x, entry) for x in _wholes(written)]
         entry.rows = _rows(entry.nodes)
-        # A forward op that is only repeated for the backward pass writes nothing, and so does not count.
-        written_nodes = {value.node for value in entry.writes}
-        counted = [x for x in working(entry.nodes) if x in written_nodes or self._phase(x) != FORWARD] or entry.nodes
-        phases = set(map(self._phase, counted))
+        # A forward op that is only computed again for the backward pass does not count.
+        nodes, written_nodes = working(entry.nodes), {value.node for value in entry.writes}
+        again = {node for node in nodes if node.origin in self._seen and node not in written_nodes}
+        phases = {self._phase(x) for x in nodes if x not in again or self._phase(x) != FORWARD} or {FORWARD}
+        self._seen.update(node.origin for node in nodes)
         entry.phases = [phase for phase in (FORWARD, BACKWARD, AFTER) if phase in phases]
 
     def _phase(self, node: Node) -> str:

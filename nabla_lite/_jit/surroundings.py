@@ -37,7 +37,7 @@ _CALLED_IMPLICITLY = {
     "gradient",
 }
 _READ_IMPLICITLY = {"_hooks_before", "_hooks_after", "param_groups"}
-_LIBRARIES = (PACKAGE, *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
+LIBRARIES = (PACKAGE, *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
 _MOST_UNNAMED = 20_000  # objects that are searched for captured tensors, beyond those that the code names
 _MOST_SETTINGS = 64  # a container with more numbers or strings than this is data
 
@@ -95,7 +95,7 @@ def _namespace_getter(kind: type) -> Callable[..., Any]:
 
 
 def _is_library(thing: Any) -> bool:
-    return isinstance(thing, ModuleType) and (getattr(thing, "__file__", None) or PACKAGE).startswith(_LIBRARIES)
+    return isinstance(thing, ModuleType) and (getattr(thing, "__file__", None) or PACKAGE).startswith(LIBRARIES)
 
 
 class _Link(NamedTuple):
@@ -247,7 +247,7 @@ class Surroundings:
         file = function.__code__.co_filename
         if self._home is None and not file.startswith(PACKAGE):
             self._home = function.__globals__
-        return not file.startswith(_LIBRARIES) or function.__globals__ is self._home
+        return not file.startswith(LIBRARIES) or function.__globals__ is self._home
 
     def _named_by(self, function: FunctionType) -> Iterator[_Link]:
         if not self._is_users(function):
