@@ -3,10 +3,9 @@
 The names in `__all__` are the public API. Every other module inside this package is internal.
 """
 
-import importlib as _importlib
 import typing as _typing
 
-from . import data, linalg, nn, ops, optim, tree
+from . import data, distributed, linalg, nn, ops, optim, tree
 from ._array import namespace as _namespace
 from ._array.devices import cuda, set_float32_matmul_precision
 from ._array.namespace import *  # noqa: F403
@@ -50,11 +49,7 @@ __all__ = [
 __all__ += _namespace.__all__
 
 
-if _typing.TYPE_CHECKING:
-    from . import distributed
-else:  # a type checker would take this as leave for any name
+if not _typing.TYPE_CHECKING:  # or else a type checker would accept any name
 
     def __getattr__(name):
-        if name == "distributed":  # only on demand, since importing it joins the job
-            return _importlib.import_module(".distributed", __name__)
         raise _missing_from(__name__, name)

@@ -113,7 +113,7 @@ class CoreTensor(Cell):
 
     def __iter__(self) -> Iterator[Tensor]:
         rows = range(len(self))
-        hints.refuse_pair(sys._getframe(1), self.shape)
+        hints.refuse_pair(sys._getframe(1), self._node)
         return map(self.__getitem__, rows)
 
     # Its value
@@ -221,9 +221,10 @@ class CoreTensor(Cell):
     def __reduce__(self) -> tuple[Any, ...]:
         """Copies and pickles have the value, `requires_grad` and attributes such as the name, and no history."""
         arguments = self.numpy(force=True), self.requires_grad
+        attributes = {name: value for name, value in vars(self).items() if name != backward.REPLICA}
         if self._gpu is None:
-            return type(self), arguments, vars(self)
-        return operator.methodcaller("to_gpu", self._gpu), (type(self)(*arguments),), vars(self)  # type: ignore[call-arg]
+            return type(self), arguments, attributes
+        return operator.methodcaller("to_gpu", self._gpu), (type(self)(*arguments),), attributes  # type: ignore[call-arg]
 
     # Gradients
 

@@ -42,7 +42,7 @@ def _state(initial: int) -> Cell:
 
 _seed, _counter = _state(secrets.randbits(64)), _state(0)
 STATE = {"random.seed": _seed, "random.count": _counter}
-_stream = 0  # not a part of the state, so that one rank's checkpoint restores every rank
+_stream = 0  # flips these bits of the seed. It is no part of the state, so one rank's checkpoint restores every rank.
 restarts = 0  # calls of `manual_seed`, for whatever keeps a seed that it drew from the stream
 
 
@@ -56,14 +56,14 @@ def is_counter(cell: Cell | None) -> bool:
 def manual_seed(seed: int) -> None:
     """Restart the random stream. Without a call to this, each process has a stream of its own."""
     global restarts
-    for cell, value in ((_seed, operator.index(seed) % 2**64), (_counter, 0)):
+    for cell, value in ((_seed, (operator.index(seed) % 2**64) ^ _stream), (_counter, 0)):
         update(cell, number(value, UINT64), by_tracked=False)
     restarts += 1
 
 
 def get_rng_state() -> Tensor:
     """Where the random stream stands: its seed and its count of draws, as two uint64."""
-    return record(joined([p.reshape(read(cell), shape=(1,)) for cell in (_seed, _counter)], 0))
+    return record(joined([p.reshape(x, shape=(1,)) for x in (_flipped(read(_seed)), read(_counter))], 0))
 
 
 def set_rng_state(state: TensorLike) -> None:
@@ -73,22 +73,27 @@ def set_rng_state(state: TensorLike) -> None:
         raise ValueError(
             f"set_rng_state: needs the two uint64 from nb.get_rng_state(), not {node.dtype} of shape {node.shape}"
         )
-    for position, cell in enumerate((_seed, _counter)):
-        update(cell, p.reshape(sliced(node, 0, slice(position, position + 1)), shape=()), by_tracked=False)
+    seed, counter = (p.reshape(sliced(node, 0, slice(n, n + 1)), shape=()) for n in range(2))
+    update(_seed, _flipped(seed), by_tracked=False)
+    update(_counter, counter, by_tracked=False)
 
 
-def set_stream(number: int) -> None:
+def set_stream(rank: int) -> None:
     """Draw other numbers from the same state. Stream 0 is that of a process on its own."""
     global _stream
-    _stream = number
+    state = get_rng_state()
+    _stream = rank * 0x9E3779B97F4A7C15 % 2**64  # 2**64 over the golden ratio, whose multiples lie far apart
+    set_rng_state(state)
+
+
+def _flipped(seed: Node) -> Node:
+    return p.bitwise_xor(seed, number(_stream, UINT64)) if _stream else seed
 
 
 def bits(shape: Shape) -> Node:
     """The next draw: 64 random bits for each element."""
     key = threefry(read(_seed), read(_counter))
     update(_counter, p.add(read(_counter), 1), by_tracked=False)
-    if _stream:  # counted from the top, apart from the lanes of a `vmap`
-        key = threefry(key, p.full((), 2**64 - _stream, UINT64))
     trace = modes.trace
     while trace:
         if trace.lane is not None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import operator
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
@@ -109,6 +110,10 @@ class DataLoader:
     def _agree(self, doing: str, value: Any = None) -> Any:
         """Rank 0's `value`, once all have come here with the same kind of loader."""
         if (joined := self._world) is None:
+            return value
+        if threading.current_thread() is not threading.main_thread():  # its turn would differ from rank to rank
+            if self.shuffle and not self._has_own_seed:
+                raise RuntimeError("DataLoader: to shuffle in a background thread, give it one seed= on every rank")
             return value
         settings = f"{_length(self.dataset)} items, batch_size={self.batch_size}, drop_last={self.drop_last}"
         with joined.meeting(

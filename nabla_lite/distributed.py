@@ -3,6 +3,7 @@
 Every rank must make the same calls, in the same order, with the same shapes and dtypes. If they do not, all raise.
 """
 
+import itertools
 from typing import Any, Literal
 
 import numpy as np
@@ -22,7 +23,7 @@ from .runtime.mpi.world import world
 
 __all__ = ["all_gather", "all_reduce", "barrier", "broadcast", "data_parallel", "local_rank", "rank", "world_size"]
 
-world()  # at once, so that the others hear of it if this rank ends early
+_models = itertools.count(1)  # two may have parameters of one name
 
 
 def rank() -> int:
@@ -94,9 +95,10 @@ def data_parallel(model: Module, optimizer: Optimizer | None = None) -> None:
     tensors |= {f"another parameter {n}": x for n, x in enumerate(others)}
     with no_grad():
         values, random_state = broadcast((tensors, _random.get_rng_state()))
+    model_number = next(_models)
     for name, own in tensors.items():
         own.data = values[name]
-        vars(own)[REPLICA] = name
+        vars(own)[REPLICA] = f"{name} of model {model_number}" if model_number > 1 else name
     if optimizer:
         state = _broadcast_object(_on_the_host(optimizer.state_dict()) if rank() == 0 else None)
         optimizer.load_state_dict(state)

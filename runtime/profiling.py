@@ -105,5 +105,9 @@ class LaunchLog:
         totals, events = words[Log.TOTALS :], iter(words[self._first_event :])
         note(
             [(launch, totals[at], totals[at + 1] * tick) for at, launch in self._launches.items() if totals[at]],
-            [(self._launches[at], start * tick, ticks * tick) for at, start, ticks in zip(*[events] * 3, strict=True)],
+            [
+                (self._launches[at], start * tick, ticks * tick)
+                for at, start, ticks in zip(*[events] * 3, strict=True)
+                if at in self._launches
+            ],
         )

@@ -1,6 +1,8 @@
 """Checks that `test_distributed.py` runs in each rank of a job, or in a process on its own."""
 
+import copy
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import simulated_gpu
@@ -104,7 +106,8 @@ def check_order_holds_whatever_each_rank_uses():
     for wrap in PLAIN_AND_JITTED:
         call = wrap(function)
         for _ in range(5):
-            found = [x.tolist() for x in call(nb.ones(3))]
+            with nb.profile():
+                found = [x.tolist() for x in call(nb.ones(3))]
             assert found == [[10 * SIZE] * 3, [SIZE] * 3, [SIZE] * 3][: len(found)]
     assert ("collective" in nb.xpr(dist.all_reduce, nb.ones(3), stage="kernels")) == (SIZE > 1)
 
@@ -150,15 +153,20 @@ def check_training_gives_the_losses_of_one_process():
 
 
 def check_ranks_may_use_parameters_in_any_order():
-    pair = nn.ParameterList([nb.ones(2), nb.ones(2)])
-    dist.data_parallel(pair)
+    models = [nn.ParameterList([nb.ones(2)]) for _ in range(2)]
+    for model in models:
+        dist.data_parallel(model)
+    pair, copied = [model[0] for model in models], copy.deepcopy(models[0])[0]
     sum((pair[n] * (n + 1)).sum() for n in (RANK % 2, 1 - RANK % 2)).backward()
-    assert [x.grad.tolist() for x in pair] == [[1, 1], [2, 2]]
+    (copied * RANK).sum().backward()
+    assert [x.grad.tolist() for x in (*pair, copied)] == [[1, 1], [2, 2], [RANK, RANK]]
 
 
 def check_each_rank_has_its_own_stream_and_one_state_restores_all():
+    nb._random.set_stream(0)
+    (dropout := nb.jit(lambda: nn.functional.dropout(nb.ones(200))))()
     dist.data_parallel(new_model(RANK)[0])
-    dropout, state = nb.jit(lambda: nn.functional.dropout(nb.ones(200))), dist.broadcast(nb.get_rng_state())
+    state = dist.broadcast(nb.get_rng_state())
     masks = dist.all_gather(dropout()).tolist()
     nb.set_rng_state(state)
     assert (len(set(map(tuple, masks))), dropout().tolist()) == (SIZE, masks[RANK])
@@ -171,6 +179,10 @@ def check_the_loader_shares_out_every_item_in_equal_steps():
         seen = [item for batch in batches for item in batch]
         assert (sorted(seen[:items]), len(seen) - items, len(batches)) == ([*range(items)], -items % SIZE, len(loader))
         assert len(list(nb.data.DataLoader(np.arange(items), 2, drop_last=True))) == items // (2 * SIZE)
+    with ThreadPoolExecutor() as background:
+        batches = background.submit(list, nb.data.DataLoader(np.arange(12), 2, shuffle=True, seed=0))
+        dist.barrier()
+    assert sorted(dist.all_gather(nb.concat(batches.result())).flatten().tolist()) == [*range(12)]
     first = next(iter(loader))
     resumed = nb.data.DataLoader(np.arange(17), 2, shuffle=True)
     resumed.load_state_dict(loader.state_dict())

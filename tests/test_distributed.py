@@ -77,9 +77,12 @@ def test_a_launch_that_cannot_work_is_refused():
     assert "use the mpiexec that belongs" in script(None, "dist.rank()", OMPI_COMM_WORLD_SIZE="2")[1]
     assert (
         "pip install mpi4py"
-        in launch(None, "-c", "import sys; sys.modules['mpi4py'] = None; import nabla_lite.distributed", PMI_SIZE="2")[
-            1
-        ]
+        in launch(
+            None,
+            "-c",
+            "import sys; sys.modules['mpi4py'] = None; import nabla_lite as nb; nb.distributed.rank()",
+            PMI_SIZE="2",
+        )[1]
     )
     with pytest.raises(ValueError, match="not 'min'"):
         nb.distributed.all_reduce(nb.ones(1), "min")

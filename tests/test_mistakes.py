@@ -9,6 +9,7 @@ from nabla_lite import nn
 FROM_PYTORCH = [
     ("x.size(0)", TypeError, "number of elements", "x.shape[0]"),
     ("_, predicted = x.max(1)", ValueError, "only the values", "argmax"),
+    ("_, predicted = nb.max(x, dim=1)", ValueError, "only the values", "argmax"),
     ("x.max(dim=1).indices", AttributeError, "only the values", "argmax"),
     ("x.repeat(2, 1)", TypeError, "adds a last axis", "nb.tile(x, (2, 1))"),
     ("x.split(2, dim=0)", TypeError, "gives n parts", "chunk"),
@@ -67,5 +68,13 @@ def test_the_hints_leave_right_programs_alone():
     first, second = x
     x.values = "the user's own"
     assert (type(x.size), first.shape, second.shape, x.values) == (int, (3,), (3,), "the user's own")
+    a, b = map(list, [x.max(0), x.min(0)])
+    assert (len(a), len(b)) == (3, 3)
+
+    class Focal(nn.CrossEntropyLoss):
+        def __init__(self, weight, gamma):
+            super().__init__(weight)
+
+    assert Focal(nb.ones(3), nb.ones(())).weight.shape == (3,)
     assert not hasattr(nb, "lax")
     assert not hasattr(first, "values")

@@ -23,12 +23,14 @@ def check_value(op, arrays, wrap=lambda function: function):
 
 
 @rows(OPS)
+@pytest.mark.usefixtures("checked")
 def test_values_in_awkward_shapes(op, rng):
     for shapes in op.shapes:
         check_value(op, op.arguments(rng, shapes, op.dtypes[0]))
 
 
 @rows(OPS)
+@pytest.mark.usefixtures("checked")
 def test_values_in_every_dtype_under_jit(op, rng):
     for dtype in op.dtypes:
         check_value(op, op.arguments(rng, op.shapes[0], dtype), nb.jit)

@@ -73,6 +73,13 @@ def test_equal_lazy_programs_keep_their_own_lines_and_threads_are_seen():
     assert outer.kernels == inner.kernels
 
 
+def test_a_call_to_python_is_not_a_kernel(capsys):
+    x = nb.ones(2).realize()
+    with nb.profile() as report:
+        nb.jit(lambda x: (nb.debug_print("{}", x), nb.cos(x))[1])(x)
+    assert ("cos" in str(report), capsys.readouterr().out) == (True, "[1. 1.]\n")
+
+
 def test_an_empty_profile_says_why():
     with nb.profile() as report:
         nb.exp(nb.ones(3))

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 from checked_mode import checked_memory
+from helpers import numpy_backend
 
 import nabla_lite as nb
 from nabla_lite._inspection import stages
@@ -41,3 +42,9 @@ def test_an_update_that_changes_nothing_still_parts_a_tensor_from_its_array(wrap
         assign(x := nb.from_numpy(array))
         array[:] = 0
         assert x.tolist() == [1, 1, 1]
+
+
+def test_the_evaluator_multiplies_by_broadcast_weights_before_it_sums():
+    x = np.full((1, 2, 1, 100), np.finfo(float).max)
+    with numpy_backend():
+        assert not nb.jit(lambda x, w: functional.conv2d(x, w.expand(1, 2, 1, 1)))(x, np.zeros(1)).numpy().any()

@@ -78,6 +78,11 @@ def test_jit_inside_a_loop():
     assert "once, outside the loop" in message
 
 
+def test_a_trace_for_each_of_many_layers_gets_no_warning():
+    layers, apply = [nb.nn.Linear(3, 3) for _ in range(12)], nb.jit(lambda layer: layer(X))
+    assert warnings_from(lambda n: (nb.jit(layers[n])(X), nb.jit(layers[n].forward)(X), apply(layers[n]))) == []
+
+
 def test_an_ordinary_loop_gets_no_warning():
     model = nb.nn.Sequential(nb.nn.Linear(3, 3), nb.nn.Dropout())
     jitted = nb.jit(lambda x, rate: model(x).sum() * rate)

@@ -82,6 +82,18 @@ def test_tensors_are_named_by_their_variables_or_their_own_names():
     assert all(piece in kernels(function, np.ones(4)) for piece in ("x: f64[4]", "hidden = exp", "result[1]: f64[4]"))
 
 
+def test_names_are_found_with_a_jitted_function_in_scope():
+    step, batch = training([4, 4])
+    batch["x"].realize()
+    step(batch)
+    assert "batch.x: f32[64,4]" in kernels(batch["x"] * 2)
+
+
+def test_a_loop_that_runs_again_for_its_gradient_is_not_after_backward():
+    text = kernels(nb.grad(lambda xs: nb.scan(lambda c, x: (nb.sin(c * x), None), xs[0], xs)[0].sum()), nb.ones(5, 4))
+    assert ("scan, 5 steps: backward" in text, "after backward" in text) == (True, False)
+
+
 def test_a_computed_tensor_shows_its_history_or_says_why_not():
     assert "exp" in kernels(nb.exp(nb.Tensor([1.0, 2.0])).realize())
     assert "before it is read" in kernels(nb.exp(nb.ones(2)).realize())

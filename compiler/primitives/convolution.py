@@ -36,7 +36,8 @@ def _numpy(x: Array, w: Array, *, steps: Shape, dilations: Shape, before: Shape,
             np.arange(n) * s + k * d - b for n, s, k, d, b in zip(lengths, steps, tap, dilations, before, strict=True)
         ]
         at = [np.where((i >= 0) & (i < length), i, -1) for i, length in zip(at, x.shape[SPACE:], strict=True)]
-        total += np.einsum("gnc...,goc->gno...", bordered[(..., *np.ix_(*at))], w[(..., *tap)])
+        weights = w[(..., *tap)].copy()  # einsum takes a broadcast factor out of its sum, which may then overflow
+        total += np.einsum("gnc...,goc->gno...", bordered[(..., *np.ix_(*at))], weights)
     return total.astype(x.dtype)
 
 

@@ -189,7 +189,7 @@ def _sites_after_backward(graph: Graph) -> set[tuple[str, int, int]]:
     """The places in the code that ran only after a derivative was taken, such as an optimiser's step."""
     origins = list(_origins(graph))
     before = itertools.takewhile(lambda origin: not origin.backward, origins)
-    return {origin.site for origin in origins} - {origin.site for origin in before}
+    return {origin.site for origin in origins} - {x.site for x in before} - {x.site for x in origins if x.backward}
 
 
 def _own_name(node: Node) -> str | None:

@@ -8,7 +8,7 @@ import inspect
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any, overload
 
 from .. import _tree
@@ -105,7 +105,7 @@ class Jitted:
         call = Arguments(args, kwargs, fixed)
         variant, cells, floats = self._prepare(call)
         variant.uses += not modes.unchecked
-        if variant.uses == 1 == self._variants.retraces.traces:
+        if variant.uses == 1 == self._variants.retraces.traces and isinstance(self._function, FunctionType):
             note_first_trace(self._name, variant.replay.graph)
         if variant.uses == _USES_BEFORE_A_SHORTCUT and not (variant.shortcut or is_checking()):
             variant.shortcut = write_shortcut(call, variant.replay, variant.bindings, variant.recognisable)

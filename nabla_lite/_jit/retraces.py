@@ -11,13 +11,14 @@ from .._recording.origins import users_line, warn
 from ..compiler.graph import Graph
 from .arguments import Arguments, static_key
 from .bindings import DATA, Binding, Bindings, entry
+from .logged import LoggedAttributes
 from .replay import Replay
 from .trace import follow, signature
 
 _MANY_VALUES = 5  # training and evaluation, each with a short last batch, make four
 _MANY_COPIES = 10
 
-_ONE_SHAPE = "Pad the data to a few fixed shapes, or drop the short batches."
+_ONE_SHAPE = "Pad the data to a few fixed shapes. If it has only a few already, and they come again, all is well."
 _AS_TENSOR = "Only tensors, arrays and floats can change for free: pass it as nb.tensor({}), or as a float."
 _ONE_OBJECT = "It is compared by identity or equality: make it once, outside the loop."
 _DO_NOT_LOOK = "Python code looks at its value, as in `if` or `math.sqrt`: use nb.where, nb.sqrt or `** 0.5` instead."
@@ -82,7 +83,7 @@ def _arguments(function: Callable[..., Any], call: Arguments) -> Iterator[_Sight
             subject = f"its argument `{path}`"
             if isinstance(leaf, Cell):
                 yield _Sighting(subject, hash(signature(leaf)), _text(leaf), _ONE_SHAPE)
-            elif type(leaf) is not float or id(leaf) in fixed:
+            elif not isinstance(leaf, LoggedAttributes) and (type(leaf) is not float or id(leaf) in fixed):
                 advice = _AS_TENSOR.format(path) if isinstance(leaf, int | float) else _ONE_OBJECT
                 advice += " Take it out of static_argnums, too." * (id(leaf) in fixed and isinstance(leaf, int | float))
                 yield _Sighting(subject, hash(static_key(leaf)), _text(leaf), advice)

@@ -5,7 +5,7 @@ import sys
 from types import FrameType
 from typing import Any
 
-from ..compiler.dtypes import Shape
+from ..compiler.graph import Node
 
 _NO_KEYS = "There are no keys: call nb.manual_seed(0) once, then nb.randn, nb.rand or nb.randint, inside nb.jit too."
 _VALUES_ONLY = "max, min and sort give only the values here. For the indices, use argmax, argmin, argsort or topk."
@@ -88,7 +88,11 @@ def refuse_size_call(caller: FrameType) -> None:
         raise TypeError("x.size is the number of elements here, as in NumPy, and no method. Use x.shape[0] or x.shape.")
 
 
-def refuse_pair(caller: FrameType, shape: Shape) -> None:
-    """As in `values, indices = x.max(1)`. An instruction holds only the low byte of its count."""
-    if _instruction(caller) == ("UNPACK_SEQUENCE", 2) and shape[0] % 256 != 2:
-        raise ValueError(f"a tensor of shape {shape} does not unpack into two. {_VALUES_ONLY}")
+def refuse_pair(caller: FrameType, node: Node) -> None:
+    """As in `values, indices = x.max(1)`: the call that made `node` is followed at once by an unpacking into two."""
+    origin = node.origin
+    if origin and origin.call in ("max", "min", "sort") and _instruction(caller) == ("UNPACK_SEQUENCE", 2):
+        between = caller.f_code.co_code[origin.instruction + 2 : caller.f_lasti : 2]
+        is_at_once = origin.line == caller.f_lineno and {dis.opname[opcode] for opcode in between} <= {"CACHE"}
+        if is_at_once and node.shape[0] != 2:
+            raise ValueError(f"a tensor of shape {node.shape} does not unpack into two. {_VALUES_ONLY}")

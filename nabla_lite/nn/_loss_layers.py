@@ -11,7 +11,7 @@ from ._operands import as_tensor
 
 class _Loss(FunctionLayer):
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        if len(args) > 1 and isinstance(args[0], Tensor):
+        if cls.__module__ == __name__ and len(args) > 1 and hasattr(args[1], "__array__"):
             name = cls.__name__
             raise TypeError(f"{name} is a layer. Make it and then call it, as in nn.{name}()(input, target).")
         return super().__new__(cls)

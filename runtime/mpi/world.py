@@ -9,12 +9,11 @@ import contextlib
 import functools
 import hashlib
 import os
-import signal
 import sys
 import time
 import traceback
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import TracebackType
 from typing import Any
 
@@ -24,7 +23,7 @@ from .. import cores, threads
 from ..locks import fork_safe_lock
 
 _SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")  # Open MPI's; and that of MPICH, Intel MPI and Slurm's PMI-2
-_JOINED_BY = "_NABLA_LITE_RANK_PROCESS"  # a rank's children inherit the launcher's variables, and are no ranks
+_RANK_PROCESS = "_NABLA_LITE_RANK_PROCESS"  # a rank's children inherit the launcher's variables, and are no ranks
 _ENDED = "the end of its script"
 _LONGEST_NAP = 0.002  # seconds
 _LONGEST_INTENT = 300  # characters, in an error
@@ -34,7 +33,7 @@ _lock = fork_safe_lock()
 
 def launched_size() -> int:
     """What the launcher says. Reading that needs no mpi4py, so a plain `python train.py` never loads MPI."""
-    if os.environ.get(_JOINED_BY, str(os.getpid())) != str(os.getpid()):
+    if os.environ.get(_RANK_PROCESS, str(os.getpid())) != str(os.getpid()):
         return 1
     names = (*_SIZES, *["SLURM_STEP_NUM_TASKS"] * ("PMIX_RANK" in os.environ))
     return next((int(os.environ[name]) for name in names if name in os.environ), 1)
@@ -58,9 +57,7 @@ class World:
         self.ranks = self.mpi.COMM_WORLD.Dup()  # so that the user's own messages cannot meet ours
         self.rank: int = self.ranks.rank
         self.size, self._process = size, os.getpid()
-        os.environ[_JOINED_BY] = str(self._process)
         self._report_exception, sys.excepthook = sys.excepthook, self._on_exception
-        atexit.register(self._wait_for_the_others)
         self._divide_the_cores()
 
     def _divide_the_cores(self) -> None:
@@ -97,8 +94,8 @@ class World:
             time.sleep(min(_LONGEST_NAP, (time.perf_counter() - start) / 50))
         return [] if (hashes == own).all() else list(self.ranks.allgather(intent))
 
-    def _wait_for_the_others(self) -> None:
-        while os.getpid() == self._process and not self.mpi.Is_finalized() and self._disagreement(_ENDED):
+    def wait_for_the_others(self) -> None:
+        while not self.mpi.Is_finalized() and self._disagreement(_ENDED):
             pass
 
     def _on_exception(self, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
@@ -142,13 +139,15 @@ def has_joined() -> bool:
     return _joined.cache_info().currsize > 0 and _joined() is not None
 
 
-def _die_loudly(report: Callable[..., object], *exception: Any) -> None:
-    """Before a rank has joined, MPICH's launcher overlooks its exit and leaves the others waiting. It sees a signal."""
-    report(*exception)
-    if not has_joined() and launched_size() > 1:
-        sys.stdout.flush()
-        os.kill(os.getpid(), signal.SIGKILL)
+def _leave() -> None:
+    """A rank that ends before its first exchange joins now, since the others may be waiting for it to."""
+    is_users_mpi = "mpi4py.MPI" in sys.modules and not has_joined()
+    if launched_size() > 1 and not is_users_mpi:
+        with contextlib.suppress(ImportError, RuntimeError):  # then no other rank can have joined
+            if joined := world():
+                joined.wait_for_the_others()
 
 
 if launched_size() > 1:
-    sys.excepthook = functools.partial(_die_loudly, sys.excepthook)
+    os.environ[_RANK_PROCESS] = str(os.getpid())
+    atexit.register(_leave)
