@@ -18,7 +18,7 @@ def test_code_blocks(page, capsys, tmp_path, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", page.read_text(), re.DOTALL)
     (tmp_path / "example.py").write_text("".join(code for code, _ in blocks))
     linecache.clearcache()
-    namespace, earlier = {"nb": nb}, ""
+    namespace, earlier = {"__name__": "example"}, ""
     for code, shown in blocks:
         exec(compile(earlier + code, "example.py", "exec"), namespace)
         earlier += "\n" * code.count("\n")
