@@ -73,6 +73,18 @@ def test_a_static_float_and_changing_state_are_named():
     assert "variable `step` keeps changing" in message
 
 
+def test_a_tensor_that_grows_is_named():
+    memory = nb.nn.Module()
+    memory.keys = nb.ones(1)
+
+    @nb.jit
+    def append():
+        memory.keys = nb.concat([memory.keys, X])
+
+    (message,) = warnings_from(lambda n: append(), times=8)
+    assert all(piece in message for piece in ("outside tensor", "f32[13], f32[16]", "full size"))
+
+
 def test_jit_inside_a_loop():
     (message,) = warnings_from(lambda n: nb.jit(nb.grad(lambda x: (x * x).sum()))(X), times=25)
     assert "once, outside the loop" in message

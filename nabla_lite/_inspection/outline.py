@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,20 +13,19 @@ from ..compiler import primitives as p
 from ..compiler.cpu.target import host
 from ..compiler.cuda.target import Gpu
 from ..compiler.graph import Graph, Node, Origin, Type
-from ..compiler.graph_text import printable
 from ..compiler.loops import ir
 from ..compiler.loops.ir import Buffer, Kernel
 from ..compiler.loops.program import Branch, Callback, Gemm, Loop, Step
-from ..compiler.loops.summary import called, summarize, working
+from ..compiler.loops.summary import summarize, working
 from ..compiler.pipeline import build_program
 from ..compiler.refusals import Refusal
 from ..compiler.regions.callback import callback
+from .rows import Row, own_name, rows_of
 from .subjects import Subject
 
 FORWARD, BACKWARD, AFTER = "forward", "backward", "after backward"
 _SHORT = 20  # kernels; a longer program shows less of those that move under 1 / _MINOR of the average
 _MINOR = 4
-_FEW_CALLS = 3
 
 
 class Value(NamedTuple):
@@ -36,15 +35,6 @@ class Value(NamedTuple):
     type: Type
     node: Node | None
     writer: Entry | None  # None for an input
-
-
-class Row(NamedTuple):
-    """Consecutive operations from one line, with results of one type."""
-
-    line: Origin | None
-    operations: tuple[str, ...]
-    type: Type
-    nodes: tuple[Node, ...]
 
 
 @dataclass(eq=False)
@@ -151,7 +141,7 @@ class Outline:
         """Fill in its values, its rows and its phase."""
         entry.reads = [self._values.get(x) or self._define(x, None) for x in _wholes(read)]
         entry.writes = [self._define(x, entry) for x in _wholes(written)]
-        entry.rows = _rows(entry.nodes)
+        entry.rows = rows_of(entry.nodes)
         # A forward op that is only computed again for the backward pass does not count.
         nodes, written_nodes = working(entry.nodes), {value.node for value in entry.writes}
         again = {node for node in nodes if node.origin in self._seen and node not in written_nodes}
@@ -167,7 +157,7 @@ class Outline:
     def _define(self, buffer: Buffer, writer: Entry | None) -> Value:
         node = buffer.holds
         if buffer not in self._names:
-            self._names[buffer] = (node and _own_name(node)) or f"%{next(self._temporaries)}"
+            self._names[buffer] = (node and own_name(node)) or f"%{next(self._temporaries)}"
         type = self._types.get(buffer) or (node.type if node else Type((buffer.size,), buffer.dtype))
         self._values[buffer] = Value(self._names[buffer], type, node, writer)
         return self._values[buffer]
@@ -192,10 +182,6 @@ def _sites_after_backward(graph: Graph) -> set[tuple[str, int, int]]:
     return {origin.site for origin in origins} - {x.site for x in before} - {x.site for x in origins if x.backward}
 
 
-def _own_name(node: Node) -> str | None:
-    return node.origin and node.origin.name and printable(node.origin.name)
-
-
 def _why_apart(entry: Entry, previous: Entry | None, refused: list[tuple[Entry | None, Refusal]]) -> str:
     """From the step that hands it the most, since that is the fusion which would have saved the most."""
     handed = Counter[Entry]()
@@ -207,36 +193,6 @@ def _why_apart(entry: Entry, previous: Entry | None, refused: list[tuple[Entry |
     neighbour = max(handed, key=lambda writer: (handed[writer], writer.number or 0))
     reasons = (why for writer, why in refused if writer is neighbour and why is not Refusal.JOINED_ANOTHER)
     return f"{neighbour.title}: {next(reasons, Refusal.JOINED_ANOTHER)}"
-
-
-def _rows(nodes: Sequence[Node]) -> list[Row]:
-    """One place in the code can make several calls: a few in a `Sequential`, and many alike in an optimiser."""
-    calls: defaultdict[Origin | None, defaultdict[Type, list[Node]]] = defaultdict(lambda: defaultdict(list))
-    for origin, run in itertools.groupby(working(nodes), lambda node: node.origin and node.origin._replace(name=None)):
-        own = list(run)
-        calls[origin][own[-1].type] += own
-    by_line: defaultdict[Origin | None, list[list[Node]]] = defaultdict(list)
-    for origin, by_type in calls.items():
-        each = list(by_type.values())
-        merged = sorted(itertools.chain(*each), key=lambda node: node.size)
-        by_line[origin and origin._replace(instruction=0, call="")] += each if len(each) <= _FEW_CALLS else [merged]
-    for operations in by_line.values():
-        operations.sort(key=lambda own: own[-1].serial)
-    rows = []
-    for line, operations in by_line.items():
-        for type, group in itertools.groupby(operations, key=lambda own: own[-1].type):
-            alike = list(group)
-            counted = Counter(map(_operation, alike)).items()
-            texts = tuple(f"{count} x {text}" if count > 1 else text for text, count in counted)
-            rows.append(Row(line, texts, type, tuple(itertools.chain(*alike))))
-    return rows
-
-
-def _operation(nodes: list[Node]) -> str:
-    """The user's call, with the primitives from it that are here."""
-    name, primitives = called(nodes[-1]), ", ".join(dict.fromkeys(node.op.name for node in nodes))
-    given = next(filter(None, map(_own_name, nodes)), None)
-    return f"{given} = " * bool(given) + (name if primitives in (name, f"reduce_{name}") else f"{name} ({primitives})")
 
 
 def folded(entries: list[Entry]) -> Iterator[Entry | list[Entry]]:

@@ -13,7 +13,8 @@ from typing import Any, TypeAlias
 from ..compiler.graph import Node, ancestry
 from ..compiler.loops.summary import working
 from . import wording
-from .outline import AFTER, BACKWARD, FORWARD, Entry, Outline, Row, Value, folded
+from .outline import AFTER, BACKWARD, FORWARD, Entry, Outline, Value, folded
+from .rows import Row
 from .subjects import Subject
 
 PathLike: TypeAlias = str | os.PathLike[str] | None

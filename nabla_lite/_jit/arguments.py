@@ -89,7 +89,7 @@ class Arguments:
         args, kwargs = _tree.unflatten(self.structure, [next(cells) if is_data(x) else x for x in self.leaves])
         try:
             parameters = list(inspect.signature(getattr(function, "forward", function)).parameters.values())
-        except ValueError:  # a built-in
+        except (ValueError, TypeError):  # a built-in
             parameters = []
         names = {n: x.name for n, x in enumerate(parameters) if x.kind <= x.POSITIONAL_OR_KEYWORD}
         given = {**dict(enumerate(args)), **kwargs, **self.fixed}

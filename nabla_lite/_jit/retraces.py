@@ -3,6 +3,7 @@
 import reprlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from .. import _tree
@@ -11,6 +12,7 @@ from .._recording.origins import users_line, warn
 from ..compiler.graph import Graph
 from .arguments import Arguments, static_key
 from .bindings import DATA, Binding, Bindings, entry
+from .floats import FloatLog
 from .logged import LoggedAttributes
 from .replay import Replay
 from .trace import follow, signature
@@ -19,6 +21,8 @@ _MANY_VALUES = 5  # training and evaluation, each with a short last batch, make 
 _MANY_COPIES = 10
 
 _ONE_SHAPE = "Pad the data to a few fixed shapes. If it has only a few already, and they come again, all is well."
+_ONE_LAYOUT = "Give it a fixed length and fixed keys."
+_FULL_SIZE = "Allocate it at its full size, and write into it."
 _AS_TENSOR = "Only tensors, arrays and floats can change for free: pass it as nb.tensor({}), or as a float."
 _ONE_OBJECT = "It is compared by identity or equality: make it once, outside the loop."
 _DO_NOT_LOOK = "Python code looks at its value, as in `if` or `math.sqrt`: use nb.where, nb.sqrt or `** 0.5` instead."
@@ -70,16 +74,19 @@ def _text(value: Any) -> str:
     return reprlib.repr(value) if value is None or isinstance(value, DATA) else f"a {type(value).__name__}"
 
 
+def _leaves(name: str, argument: Any) -> Iterator[tuple[str, Any]]:
+    leaves, structure = _tree.flatten(argument)
+    return zip(_tree.paths(structure, name), leaves, strict=True)
+
+
 def _arguments(function: Callable[..., Any], call: Arguments) -> Iterator[_Sighting]:
     fixed = {id(leaf) for leaf in _tree.flatten(call.fixed)[0]}
     for name, argument in call.named(function).items():
         leaves, structure = _tree.flatten(argument)
         if structure:
             length = f"a {type(argument).__name__} of {len(leaves)}"
-            yield _Sighting(
-                f"the layout of its argument `{name}`", hash(structure), length, "Give it a fixed length and keys."
-            )
-        for path, leaf in zip(_tree.paths(structure, name), leaves, strict=True):
+            yield _Sighting(f"the layout of its argument `{name}`", hash(structure), length, _ONE_LAYOUT)
+        for path, leaf in _leaves(name, argument):
             subject = f"its argument `{path}`"
             if isinstance(leaf, Cell):
                 yield _Sighting(subject, hash(signature(leaf)), _text(leaf), _ONE_SHAPE)
@@ -90,50 +97,42 @@ def _arguments(function: Callable[..., Any], call: Arguments) -> Iterator[_Sight
 
 
 def _state(function: Callable[..., Any], call: Arguments, replay: Replay, bindings: Bindings) -> Iterator[_Sighting]:
-    for binding in bindings.all:
-        if not binding.still_holds():
-            now = binding.look_up(*binding.place)
-            yield _Sighting(_place(function, binding), tuple(map(_key, now)), _text(now[-1] if now else None), _PASS_IT)
-            return
-    for position, (cell, (before, _)) in enumerate(
-        zip(follow(replay.routes, call.cells), replay.situation, strict=True)
-    ):
-        if cell is not None and signature(cell) != before:
-            subject = f"the shape of outside tensor {position - len(call.cells)}"
-            yield _Sighting(
-                subject, hash(signature(cell)), _text(cell), "Allocate it at its full size, and write into it."
-            )
-
-    named = ((name, *_tree.flatten(argument)) for name, argument in call.named(function).items())
-    paths = {
-        id(x): path
-        for name, leaves, structure in named
-        for path, x in zip(_tree.paths(structure, name), leaves, strict=True)
-    }
-    traced = replay.floats.values[: len(call.floats)]
-    if replay.floats.replay(traced) is None:
-        yield _Sighting("an option of an optimiser", id(replay), "a new value", _DO_NOT_LOOK)
+    """Why a trace does not fit, though its arguments are of the same kind."""
+    if broken := next((binding for binding in bindings.all if not binding.still_holds()), None):
+        now = broken.look_up(*broken.place)
+        yield _Sighting(_place(function, broken), tuple(map(_key, now)), _text(now[-1] if now else None), _PASS_IT)
         return
+    for cell, (before, _) in zip(follow(replay.routes, call.cells), replay.situation, strict=True):
+        if cell is not None and before is not None and signature(cell) != before:
+            yield _Sighting("the shape of an outside tensor", hash(signature(cell)), _text(cell), _FULL_SIZE)
+            return
+    yield from _floats(function, call, replay.floats)
+
+
+def _floats(function: Callable[..., Any], call: Arguments, log: FloatLog) -> Iterator[_Sighting]:
+    """Those whose new value alone would give Python code another answer."""
+    traced = log.values[: len(call.floats)]
+    if log.replay(traced) is None:
+        yield _Sighting("an option of an optimiser", id(log), "a new value", _DO_NOT_LOOK)
+        return
+    paths = {id(leaf): path for named in call.named(function).items() for path, leaf in _leaves(*named)}
     for position, value in enumerate(call.floats):
-        if replay.floats.replay([*traced[:position], value, *traced[position + 1 :]]) is None:
+        if log.replay([*traced[:position], value, *traced[position + 1 :]]) is None:
             yield _Sighting(f"its argument `{paths[id(value)]}`", _key(value), _text(value), _DO_NOT_LOOK)
 
 
-def _place(function: Any, binding: Binding) -> str:
+def _place(function: Callable[..., Any], binding: Binding) -> str:
     if binding.look_up is entry:
         return f"the variable or attribute `{binding.place[1]}`"
-    cells = zip(
-        getattr(function, "__closure__", None) or (),
-        getattr(getattr(function, "__code__", None), "co_freevars", ()),
-        strict=False,
-    )
-    names = (name for cell, name in cells if any(part is cell for part in binding.place))
-    return next((f"the variable `{name}`" for name in names), "a variable or a container that it reads")
+    if isinstance(function, FunctionType):
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            if any(part is cell for part in binding.place):
+                return f"the variable `{name}`"
+    return "a variable or a container that it reads"
 
 
-_first_traces: dict[
-    tuple[str, int], tuple[int, int]
-] = {}  # by line: the hash of its last graph, and how often that came
+# For each line that calls new jitted functions: the hash of the last one's graph, and how often that has come.
+_first_traces: dict[tuple[str, int], tuple[int, int]] = {}
 
 
 def note_first_trace(name: str, graph: Graph) -> None:

@@ -17,10 +17,10 @@ from .._array.devices import cuda
 from .._array.operands import TensorLike
 from .._jit.logged import LoggedAttributes
 from .._recording.cell import here
-from .._recording.modes import modes, no_grad
-from .._recording.origins import warn
+from .._recording.modes import no_grad
 from .._recording.updates import commit, repointing, revised
 from .._tensor import Tensor
+from . import _advice
 from ._parameter import Parameter
 
 
@@ -63,16 +63,6 @@ class Hook:
 
 def _joined(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
-
-
-def _way_out(kind: type, value: Any) -> str:
-    if kind is Parameter:
-        return ". To change its value, assign to its `.data`."
-    if kind is Module and isinstance(value, type):
-        return f". Make an instance, as in {value.__name__}()."
-    if kind is Module and isinstance(value, list | tuple):
-        return ". Unpack it, as in nn.Sequential(*layers)."
-    return ". Use a layer, such as nn.ReLU(), or call the function in forward." * (kind is Module and callable(value))
 
 
 def _distinct(pairs: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
@@ -130,9 +120,10 @@ class Module(LoggedAttributes):
     def _set(self, name: str, value: Any, role: _Role | None) -> None:
         kind = Tensor if role in _BUFFERS else Module if role is _Role.MODULE else Parameter
         if role and value is not None and not isinstance(value, kind):
+            way_out = _advice.for_a_module(value) if kind is Module else _advice.FOR_A_PARAMETER * (kind is Parameter)
             raise TypeError(
                 f"{type(self).__name__}.{name} is {role.value}, so it takes a {kind.__name__} or None, not "
-                f"{type(value).__name__}{_way_out(kind, value)}"
+                f"{type(value).__name__}{way_out}"
             )
         super().__setattr__(name, value)
         if role and self._roles.get(name) is not role:
@@ -205,9 +196,8 @@ class Module(LoggedAttributes):
         return (module for _, module in self.named_modules())
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
-        if recurse and modes.trace is None and id(self) not in _inspected:
-            _inspected[id(self)] = self
-            _warn_of_hidden_layers(self)
+        if recurse:
+            _advice.warn_of_hidden_layers(self)
         return (parameter for _, parameter in self.named_parameters(recurse=recurse))
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
@@ -345,22 +335,6 @@ class Module(LoggedAttributes):
             return f"{type(self).__name__}({''.join(settings)})"
         body = textwrap.indent("\n".join([*settings, *children]), "  ")
         return f"{type(self).__name__}(\n{body}\n)"
-
-
-_inspected: weakref.WeakValueDictionary[int, Module] = weakref.WeakValueDictionary()
-
-
-def _warn_of_hidden_layers(model: Module) -> None:
-    known = set(map(id, model.modules()))
-    for module in model.modules():
-        for name, value in vars(module).items():
-            items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
-            if any(isinstance(x, Module) and id(x) not in known and any(x.named_parameters()) for x in items):
-                container = "ModuleDict" if isinstance(value, dict) else "ModuleList"
-                warn(
-                    f"{type(module).__name__}.{name} is a plain {type(value).__name__}, so parameters() leaves out the "
-                    f"layers in it, and they will not be trained or saved. Use nn.{container}."
-                )
 
 
 def clear_gradients(parameters: Iterable[Tensor], set_to_none: bool) -> None:
