@@ -48,3 +48,24 @@ def test_the_evaluator_multiplies_by_broadcast_weights_before_it_sums():
     x = np.full((1, 2, 1, 100), np.finfo(float).max)
     with numpy_backend():
         assert not nb.jit(lambda x, w: functional.conv2d(x, w.expand(1, 2, 1, 1)))(x, np.zeros(1)).numpy().any()
+
+
+@pytest.mark.parametrize(
+    "nothing",
+    [
+        lambda x: x.clone(),
+        lambda x: x.reshape(2),
+        lambda x: x.astype(x.dtype),
+        lambda x: x[...],
+        lambda x: nb.zeros(2).copy_(x),
+        lambda x: nb.vmap(lambda y: y)(x),
+        lambda x: nb.checkpoint(lambda y: y)(x),
+        lambda x: nb.value_and_grad(lambda y: (y.sum(), x), has_aux=True)(x)[0][1],
+        nb.nn.Dropout().eval(),
+    ],
+)
+def test_a_gradient_passes_through_a_jitted_op_that_does_nothing(nothing):
+    leaf, jitted = nb.Tensor([1.0, 2.0]), nb.jit(nothing)
+    for calls in range(1, 6):
+        jitted(leaf * 3).sum().backward()
+        assert leaf.grad.tolist() == [3 * calls] * 2

@@ -67,7 +67,7 @@ def adopt(cell: Cell, node: Node, trace: Trace | None) -> None:
 def record(node: Node) -> Tensor:
     """The tensor for an operation's result."""
     require_one_device(node)
-    if node.tracked and (node.is_leaf or node.origin or node.value is not None):
+    if node.tracked and (node.is_leaf or node.origin or node.value is not None or node.op is p.parameter):
         node = lazy.alias(p.identity, node)  # the operation did nothing, but its result has a history of its own
     stamp(node, users_line())
     if node.depth >= lazy.DEEPEST:
