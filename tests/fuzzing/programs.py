@@ -63,19 +63,25 @@ class Program(NamedTuple):
             function = (TRANSFORMS | OUTERMOST)[name](function)
         return updating(function, self.steps[0][1]) if self.updates else function
 
-    def results(self):
-        nb.manual_seed(0)
-        function, inputs = self.function(), [nb.tensor(each.array()) for each in self.inputs]
-        for _ in range(self.updates or 1):
-            outputs = function(inputs)
-        outputs = [*outputs, *inputs]
-        if len(self.steps) % 2:  # else one by one
-            nb.realize(*outputs)
-        return [output.numpy(force=True) for output in outputs]
+    def results(self, earlier=None):
+        """For each call, its outputs and then the inputs as it left them.
 
-    def evaluated(self):
+        Repeated updates can be chaotic. So given `earlier` results, each call starts from where that run's did.
+        """
+        nb.manual_seed(0)
+        function, inputs, found = self.function(), [nb.tensor(each.array()) for each in self.inputs], []
+        for _ in range(self.updates or 1):
+            if earlier and found:
+                inputs = list(map(nb.tensor, earlier[len(found) - len(inputs) : len(found)]))
+            outputs = [*function(inputs), *inputs]
+            if len(self.steps) % 2:  # else one by one
+                nb.realize(*outputs)
+            found += [output.numpy(force=True) for output in outputs]
+        return found
+
+    def evaluated(self, earlier=None):
         with numpy_backend():
-            return self.results()
+            return self.results(earlier)
 
 
 def updating(function, seed):
@@ -131,4 +137,4 @@ def check(program):
         for context in (*MODES[program.mode](), mock.patch.object(lazy, "_programs", OrderedDict())):
             stack.enter_context(context)
         results = program.results()
-    assert_within_rounding(results, program.evaluated)
+    assert_within_rounding(results, lambda: program.evaluated(results))
