@@ -2,6 +2,7 @@
 
 import argparse
 import shutil
+import statistics
 import subprocess
 import sys
 import sysconfig
@@ -16,7 +17,7 @@ import nabla_lite as nb
 from nabla_lite import distributed
 
 CONFIG = Config(vocabulary=1024, context=128, width=256, layers=4, heads=4)  # the sizes of `gpt_step`
-BATCH, STEPS = 8, 20
+BATCH, STEPS = 8, 15
 
 
 def tokens_a_second(batch):
@@ -32,14 +33,17 @@ def tokens_a_second(batch):
     return STEPS * batch * CONFIG.context / (time.perf_counter() - start)
 
 
-def measured(ranks, batch):
+def measured(jobs, ranks, batch):
+    """The total of some jobs that run at once."""
     mpiexec = shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or "mpiexec"
-    return float(subprocess.check_output([mpiexec, "-n", str(ranks), sys.executable, __file__, "--batch", str(batch)]))
+    command = [mpiexec, "-n", str(ranks), sys.executable, __file__, "--batch", str(batch)]
+    running = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(jobs)]
+    return sum(float(job.communicate()[0]) for job in running)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--ranks", type=int, choices=(2, 4, 8), default=2)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--batch", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -48,14 +52,18 @@ def main():
         if distributed.rank() == 0:
             print(rate)
         return
-    jobs = [(1, BATCH), (options.ranks, BATCH * options.ranks), (options.ranks, BATCH // options.ranks * options.ranks)]
-    rounds = [[measured(*job) for job in jobs] for _ in range(options.rounds)]  # in turns, so that noise hits all
-    best = [max(rates) for rates in zip(*rounds, strict=True)]
-    for (ranks, batch), rate, rates in zip(jobs, best, zip(*rounds, strict=True), strict=True):
-        each = ", ".join(f"{x:,.0f}" for x in rates)
-        print(
-            f"{ranks} x {batch // ranks} sequences: {rate:,.0f} tokens a second, {rate / best[0]:.2f}x (rounds: {each})"
-        )
+    n = options.ranks
+    cases = {
+        f"1 rank, {BATCH} sequences": (1, 1, BATCH),
+        f"{n} ranks, {BATCH} each": (1, n, BATCH * n),
+        f"{n} ranks, {BATCH // n} each": (1, n, BATCH),
+        f"{n} separate jobs, {BATCH} each": (n, 1, BATCH),  # the most that the machine allows
+    }
+    rounds = [[measured(*case) for case in cases.values()] for _ in range(options.rounds)]  # noise then hits all
+    for name, rates in zip(cases, zip(*rounds, strict=True), strict=True):
+        ratios = [rate / each[0] for rate, each in zip(rates, rounds, strict=True)]
+        spread = f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+        print(f"{name:26}{statistics.median(rates):8,.0f} tokens a second, {spread}")
 
 
 if __name__ == "__main__":

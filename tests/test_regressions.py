@@ -69,3 +69,11 @@ def test_a_gradient_passes_through_a_jitted_op_that_does_nothing(nothing):
     for calls in range(1, 6):
         jitted(leaf * 3).sum().backward()
         assert leaf.grad.tolist() == [3 * calls] * 2
+
+
+def test_a_guarded_read_of_a_small_tile_on_the_gpu_uses_only_its_own_lanes():
+    def joined(x):
+        total = x.sum(1)
+        return (nb.concat([total, total * 2]) * nb.ones(300, 4, device="cuda")).sum(1)
+
+    assert nb.jit(joined)(nb.tensor([[1.0, 2.0], [3.0, 4.0]], device="cuda")).tolist() == [30] * 300

@@ -87,6 +87,9 @@ def load(instruction, operands):
     count = len(elements(targets))
     width, kind = count * dtype.itemsize, "atomic" if modifiers & _ORDERINGS else "read"
 
+    # LLVM reads a fixed place in a shared array without its mask, and then selects. Only the use of that can be wrong.
+    may_be_speculative = space == "shared" and "%" not in place
+
     def from_parameter(registers):
         if registers[name].ndim != 2:
             raise Fault(f"read of the unwritten parameter {name}")
@@ -99,7 +102,10 @@ def load(instruction, operands):
                 history.add(kind, access, *bounds)
                 if "nc" in modifiers and history.was_changed(access):
                     raise Fault(f"a non-coherent read of {region.name}, where this launch has written")
-            region.require_written(access.offsets, width)
+            if may_be_speculative:
+                region.spoil_unwritten()
+            else:
+                region.require_written(access.offsets, width)
             values[lanes] = region.rows(dtype, count).take(access.offsets // width, axis=0)
         return values
 

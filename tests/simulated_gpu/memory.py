@@ -41,6 +41,10 @@ class Region:
             first = offsets[marks.min(axis=1).argmin()] % self.stride
             raise Fault(f"read of unwritten memory: byte {first} of {self.name}")
 
+    def spoil_unwritten(self):
+        """As a float of any width, that is a NaN."""
+        self.data |= ~self.written
+
     def rows(self, dtype, count):
         """The data, with a row for each aligned access of `count` elements."""
         return self.data.view(dtype).reshape(-1, count)
