@@ -1,9 +1,9 @@
 """Short, seeded runs of the two testers, and proof that they can find what they look for."""
 
 import contextlib
-import gc
 import itertools
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -28,6 +28,7 @@ def test_histories_match_immediate_execution():
 
 
 MADE_BY_PASSES = {"copy", "barrier", "unset", "verdict"}
+NEEDS_RANKS = {"collective"}  # see on_every_rank.py
 
 
 def test_the_programs_reach_every_primitive(monkeypatch):
@@ -37,8 +38,9 @@ def test_the_programs_reach_every_primitive(monkeypatch):
         x = Input((4, 5), ["float32", "float16"][seed % 2], "normal", 0)
         Program([x], [(name, seed)]).function()([nb.tensor(x.array(), requires_grad=True)])
     Program([x], [("gentle", 0)], transforms=("jit", "backward")).evaluated()
-    ops = [x for x in gc.get_objects() if issubclass(type(x), graph.Primitive) and x.kind is not graph.Kind.ALIAS]
-    assert {op.name for op in ops if not op.name.startswith("function_")} - seen == MADE_BY_PASSES
+    modules = [module for name, module in sys.modules.items() if name.startswith("nabla_lite.")]
+    ops = [x for module in modules for x in vars(module).values() if isinstance(x, graph.Primitive)]
+    assert {op.name for op in ops if op.kind is not graph.Kind.ALIAS} - seen == MADE_BY_PASSES | NEEDS_RANKS
 
 
 @pytest.mark.parametrize(
