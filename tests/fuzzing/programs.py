@@ -137,4 +137,5 @@ def check(program):
         for context in (*MODES[program.mode](), mock.patch.object(lazy, "_programs", OrderedDict())):
             stack.enter_context(context)
         results = program.results()
-    assert_within_rounding(results, lambda: program.evaluated(results))
+        # Thresholds decide what a jitted call saves, and so how the graph of its gradient is recorded.
+        assert_within_rounding(results, lambda: program.evaluated(results))

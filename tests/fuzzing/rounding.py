@@ -15,7 +15,7 @@ from nabla_lite.compiler.primitives import special
 
 ULPS = 4  # the bound on the math functions
 MARGIN = 4
-MOST_RUNS = 100
+MOST_RUNS = 400  # a chain of sums that overflow has many outcomes
 
 
 def nudged(rng, result, size):

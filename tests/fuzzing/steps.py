@@ -31,7 +31,10 @@ OF_TWO_INTEGERS = named("bitwise_and bitwise_or bitwise_xor bitwise_left_shift b
 COMPARISONS = named("equal not_equal less less_equal greater logical_and logical_or logical_xor")
 
 
-@nb.elementwise(derivative=nb.elementwise(derivative=lambda x: 0.0)(lambda x: 1.0 if x > 0 else 0.5))
+FLAT = nb.elementwise(derivative=lambda x: 0.0)(lambda x: 0.0)  # a stack of transforms may take three derivatives
+
+
+@nb.elementwise(derivative=nb.elementwise(derivative=FLAT)(lambda x: 1.0 if x > 0 else 0.5))
 def leaky(x):
     return x if x > 0 else x / 2
 
