@@ -151,6 +151,11 @@ class Node:
     def ndim(self) -> int:
         return len(self.shape)
 
+    @property
+    def bodies(self) -> list[Graph]:
+        """The graphs that a region holds."""
+        return [value for value in self.params.values() if isinstance(value, Graph)]
+
     def with_inputs(self, inputs: Iterable[Node]) -> Node:
         """The same operation on other operands of the same types."""
         clone = Node(self.op, tuple(inputs), self.params, self.type)

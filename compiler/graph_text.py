@@ -44,7 +44,7 @@ def node_lines(nodes: Iterable[Node], names: dict[Node, str]) -> Iterator[str]:
     for node in nodes:
         if node.op is literal:
             continue
-        bodies = [value for value in node.params.values() if isinstance(value, Graph)]
+        bodies = node.bodies
         params = [
             f"{key}={value}"
             for key, value in node.params.items()

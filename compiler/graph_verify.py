@@ -14,7 +14,7 @@ def verify_graph(graph: Graph) -> None:
         for node in current.nodes:
             _verify_node(node, defined)
             defined.add(node)
-            graphs += [value for value in node.params.values() if isinstance(value, Graph)]
+            graphs += node.bodies
         require(all(node.type != TUPLE for node in current.outputs), "an output is a tuple")
         require(all(node.op.kind is Kind.EFFECT for node in current.effects), "a pure node is listed as an effect")
 

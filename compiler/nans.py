@@ -48,8 +48,7 @@ class NanWatch:
         """None if it came in with the data."""
         earlier = _first(self._infinities, node.inputs)
         if node.op.kind is not Kind.MAP:
-            has_body = any(isinstance(parameter, Graph) for parameter in node.params.values())  # which was watched
-            if has_body or any(is_bad(array).any() for array in _floats(operands)):
+            if node.bodies or any(is_bad(array).any() for array in _floats(operands)):  # a body has its own watch
                 return None
             return _Cause(node, f"{node.op}({', '.join(str(x.type) for x in node.inputs)})", earlier)
         is_new = functools.reduce(np.logical_and, (~is_bad(array) for array in _floats(operands)), is_bad(value))

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from .. import primitives as p
 from ..dtypes import BOOL, INT64, Array
-from ..graph import TUPLE, Graph, Kind, Node, Type
+from ..graph import TUPLE, Kind, Node, Type
 from ..primitives.slices import offset, slice_
 from ..primitives.tuples import MaybeNodes, Nodes
 from .bodies import are_batched, chosen, present, spread
@@ -101,5 +101,4 @@ def communicates(node: Node) -> bool:
     """Whether it is a collective, or a region that holds one."""
     if node.op.kind is not Kind.REGION:
         return False
-    bodies = (value for value in node.params.values() if isinstance(value, Graph))
-    return node.op is collective or any(communicates(inner) for body in bodies for inner in body.nodes)
+    return node.op is collective or any(communicates(inner) for body in node.bodies for inner in body.nodes)

@@ -170,7 +170,7 @@ def _wholes(buffers: Iterable[Buffer]) -> Iterable[Buffer]:
 def _origins(graph: Graph) -> Iterator[Origin]:
     """In the order that they were recorded."""
     for node in graph.nodes:
-        for body in (value for value in node.params.values() if isinstance(value, Graph)):
+        for body in node.bodies:
             yield from _origins(body)
         yield from [node.origin] if node.origin else []
 
