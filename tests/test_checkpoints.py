@@ -314,3 +314,61 @@ def test_every_bfloat16_loads_exactly(path):
 def test_other_dtypes_are_refused_by_name_and_key(code, dtype, path):
     with pytest.raises(ValueError, match=f"'w' has dtype {code}"):
         nb.load(foreign_file(path, code, np.zeros(2, dtype)))
+
+
+@pytest.fixture
+def sharded(tmp_path):
+    files = {"b": "model-00001-of-00002.safetensors", "é": "model-00002-of-00002.safetensors"}
+    for number, (name, file) in enumerate(files.items()):
+        safetensors.numpy.save_file({name: np.full(2, number, "f")}, tmp_path / file)
+    index = tmp_path / "model.safetensors.index.json"
+    index.write_text(json.dumps({"metadata": {}, "weight_map": files}, ensure_ascii=False), "utf-8")
+    return index
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_sharded_checkpoint_opens_by_its_index_or_its_folder(sharded, encoding):
+    sharded.write_text(sharded.read_text("utf-8"), encoding)
+    for path in (sharded, sharded.parent, str(sharded.parent)):
+        assert {name: x.tolist() for name, x in nb.load(path).items()} == {"b": [0, 0], "é": [1, 1]}
+
+
+def test_a_folder_with_one_file_and_a_checkpoint_that_is_named_like_an_index(tmp_path):
+    nb.save({"epoch": 3}, tmp_path / "run.safetensors")
+    nb.save({"epoch": 4}, tmp_path / "run.json")
+    assert (nb.load(tmp_path), nb.load(tmp_path / "run.json")) == ({"epoch": 3}, {"epoch": 4})
+
+
+@pytest.mark.parametrize(
+    ("contents", "error", "cause"),
+    [
+        ('{"weight_map": {"b": "gone.safetensors"}}', FileNotFoundError, "shard.*missing.*gone"),
+        ('{"weight_map": {"c": "model-00001-of-00002.safetensors"}}', ValueError, "'c'.*lacks it"),
+        ('{"weight_map": {"b": "../other.safetensors"}}', ValueError, "outside its folder"),
+        ('{"model_type": "gpt2"}', ValueError, "weight_map"),
+        ('{"weight_map": ', ValueError, "valid JSON"),
+        (None, IsADirectoryError, "no index"),
+    ],
+)
+def test_a_broken_sharded_checkpoint_names_the_cause(sharded, contents, error, cause):
+    sharded.write_text(contents) if contents else sharded.unlink()
+    with pytest.raises(error, match=cause):
+        nb.load(sharded.parent)
+
+
+def test_a_tied_weight_needs_only_one_of_its_names():
+    model = nb.nn.Sequential(nb.nn.Embedding(3, 2), nb.nn.Linear(2, 3))
+    model[1].weight = model[0].weight
+    assert model.load_state_dict({"0.weight": nb.ones(3, 2), "1.bias": nb.ones(3)}) == ([], [])
+    assert model[1].weight.sum().item() == 6
+    with pytest.raises(RuntimeError, match=r"missing keys: '0\.weight', '1\.weight'"):
+        model.load_state_dict({"1.bias": nb.ones(3)})
+
+
+def test_the_advice_for_pytorchs_tensors_works(path):
+    torch = pytest.importorskip("torch")
+    weight = torch.nn.Parameter(torch.ones(2, dtype=torch.bfloat16))
+    with pytest.raises(TypeError, match=r"state\['w'\].*PyTorch's.*nb\.tensor\(t\.detach\(\)\.cpu\(\)\).*t\.float"):
+        nb.save({"w": weight}, path)
+    nb.save({"w": nb.tensor(weight.float().detach().cpu())}, path)
+    assert nb.load(path)["w"].tolist() == [1, 1]

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import os
 from io import BufferedReader
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ from .._recording.untraced import require_untraced
 from ..compiler.dtypes import FLOAT32, SUPPORTED, Array, Shape, short_name
 from ..compiler.graph import Type
 from ..runtime.buffers import allocate, block_size
-from . import structure
+from . import shards, structure
 from .metadata import checksum, from_header
 
 if TYPE_CHECKING:
@@ -41,9 +42,18 @@ _OTHER_FORMATS = {
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The state that `save` wrote, or a dict of the tensors in any other safetensors file. It never runs code."""
+    """The state that `save` wrote, or a dict of the tensors in any other safetensors file. It never runs code.
+
+    `path` may also be the index of a sharded checkpoint, or the folder that holds a checkpoint.
+    """
     require_untraced("nb.load()")
     path = os.fspath(path)
+    if os.path.isdir(path):
+        path = os.fspath(shards.checkpoint_in(Path(path)))
+    return shards.load(Path(path), _load_file) if shards.is_index(path) else _load_file(path)
+
+
+def _load_file(path: str) -> Any:
     while True:
         with open(path, "rb") as file:
             try:

@@ -297,7 +297,9 @@ class Module(LoggedAttributes):
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"load_state_dict: expected a dict of tensors, not {type(state_dict).__name__}")
         own = self._saved()
-        keys = IncompatibleKeys([key for key in own if key not in state_dict], [x for x in state_dict if x not in own])
+        filled = {id(value) for key, value in own.items() if key in state_dict}  # a tied weight needs only one name
+        missing = [key for key, value in own.items() if id(value) not in filled]
+        keys = IncompatibleKeys(missing, [key for key in state_dict if key not in own])
         faults = [
             f"{kind} keys: {', '.join(map(repr, found))}"
             for kind, found in zip(("missing", "unexpected"), keys, strict=True)
