@@ -25,10 +25,41 @@ from .bodies import (
     types_of,
     varying_carries,
 )
+from .callback import callback
+from .calls import custom
 
 
 def _select_lanes(mask: Node, x: Node, y: Node) -> Node:
     return p.where(p.broadcast_to(p.reshape_to(mask, mask.shape + (1,) * (x.ndim - 1)), x.shape), x, y)
+
+
+def _may_trap(node: Node) -> bool:
+    """Whether it could fail, or never end, on operands that it was not meant for."""
+    if isinstance(node.op, p.Elementwise):
+        return not node.op.accepts_filler
+    inner = (x for body in node.bodies for x in body.nodes)
+    return node.op in (while_loop, callback, custom) or any(x.op is p.check_index or _may_trap(x) for x in inner)
+
+
+def _mimicking(body: Graph, arguments: Nodes, active: Node) -> Nodes:
+    """The arguments, with those of the first `active` lane in each lane that is switched off.
+
+    Such a lane then takes the same path as a real one through every loop, branch and user's rule, however deep.
+    """
+    if not (active.size and any(map(_may_trap, body.nodes))):
+        return arguments
+    numbers = p.where(active, p.iota(shape=active.shape), active.size - 1)
+    first = p.reshape(p.reduce_min(numbers, axes=(0,)), shape=())
+    return [
+        _select_lanes(active, x, p.broadcast_to(p.gather(p.stop_gradient(x), first), x.shape))
+        if x.ndim > formal.ndim
+        else x
+        for x, formal in zip(arguments, body.inputs, strict=True)
+    ]
+
+
+def _any(lanes: Node) -> Node:
+    return p.reshape(p.reduce_max(lanes, axes=(0,)), shape=())
 
 
 def _in_some_lanes(body: Graph, arguments: Nodes, active: Node) -> list[Node]:
@@ -85,12 +116,27 @@ def _cond_batch(node: Node, predicate: Node, *operands: Node) -> Nodes:
         if_true, if_false = (batched_graph(body, flags, size) for body in _bodies(node))
         return p.results(cond(predicate, *operands, if_true=if_true, if_false=if_false))
 
-    # Lanes disagree, so both bodies run. A lane's gradient is cut off from the body that it did not take.
-    lanes, sides = floats_lifted(node, (predicate, *operands))[1:], []
-    for body, taken in zip(_bodies(node), (predicate, p.bitwise_not(predicate)), strict=True):
-        guarded = [_select_lanes(taken, x, p.stop_gradient(x)) if x.dtype.kind == "f" else x for x in lanes]
-        sides.append(_in_some_lanes(body, guarded, taken))
+    # Lanes disagree, so both bodies run.
+    takers = predicate, p.bitwise_not(predicate)
+    sides = [_side(node, body, taken, operands) for body, taken in zip(_bodies(node), takers, strict=True)]
     return [_select_lanes(predicate, x, y) for x, y in zip(*sides, strict=True)]
+
+
+def _side(node: Node, body: Graph, taken: Node, operands: Nodes) -> Nodes:
+    """One body of a batched `cond`. A lane's gradient is cut off from the body that it did not take."""
+
+    def outputs(taken: Node, *operands: Node) -> list[Node]:
+        lanes = floats_lifted(node, (taken, *_mimicking(body, operands, taken)))[1:]
+        guarded = [_select_lanes(taken, x, p.stop_gradient(x)) if x.dtype.kind == "f" else x for x in lanes]
+        return _in_some_lanes(body, guarded, taken)
+
+    if not (taken.size and any(map(_may_trap, body.nodes))):
+        return outputs(taken, *operands)
+    # With no lane to mimic, it must not run at all.
+    formals = tuple(present(formals_like([taken, *operands])))
+    run = Graph(formals, tuple(outputs(*formals)))
+    skip = Graph(formals, tuple(p.full_like(output, 0) for output in run.outputs))
+    return p.results(cond(_any(taken), taken, *operands, if_true=run, if_false=skip))
 
 
 cond: p.Region = p.Region(
@@ -151,13 +197,13 @@ def _while_batch(node: Node, *operands: Node) -> Nodes:
     flags = are_batched(node, operands, count)
     test = batched_graph(node.params["test"], flags, size)
     (running,) = test.outputs
-    stepped = _in_some_lanes(node.params["body"], test.inputs, running)
+    body = node.params["body"]
+    stepped = _in_some_lanes(body, _mimicking(body, test.inputs, running), running)
     kept = tuple(_select_lanes(running, new, old) for new, old in zip(stepped, test.inputs, strict=False))
-    any_running = p.reshape(p.reduce_max(running, axes=(0,)), shape=())
     looped = while_loop(
         *p.lifted(node, operands)[:count],
         *operands[count:],
-        test=Graph(test.inputs, (any_running,), test.effects),
+        test=Graph(test.inputs, (_any(running),), test.effects),
         body=Graph(test.inputs, kept),
     )
     return p.results(looped)
