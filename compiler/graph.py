@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .dtypes import DType, Shape, short_name
+from .batch_marks import BatchMark, inherited_mark
+from .dtypes import FLOAT32, DType, Shape, short_name
 
 
 class IRError(Exception):
@@ -103,6 +104,16 @@ class Primitive:
         return self.name
 
 
+class Precision:
+    """Bits that say why a value is float32. See `_recording/precision.py`."""
+
+    CHOSEN, DEFAULTED, ROUNDED, FROM_OUTSIDE = 1, 2, 4, 8
+
+
+_STORED = (Kind.REDUCE, Kind.ORDERED, Kind.MATMUL, Kind.REGION)
+_FREE = (Kind.SOURCE, Kind.ALIAS, Kind.VIEW)
+_EXACT = {"where", "negative", "abs", "maximum", "minimum", "max", "min", "sort"}
+
 serials = itertools.count()
 
 
@@ -111,7 +122,7 @@ class Node:
 
     __slots__ = (
         *("op", "inputs", "params", "type", "shape", "dtype", "serial", "origin", "tracked", "depth", "may_fail"),
-        *("value", "is_leaf", "freed", "owner", "tensor", "batch_length", "devices"),
+        *("value", "is_leaf", "freed", "owner", "tensor", "batch_mark", "devices", "bulk", "precision"),
     )
 
     def __init__(self, op: Primitive, inputs: tuple[Node, ...], params: dict[str, Any], type: Type) -> None:
@@ -121,13 +132,16 @@ class Node:
         self.serial = next(serials)  # operands are made first, so this sorts a graph into the order it was written
         self.origin: Origin | None = None
 
-        tracked, depth, batch_length, devices = False, 0, None, 0
+        tracked, is_marked, depth, devices, bulk, precision = False, False, 0, 0, 0, 0
         may_fail = op.kind is Kind.EFFECT or (op.kind is Kind.REGION and any(map(_may_fail, params.values())))
         for operand in inputs:
             may_fail |= operand.may_fail
             tracked |= operand.tracked
             devices |= operand.devices
-            batch_length = batch_length or operand.batch_length
+            precision |= operand.precision
+            is_marked |= operand.batch_mark is not None
+            if operand.bulk > bulk:
+                bulk = operand.bulk
             if operand.depth >= depth:
                 depth = operand.depth + 1
         self.tracked: bool = tracked and op.jvp is not None and type.dtype.kind in "fO"  # a gradient can flow here
@@ -140,12 +154,26 @@ class Node:
         self.freed: str | None = None
         self.owner: Any = None
         self.tensor: Any = None
-        self.batch_length: int | None = batch_length
+        self.batch_mark: BatchMark | None = inherited_mark(self) if is_marked else None
+        if op.kind not in _FREE:
+            bulk = bulk + self.nbytes if op.kind in _STORED else max(bulk, self.nbytes)
+        self.bulk: int = bulk  # roughly, the bytes that computing it takes: those stored along the heaviest chain
+        if type.dtype != FLOAT32 and type is not TUPLE:
+            precision = 0
+        elif op.name in ("parameter", "cast"):
+            precision = Precision.CHOSEN
+        elif op.kind not in (*_FREE, Kind.SELECT) and op.name not in _EXACT:
+            precision |= Precision.ROUNDED
+        self.precision: int = precision
         self.devices: int = params.get("devices", devices)
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
     @property
     def ndim(self) -> int:

@@ -56,12 +56,12 @@ def _silent() -> None:
     pass
 
 
-def _verifying() -> bool:
+def is_verifying() -> bool:
     return os.environ.get("NABLA_LITE_VERIFY") == "1"
 
 
 def optimize(graph: Graph, limits: Limits = CPU, progress: Progress = _silent) -> Graph:
-    if _verifying():
+    if is_verifying():
         verify_graph(graph)
     passes: list[Callable[[Graph], Graph]] = [
         *_EXPANSIONS,
@@ -74,7 +74,7 @@ def optimize(graph: Graph, limits: Limits = CPU, progress: Progress = _silent) -
     for graph_pass in passes:
         graph = graph_pass(graph)
         progress()
-        if _verifying():
+        if is_verifying():
             verify_graph(graph)
     return graph
 
@@ -108,6 +108,6 @@ def build_program(
     )
     program = Program(graph, inputs, outputs, steps)
     program = plan_memory(update_in_place(program, {memory[new]: memory[old] for new, old in replaced.items()}))
-    if _verifying():
+    if is_verifying():
         verify_program(program)
     return program

@@ -8,6 +8,7 @@ import typing as _typing
 from . import data, distributed, linalg, nn, ops, optim, tree
 from ._array import namespace as _namespace
 from ._array.devices import cuda, set_float32_matmul_precision
+from ._array.dtypes import get_default_dtype, set_default_dtype
 from ._array.namespace import *  # noqa: F403
 from ._checkpoints.reading import load
 from ._checkpoints.writing import save
@@ -40,11 +41,12 @@ __version__ = "0.1.0"
 __all__ = [
     "GPUDisabledException", "Op", "Tensor", "TensorOp", "TensorTuple", "TensorTupleOp", "as_tensor", "checkpoint",
     "compute_gradients", "cond", "cuda", "custom_vjp", "data", "debug_print", "detect_anomaly", "distributed",
-    "elementwise", "enable_grad", "find_topo_sort", "get_rng_state", "grad", "hessian", "is_grad_enabled", "is_tensor",
-    "jacfwd", "jacrev", "jit", "jvp", "linalg", "load", "manual_seed", "multinomial", "nn", "no_grad", "ops", "optim",
-    "profile", "rand", "rand_like", "randint", "randn", "randn_like", "randperm", "realize", "save", "scan",
-    "select_backend", "set_float32_matmul_precision", "set_grad_enabled", "set_num_threads", "set_rng_state",
-    "show_graph", "stats", "stop_gradient", "tree", "value_and_grad", "vjp", "vmap", "while_loop", "xpr",
+    "elementwise", "enable_grad", "find_topo_sort", "get_default_dtype", "get_rng_state", "grad", "hessian",
+    "is_grad_enabled", "is_tensor", "jacfwd", "jacrev", "jit", "jvp", "linalg", "load", "manual_seed", "multinomial",
+    "nn", "no_grad", "ops", "optim", "profile", "rand", "rand_like", "randint", "randn", "randn_like", "randperm",
+    "realize", "save", "scan", "select_backend", "set_default_dtype", "set_float32_matmul_precision",
+    "set_grad_enabled", "set_num_threads", "set_rng_state", "show_graph", "stats", "stop_gradient", "tree",
+    "value_and_grad", "vjp", "vmap", "while_loop", "xpr",
 ]  # fmt: skip
 __all__ += _namespace.__all__
 

@@ -20,9 +20,11 @@ from ._array.operands import TensorLike, as_node, is_tensor_like
 from ._inspection import picture, stages, subjects
 from ._recording import backward, cell, lazy, updates
 from ._recording.cell import Cell, here
+from ._recording.lost_writes import warns_if_lost
 from ._recording.modes import modes
 from ._recording.origins import users_line, warn
 from ._recording.placement import gpu_in
+from ._recording.turns import updates_in_place
 from ._spellings import hints
 from .compiler import primitives as p
 from .compiler.dtypes import Array, DType, Shape
@@ -35,7 +37,9 @@ if TYPE_CHECKING:
 Function = Callable[[TensorLike, TensorLike], "Tensor"]
 Operator = Callable[[Any, TensorLike], "Tensor"]
 
-_lent: dict[int, dict[int, Array]] = {}  # by tensor, the memory on a GPU that other libraries were told of
+_lent: dict[
+    int, dict[int, interchange.DeviceArray]
+] = {}  # by tensor, the memory on a GPU that other libraries were told of
 
 
 def _forward(function: Function) -> Operator:
@@ -45,6 +49,7 @@ def _forward(function: Function) -> Operator:
 def _operators(function: Function) -> tuple[Operator, Operator, Operator]:
     """`x + y`, `y + x` and `x += y`."""
 
+    @updates_in_place
     def in_place(self: Tensor, other: TensorLike) -> Tensor:
         old, new = here(self)._node, function(self, other)._node
         if new.shape != old.shape:
@@ -158,8 +163,10 @@ class CoreTensor(Cell):
         gpu = self._gpu
         if gpu is None or options.get("dl_device") == (interchange.DLPACK_CPU, 0):
             return self._array("DLPack", None, None if gpu is None else options.get("copy")).__dlpack__(**options)
-        described = cell.export(self.clone() if options.get("copy") else self, "DLPack")
-        return interchange.to_dlpack(described, gpu, options.get("stream"), options.get("max_version"))
+        node = cell.unshared(self.clone() if options.get("copy") else self, "DLPack")
+        return interchange.to_dlpack(
+            interchange.lend(node.value, node.type), options.get("stream"), options.get("max_version")
+        )
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return (interchange.DLPACK_CPU, 0) if self._gpu is None else (interchange.DLPACK_CUDA, self._gpu)
@@ -168,12 +175,13 @@ class CoreTensor(Cell):
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if self._gpu is None:
             raise AttributeError("a tensor on the CPU has no __cuda_array_interface__")
-        described = cell.export(self, "__cuda_array_interface__")
+        node = cell.unshared(self, "__cuda_array_interface__")
+        lent = interchange.lend(node.value, node.type)
         # The consumer holds only this tensor, and never says when it is done.
         if id(self) not in _lent:
             weakref.finalize(self, _lent.pop, id(self))
-        _lent.setdefault(id(self), {})[described.ctypes.data] = described
-        return interchange.to_array_interface(described, self._gpu)
+        _lent.setdefault(id(self), {})[lent.address] = lent
+        return interchange.to_array_interface(lent)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         if api_version not in (None, "2021.12", "2022.12", "2023.12", "2024.12"):
@@ -361,7 +369,7 @@ class CoreTensor(Cell):
         return manipulation.swap_axes("mT", self, (-2, -1))
 
     __getitem__ = indexing.getitem
-    __setitem__ = indexing.setitem
+    __setitem__ = warns_if_lost(indexing.setitem)
 
     # Arithmetic
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import operator
+import os
 import secrets
 from typing import TYPE_CHECKING
 
@@ -16,7 +17,7 @@ import numpy as np
 from ._array.axes import ShapeLike, checked_shape
 from ._array.creation import created
 from ._array.devices import DeviceLike, device_of
-from ._array.dtypes import DTypeLike, as_dtype
+from ._array.dtypes import DTypeLike, as_dtype, or_default_float
 from ._array.manipulation import joined
 from ._array.operands import TensorLike, as_node, from_array, number
 from ._array.shifting import sliced
@@ -24,6 +25,7 @@ from ._recording import lazy
 from ._recording.cell import Cell, adopt, read, record
 from ._recording.modes import modes
 from ._recording.placement import ANYWHERE
+from ._recording.turns import updates_in_place
 from ._recording.updates import update
 from .compiler import primitives as p
 from .compiler.dtypes import FLOAT32, FLOAT64, INT64, UINT64, DType, Shape, extremes
@@ -43,7 +45,20 @@ def _state(initial: int) -> Cell:
 _seed, _counter = _state(secrets.randbits(64)), _state(0)
 STATE = {"random.seed": _seed, "random.count": _counter}
 _stream = 0  # flips these bits of the seed. It is no part of the state, so one rank's checkpoint restores every rank.
-restarts = 0  # calls of `manual_seed`, for whatever keeps a seed that it drew from the stream
+restarts = 0  # of the stream, for whatever keeps a seed that it drew from it
+_is_seeded = False  # by the user
+
+
+def _reseed_child() -> None:
+    """A forked process would otherwise repeat its parent's numbers."""
+    global restarts
+    if not _is_seeded:
+        _seed._node = _state(secrets.randbits(64))._node
+        restarts += 1
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reseed_child)
 
 
 def is_counter(cell: Cell | None) -> bool:
@@ -55,10 +70,10 @@ def is_counter(cell: Cell | None) -> bool:
 
 def manual_seed(seed: int) -> None:
     """Restart the random stream. Without a call to this, each process has a stream of its own."""
-    global restarts
+    global restarts, _is_seeded
     for cell, value in ((_seed, (operator.index(seed) % 2**64) ^ _stream), (_counter, 0)):
         update(cell, number(value, UINT64), by_tracked=False)
-    restarts += 1
+    restarts, _is_seeded = restarts + 1, True
 
 
 def get_rng_state() -> Tensor:
@@ -68,6 +83,12 @@ def get_rng_state() -> Tensor:
 
 def set_rng_state(state: TensorLike) -> None:
     """Put the random stream back where `get_rng_state` found it."""
+    global _is_seeded
+    _restore(state)
+    _is_seeded = True
+
+
+def _restore(state: TensorLike) -> None:
     node = lazy.alias(p.to, as_node(state), devices=ANYWHERE, source=ANYWHERE)  # one stream serves every device
     if node.type != ((2,), UINT64):
         raise ValueError(
@@ -83,18 +104,23 @@ def set_stream(rank: int) -> None:
     global _stream
     state = get_rng_state()
     _stream = rank * 0x9E3779B97F4A7C15 % 2**64  # 2**64 over the golden ratio, whose multiples lie far apart
-    set_rng_state(state)
+    _restore(state)
 
 
 def _flipped(seed: Node) -> Node:
     return p.bitwise_xor(seed, number(_stream, UINT64)) if _stream else seed
 
 
+@updates_in_place
+def _next_key(counter: Cell) -> Node:
+    key = threefry(read(_seed), read(counter))
+    update(counter, p.add(read(counter), 1), by_tracked=False)
+    return key
+
+
 def bits(shape: Shape) -> Node:
     """The next draw: 64 random bits for each element."""
-    key = threefry(read(_seed), read(_counter))
-    update(_counter, p.add(read(_counter), 1), by_tracked=False)
-    trace = modes.trace
+    key, trace = _next_key(_counter), modes.trace
     while trace:
         if trace.lane is not None:
             key = threefry(key, as_node(trace.lane, UINT64))
@@ -111,7 +137,7 @@ def _fraction(random: Node, dtype: DType) -> Node:
 
 
 def _request(name: str, shape: tuple[ShapeLike, ...], dtype: DTypeLike) -> tuple[Shape, DType]:
-    wanted = FLOAT32 if dtype is None else as_dtype(dtype)
+    wanted = or_default_float(dtype)
     if wanted.kind != "f":
         raise TypeError(f"{name}: needs a floating-point dtype, not {wanted}")
     return checked_shape(name, shape), wanted

@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING
 
 from ._array import namespace as xp
 from ._array.devices import ANYWHERE
-from ._array.operands import TensorLike
+from ._array.operands import TensorLike, as_node
 from ._jit.jitted import jit
 from ._random import rand
+from ._recording.cell import record
 from ._transforms.vmap import vmap
+from .compiler import primitives as p
 from .compiler.dtypes import FLOAT64
 
 if TYPE_CHECKING:
@@ -44,7 +46,7 @@ def multinomial(weights: TensorLike, num_samples: int, replacement: bool = False
 @jit
 def _draw(weights: Tensor, count: int, replacement: bool) -> Tensor:
     *leading, length = weights.shape
-    rows = weights.astype(FLOAT64).reshape(math.prod(leading), length)
+    rows = record(p.convert(as_node(weights), FLOAT64)).reshape(math.prod(leading), length)
     greatest = rows.max(1, keepdims=True)
     is_valid = (rows.min(1, keepdims=True) >= 0) & (greatest > 0) & (greatest < math.inf)
     picks = _independent(rows / greatest, count) if replacement or count == 1 else _distinct(rows, count)

@@ -8,7 +8,7 @@ from typing import Any
 from ._array import creation
 from ._array.axes import ShapeLike, checked_shape
 from ._array.devices import DeviceLike, placed
-from ._array.dtypes import DTypeLike, as_dtype
+from ._array.dtypes import DTypeLike, as_dtype, or_default_float
 from ._array.operands import TensorLike
 from ._recording import cell, lazy
 from ._recording.modes import modes
@@ -17,7 +17,7 @@ from ._spellings.hints import add_hints
 from ._spellings.methods import LibraryMethods
 from ._spellings.op import from_back_fns
 from .compiler import primitives as p
-from .compiler.dtypes import FLOAT32
+from .compiler.batch_marks import BatchMark
 from .compiler.graph import Type
 
 
@@ -58,7 +58,7 @@ class Tensor(LibraryMethods, PyTorchHabits):
         if shape is None:
             node = creation.copied(array, dtype, requires_grad)
         else:
-            type = Type(checked_shape("Tensor", shape), FLOAT32 if dtype is None else as_dtype(dtype))
+            type = Type(checked_shape("Tensor", shape), or_default_float(dtype))
             node = p.full(type.shape, 0, type.dtype) if materialize else p.unset(type=type, reason="")
         node = placed("Tensor", node, device)
         if requires_grad:
@@ -66,7 +66,7 @@ class Tensor(LibraryMethods, PyTorchHabits):
         cell.adopt(self, node if requires_grad else lazy.alias(p.identity, node), modes.trace)
 
         if is_batched:
-            self._node.batch_length = len(self)
+            self._node.batch_mark = BatchMark(1, len(self))
         if batch_dims and tuple(batch_dims) != self.batch_dims:
             raise ValueError(f"Tensor: batch_dims={batch_dims} must be those of the enclosing vmaps, {self.batch_dims}")
         if name is not None:

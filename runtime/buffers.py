@@ -11,6 +11,7 @@ import numpy as np
 from ..compiler.dtypes import Array
 from ..compiler.graph import Type
 from ..compiler.passes.memory import ALIGNMENT
+from .stats import allocated
 
 _MOST_BYTES_OF_ONE_SIZE = 2**29
 _MOST_BLOCKS_OF_ONE_SIZE = 1024
@@ -59,15 +60,15 @@ class Buffer:
     def copy(self, type: Type) -> Buffer:
         return copy_of(self.peek(type))
 
-    @property
-    def _interface(self) -> dict[str, Any]:
-        return self.memory.__array_interface__
+    def expose(self) -> object:
+        """The buffer is exposed for as long as the result lives."""
+        owner = (self._export and self._export()) or _Export(self)
+        self._export = weakref.ref(owner)
+        return owner
 
     def export(self, type: Type) -> Array:
         """An array for the user. The buffer is exposed for as long as that array or a view of it lives."""
-        owner = (self._export and self._export()) or _Export(self)
-        self._export = weakref.ref(owner)
-        return np.ndarray(type.shape, type.dtype, np.asarray(owner))
+        return np.ndarray(type.shape, type.dtype, np.asarray(self.expose()))
 
 
 class _Export:
@@ -75,7 +76,10 @@ class _Export:
 
     def __init__(self, buffer: Buffer) -> None:
         self._buffer = buffer
-        self.__array_interface__: dict[str, Any] = buffer._interface
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        return self._buffer.memory.__array_interface__
 
 
 def block_size(nbytes: int) -> int:
@@ -86,6 +90,7 @@ def block_size(nbytes: int) -> int:
 
 def allocate(size: int) -> Buffer:
     """A buffer of a size that `block_size` gave."""
+    allocated.bytes += size
     try:
         free = _pool[size]
         returned = free.pop()

@@ -17,3 +17,11 @@ class Stats:
 
 
 counts = Stats()
+
+
+@dataclass(slots=True)
+class _Allocated:
+    bytes: int = 0  # ever, on any device
+
+
+allocated = _Allocated()

@@ -24,7 +24,6 @@ from .progress import Progress
 
 Place = tuple[int, int]  # a slot and a byte offset
 
-_WORK_OF_A_STEP = 500
 _KERNEL = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_void_p), ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 _raised = threading.local()  # an exception cannot pass through native code, so it waits here
 
@@ -100,7 +99,7 @@ class _Writer:
         kernel = CpuKernel(step, self.target)
         code = kernel_code(kernel)
         self.code.append(code)
-        self.work += kernel.work + _WORK_OF_A_STEP
+        self.work += step.work + steps.WORK_OF_A_STEP
         self.scratch_bytes = max(self.scratch_bytes, kernel.scratch_bytes)
         self.launches[len(self.words)] = Launch(self.progress.program, self.numbers[step], summarize(step))
         self.progress.advance()
@@ -129,13 +128,13 @@ class _Writer:
 
     def poll(self, work: int) -> None:
         if self.may_stop:
-            self.add(Action.POLL, b=min(work + _WORK_OF_A_STEP, 2**60))
+            self.add(Action.POLL, b=min(work + steps.WORK_OF_A_STEP, 2**60))
 
     def callback(self, step: steps.Callback) -> None:
         inputs = [operand.type for operand in step.node.inputs]
         function = _KERNEL(functools.partial(_call_python, step.function, inputs, result_types(step.node)))
         self.code.append(function)
-        self.work += 200 * _WORK_OF_A_STEP
+        self.work += 200 * steps.WORK_OF_A_STEP
         self.add(Action.RUN, step.arguments, ctypes.cast(function, ctypes.c_void_p).value or 0, 1)
         self.failures[self.add(Action.CHECK, [step.failed])] = lambda arena: vars(_raised).pop("error")
 

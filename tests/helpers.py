@@ -19,16 +19,28 @@ ROOT = Path(__file__).parent.parent
 TOLERANCE = {"float16": 2e-3, "float32": 2e-6, "float64": 1e-14}
 
 
-def assert_same(tensor, expected, slack=1):
-    """The same shape and dtype; exactly the same integers; floats within `slack` times a few roundings."""
+def assert_same(tensor, expected, slack=1, terms=0):
+    """The same shape and dtype; exactly the same integers; each float within `slack` times a few roundings of itself.
+
+    A sum may cancel, and is then only as exact as its `terms`: give their size, for all elements or for each.
+    """
     got, expected = np.asarray(tensor), np.asarray(expected)
     assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
     if expected.dtype.kind == "f":
         tolerance = slack * TOLERANCE[expected.dtype.name]
-        scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-        np.testing.assert_allclose(got, expected, rtol=tolerance, atol=tolerance * scale)
+        floor = tolerance * (np.asarray(terms, float) + np.finfo(expected.dtype).tiny)
+        with np.errstate(invalid="ignore"):
+            got = np.where(abs(got.astype(float) - expected) <= floor + tolerance * abs(expected), expected, got)
+        np.testing.assert_allclose(got, expected, rtol=tolerance)
     else:
         np.testing.assert_array_equal(got, expected)
+
+
+def typical(values):
+    """The size of the terms, for sums of random numbers: that of a middling result, and not of the largest."""
+    sizes = abs(np.asarray(values, float))
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    return np.median(sizes) if sizes.size else 0
 
 
 def check_gradient(function, arrays, rng, step=1e-6):
@@ -72,7 +84,7 @@ def kernels(function, *arrays):
     with numpy_backend():
         expected = nb.jit(function)(*tensors)
     for got, wanted in zip(*(r if isinstance(r, tuple | list) else [r] for r in (results, expected)), strict=True):
-        assert_same(got, wanted, slack=10)
+        assert_same(got, wanted, slack=10, terms=typical(wanted))
     return grown["launched"]
 
 

@@ -1,5 +1,6 @@
 """What a row of the op table is, and the shapes, dtypes and values that rows share."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -64,6 +65,14 @@ class Op:
     differentiable: bool = True
     smooth_values: Callable | None = None  # for finite differences, if `values` would put them across a jump
     errors: Sequence = ()  # (exception, pieces of its message, *arguments)
+
+    def terms(self, arrays):
+        """For an op that adds: the size of each element's terms, which is what it gives for the operands' sizes."""
+        if not re.search("sum|mean|matmul|@|dot", self.name):
+            return 0
+        with np.errstate(all="ignore"):
+            sizes = (self.numpy or self.function)(*(abs(x.astype(float)) for x in arrays))
+        return np.nan_to_num(abs(np.asarray(sizes, float)), posinf=0) / 8  # their errors do not all go one way
 
     def arguments(self, rng, shapes, dtype, values=None):
         return [np.asarray((values or self.values)(rng, shape, dtype)) for shape in shapes]

@@ -56,7 +56,7 @@ def test_large_steps_use_threads_and_split_sums(run, rng):
     got, _ = run(lambda h, xs: nb.scan(lambda h, x: (nb.tanh(h @ w + x - x.mean()), None), h, xs), hidden, xs)
     for x in xs:
         hidden = np.tanh(hidden @ w + x - x.mean())
-    assert_same(got, hidden, slack=10)
+    assert_same(got, hidden, slack=10, terms=1)
 
 
 def test_outside_tensors_can_be_updated(run):

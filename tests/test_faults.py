@@ -6,7 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from helpers import python
+from helpers import ROOT, python
 
 import nabla_lite as nb
 from nabla_lite._recording import cell
@@ -261,3 +261,56 @@ def test_many_threads_on_one_core():
     print({step(x).numpy().sum().item() for _ in range(300)})
     """
     assert python(source, NABLA_LITE_NUM_THREADS=64) == "{65536.0}"
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "nb.while_loop(lambda c: c[0] < turns, lambda c: (c[0] + 1, nb.sin(c[1])), (nb.tensor(0), s))[1]",
+        "nb.cond(turns > 5, lambda: nb.scan(lambda c, _: (nb.sin(c), None), s, length=2**50)[0], lambda: s)",
+    ],
+)
+@pytest.mark.parametrize(("earlier_calls", "device"), [(1, "cpu"), (6, "cpu"), (1, "cuda")])
+def test_ctrl_c_stops_a_loop_that_follows_an_update(loop, earlier_calls, device):
+    source = f"""
+    import sys
+    sys.path.append({str(ROOT / "tests")!r})
+    import simulated_gpu
+    simulated_gpu.install()
+    s = nb.zeros(64, device={device!r}).realize()
+
+    @nb.jit
+    def update_then_loop(turns):
+        s.add_(1)
+        return {loop}
+
+    for _ in range({earlier_calls}):
+        update_then_loop(nb.tensor(2))
+    soon(signal.SIGINT)
+    try:
+        update_then_loop(nb.tensor(2**62))
+    except KeyboardInterrupt:
+        print(set(s.tolist()))
+    """
+    assert python(ENDLESS + source) == str({float(earlier_calls)})
+
+
+def test_kernels_load_however_the_address_space_is_cut_up():
+    source = """
+    import mmap
+    kept = []
+    for n in range(60):
+        kept.append(mmap.mmap(-1, 3 << 30, mmap.MAP_PRIVATE, 0))  # no access, so it takes no memory
+        kept += [mmap.mmap(-1, 4096) for _ in range(n % 3)]
+        np.testing.assert_allclose(nb.exp(nb.tensor(np.ones(100 + n, "f"))), np.e, rtol=1e-6)
+    """
+    python(source, NABLA_LITE_VERIFY=0)
+
+
+def test_a_folder_of_another_user_is_not_used(tmp_path, monkeypatch):
+    monkeypatch.setenv("NABLA_LITE_CACHE_DIR", str(tmp_path))
+    real = type(tmp_path).stat
+    theirs = os.stat_result((0o40755, 0, 0, 0, os.geteuid() + 1, 0, 0, 0, 0, 0))
+    monkeypatch.setattr(type(tmp_path), "stat", lambda path, **how: theirs if path == tmp_path else real(path, **how))
+    with pytest.warns(RuntimeWarning, match="belongs to another user.*NABLA_LITE_CACHE_DIR"):
+        disk_cache.write("1" * 64, b"code")

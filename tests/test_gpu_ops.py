@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 import pytest
-from helpers import assert_same, counting, numpy_backend
+from helpers import assert_same, counting, numpy_backend, typical
 from op_table import OPS
 
 import nabla_lite as nb
@@ -29,7 +29,7 @@ def test_the_op_table(position, op, rng, pytestconfig):
             expected = (op.numpy or op.function)(*arrays)
         result = nb.jit(op.function)(*map(on_gpu, arrays))
         assert result.device == nb.cuda()
-        assert_same(result, expected)
+        assert_same(result, expected, terms=op.terms(arrays))
 
 
 def layer_norm_gradients(x, w):
@@ -92,7 +92,11 @@ def test_programs(name, rng):
     arrays = [rng.standard_normal(shape).astype("float32") for shape in shapes]
     with numpy_backend():
         expected = nb.jit(function)(*map(nb.tensor, arrays))
-    nb.tree.map(lambda got, wanted: assert_same(got, wanted, 10), nb.jit(function)(*map(on_gpu, arrays)), expected)
+    nb.tree.map(
+        lambda got, wanted: assert_same(got, wanted, 10, typical(wanted)),
+        nb.jit(function)(*map(on_gpu, arrays)),
+        expected,
+    )
 
 
 def test_a_long_float32_sum_keeps_its_digits():
@@ -143,7 +147,7 @@ def test_a_users_scalar_function(rng):
     with counting() as grown:
         result = (winding(on_gpu(x) * 2, n) + 1).numpy()
     assert grown["launched"] == 1
-    assert_same(result, (winding(nb.tensor(x) * 2, n) + 1).numpy())
+    assert_same(result, (winding(nb.tensor(x) * 2, n) + 1).numpy(), terms=1)
 
 
 def test_a_function_that_the_gpu_lacks_is_refused_and_kills_nothing():

@@ -348,3 +348,29 @@ def test_without_a_gpu_asking_for_one_says_what_is_missing():
     first, *errors = python(program, CUDA_VISIBLE_DEVICES="").splitlines()
     assert first == "False True"
     assert [any(cause in error for cause in ("cuda-bindings", "NVIDIA driver")) for error in errors] == [True] * 3
+
+
+def test_a_traceback_or_a_debugger_can_print_every_variable(pytestconfig):
+    source = f"""
+    import sys, traceback, types
+    sys.path.append({str(ROOT / "tests")!r})
+    if {not pytestconfig.getoption("--real-gpu")}:
+        import simulated_gpu
+        simulated_gpu.install()
+
+    def debugger(frame, event, _):
+        if "nabla_lite" in frame.f_code.co_filename and "interchange" in frame.f_code.co_filename:
+            [repr(value) for value in frame.f_locals.values() if not isinstance(value, nb.Tensor)]
+            return debugger
+
+    x = nb.ones(4, 4, device="cuda")
+    sys.settrace(debugger)
+    nb.asarray(types.SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__)), nb.from_dlpack(x)
+    sys.settrace(None)
+    for change in ({{"typestr": "<c8", "shape": (2,)}}, {{"typestr": ">f4"}}, {{"strides": (4, 16)}}):
+        try:
+            nb.asarray(types.SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__ | change), copy=False)
+        except (TypeError, ValueError) as error:
+            print("shape" in "".join(traceback.TracebackException.from_exception(error, capture_locals=True).format()))
+    """
+    assert python(source).split() == ["True"] * 3

@@ -54,6 +54,7 @@ FROM_JAX = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:max.dim=. gives only")
 @pytest.mark.parametrize(("code", "kind", "cause", "fix"), FROM_PYTORCH + FROM_JAX)
 def test_the_message_has_the_cause_and_the_fix(code, kind, cause, fix, monkeypatch):
     monkeypatch.setattr(nn._operands, "_has_warned_of_widening", False)

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 import tiny_gpt2
-from helpers import ROOT, assert_same
+from helpers import ROOT, assert_same, typical
 from PIL import Image
 
 pytest.importorskip("torch")
@@ -30,7 +30,7 @@ def test_gpt2_has_the_same_logits_and_greedy_tokens(tmp_path, rng):
     tokens = rng.integers(tiny_gpt2.END, size=(2, 9))
     expected = peer(torch.tensor(tokens)).logits
     with nb.no_grad():
-        assert_same(nb.jit(model)(tokens), expected, slack=10)
+        assert_same(nb.jit(model)(tokens), expected, slack=10, terms=typical(expected))
 
     written = peer.generate(torch.tensor(tokens[:1]), max_new_tokens=20, do_sample=False, eos_token_id=None)
     assert list(Generator(model, 29).generate(tokens[0].tolist(), 20)) == written[0, 9:].tolist()

@@ -198,7 +198,7 @@ def test_float16_stays_float16(source, rng):
     with numpy_backend():
         model = eval(source, NAMES).half()
         expected = as_function(copy.deepcopy(model).float())(x.astype("float32")).numpy()
-    assert_same(nb.jit(as_function(model))(x), expected.astype("float16"), slack=5)
+    assert_same(nb.jit(as_function(model))(x), expected.astype("float16"), slack=5, terms=0.1)
 
 
 def test_float16_sums_do_not_overflow():

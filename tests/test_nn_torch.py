@@ -8,7 +8,7 @@ import types
 
 import numpy as np
 import pytest
-from helpers import assert_same, numpy_backend
+from helpers import assert_same, numpy_backend, typical
 
 import nabla_lite as nb
 
@@ -65,7 +65,8 @@ def assert_match(ours, theirs):
     assert len(ours) == len(theirs)
     nb.realize(*ours)
     for got, wanted in zip(ours, theirs, strict=True):
-        assert_same(got, wanted.detach().numpy(), slack=20 if got.dtype == np.float32 else 1000)
+        wanted = wanted.detach().numpy()
+        assert_same(got, wanted, slack=20 if got.dtype == np.float32 else 1000, terms=max(0.01, typical(wanted)))
 
 
 @pytest.fixture(params=["lazy", "jit"])

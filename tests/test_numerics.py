@@ -224,7 +224,8 @@ def test_a_chain_of_100_000_ops(run):
     assert grown["compiled"] < 10
 
 
-def test_a_stack_of_6000_tensors():
+def test_a_stack_of_6000_tensors(monkeypatch):
+    monkeypatch.setenv("NABLA_LITE_VERIFY", "0")  # which would generate each of 24,000 equal kernels again
     for wrap in (nb.jit, lambda function: function):
         parts = [nb.tensor([n, 1.0]) for n in range(6000)]
         with counting() as grown:
@@ -248,3 +249,64 @@ def test_a_graph_with_exponentially_many_paths(run):
     value, slope = run(with_backward, np.float64(0.1), np.float64(0.2))
     assert value.item() == entangled(0.1, 0.2)
     assert_allclose(slope, entangled(0.1 + 1e-20j, 0.2).imag / 1e-20, rtol=1e-12)
+
+
+@pytest.mark.parametrize(("dtype", "length"), [("float16", 64), ("float32", 64), ("float32", 5000), ("float64", 400)])
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_zero_among_factors_whose_product_overflows(run, dtype, length, device):
+    x, only_the_first = np.arange(length).astype(dtype), [INF] + [0] * (length - 1)
+    for function in (nb.prod, nb.cumulative_prod):
+        assert not run(lambda x, f=function: f(x.to(device)), x).numpy().any()
+        assert gradient(run, lambda x, f=function: f(x.to(device)), x) == only_the_first
+    assert run(lambda x: x.reshape(2, -1).T.prod(0), np.tile(x, 2)).tolist() == [0, 0]
+
+
+@pytest.mark.parametrize(("dtype", "large"), [("float32", 2.0**100), ("float64", 2.0**600)])
+def test_factors_that_balance_each_other(run, dtype, large):
+    x = np.tile(np.array([large, 1 / large], dtype), 100)
+    assert run(nb.prod, x).item() == 1
+    assert_array_equal(run(nb.cumulative_prod, x), np.cumprod(x))
+    assert gradient(run, nb.prod, x) == (1 / x).tolist()
+
+
+def test_a_real_infinity_and_a_zero_give_nan(run):
+    x = np.array([[-2, 0, 3, INF, 1], [2, -INF, 3, 1, 1], [0, NAN, 1, 1, 1]], "f")
+    with np.errstate(invalid="ignore"):
+        assert_array_equal(run(lambda x: nb.prod(x, 1), x), x.prod(1))
+        assert_array_equal(run(lambda x: nb.cumulative_prod(x, axis=1), x), x.cumprod(1))
+
+
+@pytest.mark.parametrize("value", [101325.3, -0.1, 1e12, 3e30])
+@pytest.mark.parametrize("width", [7, 1001, 50_001])
+def test_a_constant_row_has_no_spread(run, value, width):
+    f = nb.nn.functional
+
+    def spreads(x):
+        norms = f.layer_norm(x, width), f.group_norm(x, 1), f.batch_norm(x.T, None, None, training=True)
+        return *norms, *(x.var(1), x.std(1)) * (value < 1e30)
+
+    for result in run(spreads, np.full((2, width), value, "f")):
+        assert not result.numpy().any()
+
+
+def test_a_small_spread_about_a_large_mean(run, rng):
+    x = (101325.3 + 0.05 * rng.standard_normal((3, 1001))).astype("f")
+    exact = x.astype("d") - x.astype("d").mean(1, keepdims=True)
+    assert_allclose(run(lambda x: x.var(1), x), exact.var(1), rtol=1e-5)
+    found = run(lambda x: nb.nn.functional.layer_norm(x, 1001), x)
+    assert_allclose(found, exact / np.sqrt(exact.var(1, keepdims=True) + 1e-5), rtol=1e-4)
+
+
+@pytest.mark.parametrize("pos_weight", [None, 3.0])
+def test_a_confident_and_right_logit_keeps_its_loss(run, pos_weight):
+    def loss(x):
+        f = nb.nn.functional.binary_cross_entropy_with_logits
+        return f(x, nb.tensor([0.0, 1, 0, 1, 0]), pos_weight=pos_weight, reduction="none")
+
+    x, tail, weight = np.array([-20, 20, 20, -20, 0], "f"), math.exp(-20), pos_weight or 1
+    assert_allclose(run(loss, x), [tail, weight * tail, 20, weight * 20, math.log(2)], rtol=1e-6)
+    assert_allclose(gradient(run, loss, x), [tail, -weight * tail, 1, -weight, 0.5], rtol=1e-6)
+
+
+def test_the_slope_of_expm1_far_below_zero(run):
+    assert_allclose(gradient(run, nb.expm1, np.float32([-20])), [math.exp(-20)], rtol=1e-6)

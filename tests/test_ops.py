@@ -19,7 +19,7 @@ def rows(ops):
 def check_value(op, arrays, wrap=lambda function: function):
     with np.errstate(all="ignore"):
         expected = (op.numpy or op.function)(*arrays)
-    assert_same(wrap(op.function)(*map(nb.tensor, arrays)), expected)
+    assert_same(wrap(op.function)(*map(nb.tensor, arrays)), expected, terms=op.terms(arrays))
 
 
 @rows(OPS)
@@ -78,7 +78,11 @@ def test_vmap_against_a_loop(op, rng):
         expected = np.stack([op.function(*map(nb.tensor, example)).numpy() for example in examples])
         batches = [np.stack([lane[n] for lane in lanes], -1) if n in mapped else lanes[0][n] for n in range(count)]
         in_axes = tuple(-1 if n in mapped else None for n in range(count))
-        assert_same(nb.vmap(op.function, in_axes)(*map(nb.tensor, batches)), expected)
+        assert_same(
+            nb.vmap(op.function, in_axes)(*map(nb.tensor, batches)),
+            expected,
+            terms=np.stack([np.broadcast_to(op.terms(x), expected.shape[1:]) for x in examples]),
+        )
 
 
 @rows([op for op in OPS if op.errors])

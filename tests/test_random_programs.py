@@ -1,4 +1,4 @@
-"""Short, seeded runs of the two testers, and proof that they can find what they look for."""
+"""Short, seeded runs of the testers, and proof that they can find what they look for."""
 
 import contextlib
 import itertools
@@ -27,16 +27,22 @@ def test_histories_match_immediate_execution():
     runs.run_histories(0, 100)
 
 
-MADE_BY_PASSES = {"copy", "barrier", "unset", "verdict"}
+@pytest.mark.parametrize(("name", "count"), [("siblings", 40), ("states", 300), ("threads", 20), ("lanes", 30)])
+def test_the_other_testers_find_nothing(name, count):
+    runs.run_other(name, 0, count)
+
+
+MADE_BY_PASSES = {"copy", "fail_if_nonzero", "barrier", "unset", "verdict"}
 NEEDS_RANKS = {"collective"}  # see on_every_rank.py
 
 
 def test_the_programs_reach_every_primitive(monkeypatch):
     seen, begin = set(), graph.Node.__init__
     monkeypatch.setattr(graph.Node, "__init__", lambda node, op, *rest: seen.add(op.name) or begin(node, op, *rest))
-    for name, seed in itertools.product(dict.fromkeys(STEPS), range(100)):
-        x = Input((4, 5), ["float32", "float16"][seed % 2], "normal", 0)
-        Program([x], [(name, seed)]).function()([nb.tensor(x.array(), requires_grad=True)])
+    for name, seed in itertools.product(dict.fromkeys(STEPS), range(150)):
+        x = Input((4, 5), ["int32", "float32", "float16"][seed % 3], "normal", 0)
+        with numpy_backend():  # a long program runs by itself
+            Program([x], [(name, seed)]).function()([nb.tensor(x.array(), requires_grad=x.dtype != "int32")])
     Program([x], [("gentle", 0)], transforms=("jit", "backward")).evaluated()
     modules = [module for name, module in sys.modules.items() if name.startswith("nabla_lite.")]
     ops = [x for module in modules for x in vars(module).values() if isinstance(x, graph.Primitive)]
@@ -86,12 +92,37 @@ FAULTS = {
     "a shared buffer is overwritten": ("_jit.replay", "of_node == of_buffer == 1", "of_node == 1", "histories"),
     "an exported buffer is not copied": ("_recording.cell", "or not node.value.is_exposed:", "or True:", "histories"),
     "a kernel's key has no ops": (
-        "compiler.loops.text",
-        "{expr.op}(",
-        "{expr.dtype.kind == 'f' or expr.op}(",
+        "compiler.loops.fingerprint",
+        'if name != "variables"',
+        'if name != "variables" and (name != "op" or thing.dtype.kind != "f")',
         "programs",
     ),
+    "a kernel's key has no sizes": (
+        "compiler.loops.fingerprint",
+        "if field.metadata",
+        'if field.name != "size" and field.metadata',
+        "siblings",
+    ),
+    "reads of attributes go unseen": (
+        "_jit.attribute_reads",
+        "reads[id(self)].add(name)",
+        "reads[0].add(name)",
+        "states",
+    ),
+    "nobody waits for a turn": ("_recording.turns", "if len(_claims) > 1:", "if False:", "threads"),
+    "a lane that is off keeps its operands": (
+        "compiler.regions.branches",
+        "if x.ndim > formal.ndim",
+        "if False",
+        "lanes",
+    ),
     "a program's key has no wiring": ("compiler.graph", "*map(position, node.inputs), ", "", "histories"),
+}
+SYMPTOMS = {
+    "siblings": "are wrong: at|Segmentation fault",  # at a guard page
+    "states": r"assert \[jitted",
+    "threads": r"assert \+found == expected",
+    "lanes": "it hangs|out of bounds",
 }
 
 
@@ -106,15 +137,27 @@ def test_a_planted_fault_is_found(tmp_path, fault):
     source = f"""
     import contextlib, sys
     sys.path.append({str(ROOT / "tests")!r})
-    from fuzzing import runs
+    from fuzzing import lanes, runs, siblings
 
     def check(program):
         with contextlib.suppress(KeyError):  # the fault may crash the compiler before it has given a wrong number
             runs.check(program)
 
-    runs.run_{tester}(0, 1000, {"['miniature'], check=check, " * (tester == "programs")}shrinks=False)
+    lanes.PATIENCE = 3
+    if {tester == "siblings"}:
+        for seed in range(1000):
+            siblings.check(siblings.family(seed, ["miniature"]))
+    elif {tester!r} in runs.OTHERS:
+        runs.run_other({tester!r}, 0, 1000, shrinks=False)
+    else:
+        runs.run_{tester}(0, 1000, {"['miniature'], check=check, " * (tester == "programs")}shrinks=False)
     """
-    with pytest.raises(AssertionError, match=r"are wrong: at|Arrays are not equal"):
+    with pytest.raises(AssertionError, match=SYMPTOMS.get(tester, r"are wrong: at|Arrays are not equal")):
         python(
-            source, PYTHONPATH=tmp_path, PYTHONSAFEPATH=1, NABLA_LITE_VERIFY=0, NABLA_LITE_CACHE_DIR=tmp_path / "cache"
+            source,
+            PYTHONFAULTHANDLER=1,
+            PYTHONPATH=tmp_path,
+            PYTHONSAFEPATH=1,
+            NABLA_LITE_VERIFY=0,
+            NABLA_LITE_CACHE_DIR=tmp_path / "cache",
         )

@@ -57,8 +57,10 @@ def test_an_unrolled_recurrence_has_one_product_for_its_weights_gradient(rng):
 @pytest.mark.parametrize(("inner", "columns"), [(301, 2999), (2048, 256), (9, 16)])
 def test_thin_products(rng, run, rows, inner, columns):
     a, b = rng.standard_normal((rows, inner), np.float32), rng.standard_normal((inner, columns), np.float32)
-    assert_same(run(nb.matmul, a, b), (a.astype(np.float64) @ b).astype(np.float32))
-    assert_same(run(lambda a, b: a @ b[::-1], a, b), (a.astype(np.float64) @ b[::-1]).astype(np.float32))
+    assert_same(run(nb.matmul, a, b), (a.astype(np.float64) @ b).astype(np.float32), terms=inner**0.5 * 2)
+    assert_same(
+        run(lambda a, b: a @ b[::-1], a, b), (a.astype(np.float64) @ b[::-1]).astype(np.float32), terms=inner**0.5 * 2
+    )
 
 
 @pytest.mark.parametrize("descending", [False, True])

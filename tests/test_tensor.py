@@ -153,6 +153,7 @@ def test_forty_axes(run, rng):
     assert_same(
         run(lambda x: (x.T * 2).sum((3, 39)) + x[0, ..., 1, :, :, :].max(), x),
         (x.T * 2).sum((3, 39)) + x[0, ..., 1, :, :, :].max(),
+        terms=4,
     )
 
 

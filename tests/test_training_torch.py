@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import assert_same
+from helpers import assert_same, typical
 
 import nabla_lite as nb
 
@@ -72,7 +72,7 @@ def compare(make_model, make_optimizer, inputs, wrap, accumulate=1, clip=None, d
     script = inputs, np.arange(len(inputs)) % 3, accumulate, clip
     expected = train(torch, lambda function: function, theirs, make_optimizer(torch.optim, theirs), *script)
     for got, wanted in zip(train(nb, wrap, ours, make_optimizer(nb.optim, ours), *script), expected, strict=True):
-        assert_same(got, wanted.detach().numpy(), slack)
+        assert_same(got, wanted.detach().numpy(), slack, typical(wanted.detach()))
 
 
 @pytest.fixture(params=["lazy", "jit"])

@@ -5,14 +5,12 @@
 which runs a range of tiles. The runtime shares the tiles out among its threads, each with scratch memory of its own.
 """
 
-import math
-
 from ..codegen.builder import Function, Module
 from ..codegen.memory import Pointer
 from ..codegen.scope import Scope
 from ..codegen.values import Value, count
 from ..dtypes import INT64, UINT8
-from ..loops.ir import Apply, Buffer, Kernel, Load, Matmul, Sort, Stage, Sweep, reads
+from ..loops.ir import Buffer, Kernel, Matmul, Sort, Stage, Sweep, reads
 from ..passes.memory import aligned
 from .matmul import MatmulEmitter, pack_early
 from .matmul_plan import MatmulPlan
@@ -39,15 +37,8 @@ class CpuKernel:
             self.scratch_bytes += aligned(size)
 
     @property
-    def work(self) -> int:
-        """Roughly, in the units of `Primitive.cost`."""
-        kernel = self.kernel
-        runs = kernel.tiles * (kernel.sweep.var.extent // kernel.sweep.step if kernel.sweep else 1)
-        return runs * sum(map(_work, kernel.stages))
-
-    @property
     def is_parallel(self) -> bool:
-        return self.kernel.tiles > 1 and self.work > _WORTH_THREADS
+        return self.kernel.tiles > 1 and self.kernel.work > _WORTH_THREADS
 
     def llvm_ir(self) -> str:
         width = 8 * self.target.vector_bytes
@@ -100,13 +91,3 @@ class CpuKernel:
             code.do("fence seq_cst")
         code.do("ret void")
         return str(code.module)
-
-
-def _work(stage: Stage) -> int:
-    steps = math.prod(loop.var.extent for loop in stage.loops)
-    if isinstance(stage, Matmul):
-        return steps // 4
-    if isinstance(stage, Sort):
-        return steps * 100 * stage.key.dtype.itemsize
-    costs = (expr.op.cost if isinstance(expr, Apply) else isinstance(expr, Load) for expr in stage.expressions)
-    return steps * (len(stage.stores) + sum(costs))

@@ -13,9 +13,9 @@ from ..codegen.builder import Function, Module
 from ..codegen.memory import Pointer
 from ..codegen.values import Value
 from ..dtypes import INT64, UINT8
+from ..loops.fingerprint import fingerprint
 from ..loops.index import Expr
 from ..loops.ir import Buffer, Kernel, Load, Nest, writes
-from ..loops.text import format_kernel
 from ..passes.memory import aligned
 from .block import Block, shared_memory, special_register
 from .layout import alignment, power_of_two_above
@@ -91,9 +91,9 @@ class GpuKernel:
         return self._spilt_bytes * self.kernel.tiles
 
     @property
-    def description(self) -> str:
-        """All that the code depends on."""
-        return f"{format_kernel(self.kernel)}\naligned to {list(map(alignment, self.kernel.arguments))}"
+    def key(self) -> str:
+        """Where a window starts is no part of a fingerprint, and on a GPU its alignment shapes the code."""
+        return f"{fingerprint(self.kernel)} aligned to {list(map(alignment, self.kernel.arguments))}"
 
     def llvm_ir(self) -> str:
         names = {buffer: f"place{n}" for n, buffer in enumerate(self.kernel.arguments)}

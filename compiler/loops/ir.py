@@ -9,7 +9,7 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -20,6 +20,8 @@ from .index import Expr, Index, Indexed, Term, Var, ordered
 
 if TYPE_CHECKING:
     from ..primitives import Elementwise, Reduction
+
+OUTSIDE_THE_CODE = {"is_in_key": False}  # marks a field that code generation must not read: see `fingerprint.py`
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +37,8 @@ class Buffer:
     is_cursor: bool = False  # has no memory of its own: the program points it at other buffers as it runs
     is_streamed: bool = False  # will not be read while it could still be in cache
     base: Buffer | None = None
-    start: int = 0
-    holds: Node | None = None  # for people to read
+    start: int = field(default=0, metadata=OUTSIDE_THE_CODE)
+    holds: Node | None = field(default=None, metadata=OUTSIDE_THE_CODE)  # for people to read
 
     @property
     def nbytes(self) -> int:
@@ -207,6 +209,16 @@ def writes(stage: Stage) -> list[Buffer]:
     return [store.buffer for store in stage.stores] if isinstance(stage, Nest) else [stage.result]
 
 
+def _work(stage: Stage) -> int:
+    steps = math.prod(loop.var.extent for loop in stage.loops)
+    if isinstance(stage, Matmul):
+        return steps // 4
+    if isinstance(stage, Sort):
+        return steps * 100 * stage.key.dtype.itemsize
+    costs = (expr.op.cost if isinstance(expr, Apply) else isinstance(expr, Load) for expr in stage.expressions)
+    return steps * (len(stage.stores) + sum(costs))
+
+
 @dataclass(frozen=True, eq=False)
 class Sweep:
     """Some consecutive stages of a kernel run once for each `var` in `range(start, var.extent, step)`.
@@ -224,14 +236,21 @@ class Sweep:
 class Kernel:
     grid: tuple[Var, ...]
     stages: tuple[Stage, ...]
-    nodes: tuple[Node, ...] = ()  # what it computes, for people to read
+    nodes: tuple[Node, ...] = field(default=(), metadata=OUTSIDE_THE_CODE)  # what it computes, for people to read
     is_copy: bool = False  # of all of its first argument to its second
     sweep: Sweep | None = None
-    refusals: tuple[tuple[Buffer, Refusal], ...] = ()  # why it did not join the writer of each of these
+    # Why it did not join the writer of each of these
+    refusals: tuple[tuple[Buffer, Refusal], ...] = field(default=(), metadata=OUTSIDE_THE_CODE)
 
     @property
     def tiles(self) -> int:
         return math.prod(var.extent for var in self.grid)
+
+    @property
+    def work(self) -> int:
+        """Roughly, in the units of `Primitive.cost`."""
+        runs = self.tiles * (self.sweep.var.extent // self.sweep.step if self.sweep else 1)
+        return runs * sum(map(_work, self.stages))
 
     @cached_property
     def buffers(self) -> list[Buffer]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
@@ -9,6 +10,10 @@ from typing import NamedTuple, TypeAlias
 from ..dtypes import Array
 from ..graph import Graph, Node
 from .ir import Buffer, Kernel
+
+# In the units of `Primitive.cost`
+WORK_OF_A_STEP = 500
+_WORTH_INTERRUPTING = 2**33  # some tenths of a second
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,6 +138,21 @@ def every_step(steps: Sequence[Step]) -> Iterator[Step]:
         yield step
         if isinstance(step, Loop | Branch):
             pending += reversed(step.inner)
+
+
+def may_run_long(step: Step) -> bool:
+    """Whether it holds a loop that Ctrl-C must be able to stop."""
+    return isinstance(step, Loop | Branch) and _work(step) > _WORTH_INTERRUPTING
+
+
+def _work(step: Step) -> float:
+    if isinstance(step, Loop):
+        return math.inf if step.flag else step.times * sum(map(_work, step.body))
+    if isinstance(step, Branch):
+        return sum(map(_work, step.inner))
+    if isinstance(step, Gemm):
+        return WORK_OF_A_STEP + step.node.size * step.node.inputs[0].shape[-1] // 4
+    return WORK_OF_A_STEP + (step.work if isinstance(step, Kernel) else 0)
 
 
 class Update(NamedTuple):

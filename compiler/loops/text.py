@@ -1,4 +1,4 @@
-"""The printer of the loop IR. A kernel's text says all that its code depends on, so it is also its cache key."""
+"""The printer of the loop IR."""
 
 import math
 from collections.abc import Iterator

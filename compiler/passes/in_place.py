@@ -2,15 +2,16 @@
 
 A scatter begins by copying its operand. If nothing reads that operand afterwards, they share memory and the copy goes.
 
-An output may overwrite its input if nothing reads the input afterwards and nothing that can fail comes afterwards. This
-only grants permission: at each call, the runtime still has to see that nobody else holds the input.
+An output may overwrite its input if nothing reads the input afterwards and nothing that can fail comes afterwards. A
+loop that may be long can fail too, by Ctrl-C. This only grants permission: at each call, the runtime still has to see
+that nobody else holds the input.
 """
 
 from collections.abc import Mapping
 from dataclasses import replace
 
 from ..loops.ir import Buffer, Kernel, Load, Nest, reads
-from ..loops.program import Callback, Check, Overwrite, Program, Step, every_step
+from ..loops.program import Callback, Check, Overwrite, Program, Step, every_step, may_run_long
 
 
 def update_in_place(program: Program, replaced: Mapping[Buffer, Buffer]) -> Program:
@@ -47,7 +48,7 @@ def update_in_place(program: Program, replaced: Mapping[Buffer, Buffer]) -> Prog
 
 
 def _can_fail(step: Step) -> bool:
-    return any(isinstance(inner, Check | Callback) for inner in every_step([step]))
+    return may_run_long(step) or any(isinstance(inner, Check | Callback) for inner in every_step([step]))
 
 
 def _reads_where_it_writes(step: Step, old: Buffer, new: Buffer) -> bool:

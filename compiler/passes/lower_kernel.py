@@ -59,7 +59,7 @@ class KernelLowering:
         """`memory` has the buffer of each node that outlives its kernel; of a split reduction, that of its partials."""
         self.group, self.tiling, self.memory, self.stored, self.target = group, tiling, memory, stored, target
         self.tiles: dict[Node, _Tile] = {}
-        self.windows: dict[tuple[Buffer, int], Buffer] = {}
+        self.windows: dict[tuple[Buffer, int, int], Buffer] = {}
         self.reach: Index | None = None
         self.before_sweep: list[Stage] = []
         self.after_sweep: list[Stage] = []
@@ -226,8 +226,8 @@ class KernelLowering:
         buffer, start = self.memory[node], min(offset.constant, offset.low)
         if start <= 0 or not offset.lies_within(buffer.size):
             return buffer, offset
-        window = Buffer(buffer.dtype, buffer.size - start, base=buffer, start=start)
-        return self.windows.setdefault((buffer, start), window), offset - start
+        window = Buffer(buffer.dtype, offset.high + 1 - start, base=buffer, start=start)
+        return self.windows.setdefault((buffer, start, window.size), window), offset - start
 
 
 def _as_sort(nest: Nest, node: Node) -> Sort:

@@ -19,7 +19,7 @@ def scalar_function(function: Callable[..., Any], dtype: DType, partials: list[P
     from ..cpu import numba_library  # noqa: PLC0415 - Numba is slow to import
 
     source, result = numba_library.scalar_ir(function, dtype, len(partials))
-    # Kernels are cached by their text, so the name must stand for the code.
+    # A kernel's key has only the names of its primitives, so the name must stand for the code.
     symbol = f"function_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
     ufunc = functools.cache(lambda: numba_library.scalar_ufunc(function))
 

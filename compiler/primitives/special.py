@@ -2,18 +2,17 @@
 
 import math
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..codegen import angles, bits, exponential, floats, hyperbolic, trigonometric
-from ..codegen.values import Value
+from ..codegen.values import Value, select
 from ..dtypes import BOOL, FLOAT16, Array
 from ..graph import Kind, Node
-from .elementwise import Elementwise, add, define, divide, equal, multiply, negative, sqrt, subtract, where
-from .shapes import Reduction, permute, reduce_sum, reshape_to
-from .slices import offset, slice_
+from .elementwise import Elementwise, add, define, divide, equal, exp, multiply, negative, sqrt, subtract, where
+from .shapes import Reduction, reduce_sum
 from .sources import full
 
 
@@ -38,7 +37,7 @@ def _numpy_sigmoid(x: Array) -> Any:
     return np.where(x < 0, small, 1) / (1 + small)
 
 
-expm1 = _smooth("expm1", np.expm1, exponential.expm1, 25, lambda x, out: add(out, 1))
+expm1 = _smooth("expm1", np.expm1, exponential.expm1, 25, lambda x, out: exp(x))
 log1p = _smooth("log1p", np.log1p, exponential.log1p, 40, lambda x, out: divide(1, add(x, 1)))
 log2 = _smooth("log2", np.log2, exponential.log2, 60, lambda x, out: divide(1 / math.log(2), x))
 log10 = _smooth("log10", np.log10, exponential.log10, 60, lambda x, out: divide(1 / math.log(10), x))
@@ -138,44 +137,36 @@ nextafter_half = define(
 shift_left = define("shift_left", "iu", np.left_shift, bits.shift_left, cost=3)
 shift_right = define("shift_right", "iu", np.right_shift, bits.shift_right, cost=3)
 
-Dual = tuple[Node, Node]  # a value and its tangent
+
+def _numpy_absorbing(x: Array, y: Array) -> Any:
+    return np.where(np.isinf(x) & (y == 0), np.sign(x), x) * np.where(np.isinf(y) & (x == 0), np.sign(y), y)
 
 
-def _dual_product(first: Dual, second: Dual) -> Dual:
-    (a, da), (b, db) = first, second
-    return multiply(a, b), add(multiply(da, b), multiply(db, a))
+def _emit_absorbing(x: Value, y: Value) -> Value:
+    def tamed(factor: Value, other: Value) -> Value:
+        return select(abs(factor).equals(math.inf) & other.equals(0), bits.sign(factor), factor)
+
+    return tamed(x, y) * tamed(y, x)
 
 
-def _rows(dual: Dual, start: int, count: int) -> Dual:
-    value, tangent = (slice_(x, offset(start), offset(0), shape=(count, x.shape[1]), steps=(1, 1)) for x in dual)
-    return value, tangent
+# A product in which 0 wins over an infinity. In a long product, that infinity is only a partial one that overflowed.
+multiply_absorbing: Elementwise = define(
+    "multiply_absorbing",
+    "f",
+    _numpy_absorbing,
+    _emit_absorbing,
+    lambda dx, out, x, y: multiply_absorbing(dx, y),
+    lambda dy, out, x, y: multiply_absorbing(dy, x),
+    transpose=lambda node, g, position: multiply_absorbing(g, node.inputs[1 - position]),
+    cost=8,
+)
 
-
-def _product_jvp(node: Node, dx: Node) -> Node:
-    """The product rule, applied to one half times the other until one row is left.
-
-    Dividing the result by each element would be shorter, but wrong at a zero and wherever the result underflows.
-    """
-    (x,), axes = node.inputs, node.params["axes"]
-    if x.size == 0:
-        return reduce_sum(dx, axes=axes)
-    order, count = (*axes, *(axis for axis in range(x.ndim) if axis not in axes)), x.size // node.size
-    values, tangents = (reshape_to(permute(operand, axes=order), (count, node.size)) for operand in (x, dx))
-    dual, odd_rows = (values, tangents), []
-    while count > 1:
-        if count % 2:
-            odd_rows.append(_rows(dual, count - 1, 1))
-        count //= 2
-        dual = _dual_product(_rows(dual, 0, count), _rows(dual, count, count))
-    return reshape_to(reduce(_dual_product, odd_rows, dual)[1], node.shape)
-
-
+# For integers, whose order does not matter. See `_array/products.py` for floats.
 reduce_prod = Reduction(
     "prod",
     Kind.REDUCE,
     infer=reduce_sum.infer,
     numpy=lambda x, axes: np.prod(x, axes, x.dtype, keepdims=True),
-    jvp=_product_jvp,
     combine=multiply,
     initial=lambda dtype: 1,
 )

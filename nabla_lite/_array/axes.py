@@ -40,6 +40,9 @@ def checked_shape(name: str, given: Any) -> Shape:
 
 def checked_axes(name: str, given: Any, shape: Shape, new: int = 0) -> tuple[int, ...]:
     """Counted from the front, in the order given. `new` more axes are about to be added."""
+    if any(isinstance(axis, bool | np.bool) for axis in (given if isinstance(given, tuple | list) else [given])):
+        flag = f"unbiased={given}" if name in ("var", "std") else "keepdims=True"
+        raise TypeError(f"{name}: an axis must be an integer, not {given!r}. Pass a flag by its name, as in {flag}.")
     axes, rank = integers(name, "axes", given), len(shape) + new
     for axis in axes:
         if not -rank <= axis < rank:

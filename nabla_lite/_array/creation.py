@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from .._jit.floats import glimpse
 from .._recording import lazy
-from .._recording.cell import Cell, detached, leaf, new_tensor, record
+from .._recording.cell import detached, leaf, new_tensor, record
+from .._recording.precision import defaulted
 from ..compiler import primitives as p
-from ..compiler.dtypes import FLOAT32, FLOAT64, INT64, Array
+from ..compiler.dtypes import FLOAT64, INT64, Array
 from ..compiler.graph import Node, Type
 from ..runtime.buffers import borrow
 from .axes import ShapeLike, checked_shape
 from .devices import DeviceLike, device_of, placed
-from .dtypes import DTypeLike, as_dtype
+from .dtypes import DTypeLike, as_dtype, get_default_dtype, or_default_float
 from .operands import TensorLike, as_node, number, stretched
 
 if TYPE_CHECKING:
@@ -24,11 +26,11 @@ if TYPE_CHECKING:
 
 
 def copied(data: TensorLike, dtype: DTypeLike, requires_grad: bool) -> Node:
-    """Integer data that requires a gradient becomes float32, unless its dtype was asked for."""
+    """Integer data that requires a gradient gets the default float, unless its dtype was asked for."""
     node = detached(as_node(data, None if dtype is None else as_dtype(dtype)))
     if not requires_grad or dtype is not None or node.dtype.kind == "f":
         return node
-    return p.convert(node, FLOAT32) if isinstance(data, Cell) else detached(as_node(data, FLOAT32))
+    return defaulted(detached(as_node(data, get_default_dtype())), is_exact=True)
 
 
 def created(name: str, node: Node, device: DeviceLike, requires_grad: bool) -> Tensor:
@@ -39,7 +41,7 @@ def created(name: str, node: Node, device: DeviceLike, requires_grad: bool) -> T
 
 
 def tensor(data: TensorLike, requires_grad: bool = False, dtype: DTypeLike = None, device: DeviceLike = None) -> Tensor:
-    """A copy of `data`, with no history. NumPy data keeps its dtype; Python floats become float32, and ints int64."""
+    """A copy of `data`, with no history. NumPy data keeps its dtype; Python floats get the default, and ints int64."""
     return created("tensor", copied(data, dtype, requires_grad), device, requires_grad)
 
 
@@ -68,21 +70,21 @@ def full(
 
 
 def _constant(name: str, shape: object, fill: int, dtype: DTypeLike, device: DeviceLike, requires_grad: bool) -> Tensor:
-    filled = p.full(checked_shape(name, shape), fill, FLOAT32 if dtype is None else as_dtype(dtype))
-    return created(name, filled, device, requires_grad)
+    filled = p.full(checked_shape(name, shape), fill, or_default_float(dtype))
+    return created(name, defaulted(filled, is_exact=True) if dtype is None else filled, device, requires_grad)
 
 
 def zeros(
     shape: ShapeLike, *lengths: int, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
-    """`zeros((2, 3))` or `zeros(2, 3)`, in float32 by default."""
+    """`zeros((2, 3))` or `zeros(2, 3)`."""
     return _constant("zeros", (shape, *lengths), 0, dtype, device, requires_grad)
 
 
 def ones(
     shape: ShapeLike, *lengths: int, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
-    """`ones((2, 3))` or `ones(2, 3)`, in float32 by default."""
+    """`ones((2, 3))` or `ones(2, 3)`."""
     return _constant("ones", (shape, *lengths), 1, dtype, device, requires_grad)
 
 
@@ -142,7 +144,7 @@ def arange(
     device: DeviceLike = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """From `start` up to but not including `stop`; with one argument, from 0. int64, or float32 if any is a float."""
+    """From `start` up to but not including `stop`; with one argument, from 0. int64, unless any is a float."""
     from_zero = stop is None and type(step) is int and step == 1
     start, stop = (0, start) if stop is None else (start, stop)
     if step == 0:
@@ -154,5 +156,10 @@ def arange(
         exact = INT64 if whole else FLOAT64
         first, stride = (p.broadcast_to(number(bound, exact), values.shape) for bound in (start, step))
         values = p.add(first, p.multiply(p.convert(values, exact), stride))
-    default = INT64 if whole and not requires_grad else FLOAT32
-    return created("arange", p.convert(values, default if dtype is None else as_dtype(dtype)), device, requires_grad)
+    if dtype is not None:
+        values = p.convert(values, as_dtype(dtype))
+    elif requires_grad or not whole:
+        values = defaulted(
+            p.convert(values, get_default_dtype()), is_exact=glimpse(start) % 1 == glimpse(step) % 1 == 0
+        )
+    return created("arange", values, device, requires_grad)

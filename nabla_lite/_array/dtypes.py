@@ -5,11 +5,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..compiler.dtypes import BOOL, FLOAT32, INT64, SUPPORTED, DType
+from .._recording.untraced import require_untraced
+from ..compiler.dtypes import BOOL, FLOAT32, FLOAT64, INT64, SUPPORTED, DType
 
 DTypeLike: TypeAlias = Any  # a NumPy dtype, a type or a string
 
-_PYTHON_DEFAULTS: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT32}
+PYTHON_DEFAULTS: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT32}
 
 
 def as_dtype(spec: DTypeLike) -> DType:
@@ -27,19 +28,41 @@ def as_dtype(spec: DTypeLike) -> DType:
 
 
 def common_dtype(tensors: Sequence[DType], scalars: Sequence[type] = ()) -> DType:
-    """NumPy 2's rules, except that integers never widen a float, and that the default float is float32."""
+    """NumPy 2's rules, except that integers never widen a float, and that a Python float alone gets the default."""
     floats = [dtype for dtype in tensors if dtype.kind == "f"]
     if floats:
         return max(floats, key=lambda dtype: dtype.itemsize)
     if float in scalars:
-        return FLOAT32
+        return PYTHON_DEFAULTS[float]
     common = np.result_type(BOOL, *tensors)
     return INT64 if common == BOOL and int in scalars else common
 
 
 def default_dtype(scalar: type) -> DType:
-    return _PYTHON_DEFAULTS[scalar]
+    return PYTHON_DEFAULTS[scalar]
 
 
 def floating(dtype: DType) -> DType:
-    return dtype if dtype.kind == "f" else FLOAT32
+    return dtype if dtype.kind == "f" else PYTHON_DEFAULTS[float]
+
+
+def at_least_float32(dtype: DType) -> DType:
+    """What a function of several steps works in, so that it rounds to float16 only at its end."""
+    return FLOAT64 if floating(dtype) == FLOAT64 else FLOAT32
+
+
+def or_default_float(spec: DTypeLike) -> DType:
+    return PYTHON_DEFAULTS[float] if spec is None else as_dtype(spec)
+
+
+def get_default_dtype() -> DType:
+    """The dtype of Python floats, and of new floating-point tensors and modules that are given none."""
+    return PYTHON_DEFAULTS[float]
+
+
+def set_default_dtype(dtype: DTypeLike, /) -> None:
+    """Make that float32, as it is at first, or float64. It holds for every thread, and existing tensors keep theirs."""
+    require_untraced("nb.set_default_dtype()")
+    if dtype is None or as_dtype(dtype) not in (FLOAT32, FLOAT64):
+        raise TypeError(f"set_default_dtype: needs float32 or float64, not {dtype and as_dtype(dtype)}")
+    PYTHON_DEFAULTS[float] = as_dtype(dtype)

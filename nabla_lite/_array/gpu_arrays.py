@@ -19,20 +19,18 @@ def is_gpu_array(source: Any) -> bool:
 
 def shared_node(source: Any, gpu: int | None = None) -> Node:
     """Through DLPack if `gpu` is given. It shares the memory if that is row-major and aligned, and else is a copy."""
-    described, gpu = (
-        interchange.from_array_interface(source) if gpu is None else (interchange.from_dlpack(source, gpu), gpu)
-    )
-    dtype, shape = as_dtype(described.dtype), described.shape
-    if not (described.dtype.isnative and described.flags.aligned):
+    array = interchange.from_array_interface(source) if gpu is None else interchange.from_dlpack(source, gpu)
+    gpu, dtype, shape = array.gpu, as_dtype(array.dtype), array.shape
+    if not (array.dtype.isnative and array.is_aligned):
         raise ValueError(f"an array on the GPU must be aligned and in native byte order (shape {shape}, {dtype})")
-    buffer, first = interchange.borrow(described, gpu)
-    if described.flags.c_contiguous:
+    buffer, first = interchange.borrow(array)
+    if array.strides is None:
         return lazy.computed(buffer, Type(shape, dtype), bit_of(gpu))
     span = settled(lazy.computed(buffer, Type((buffer.nbytes // dtype.itemsize,), dtype), bit_of(gpu)))
     steps = (
         p.multiply(
             p.reshape_to(p.iota(shape=(length,)), (length,) + (1,) * (len(shape) - axis - 1)), stride // dtype.itemsize
         )
-        for axis, (length, stride) in enumerate(zip(shape, described.strides, strict=True))
+        for axis, (length, stride) in enumerate(zip(shape, array.strides, strict=True))
     )
     return p.gather(span, reduce(p.add, (p.broadcast_to(x, shape) for x in steps), p.full(shape, first, INT64)))

@@ -5,14 +5,15 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from .._recording.cell import detached, record
+from .._recording.precision import defaulted
 from ..compiler import primitives as p
-from ..compiler.dtypes import FLOAT32, FLOAT64, Shape
+from ..compiler.dtypes import FLOAT64, Shape
 from ..compiler.graph import Node
 from ..compiler.primitives import special
 from .axes import checked_integer, checked_shape, no_more, one_spelling, with_length
 from .creation import created
 from .devices import DeviceLike
-from .dtypes import DTypeLike, as_dtype
+from .dtypes import DTypeLike, or_default_float
 from .operands import TensorLike, as_node
 
 if TYPE_CHECKING:
@@ -46,9 +47,9 @@ def eye(
     device: DeviceLike = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """Ones on the `k`th diagonal, counted upwards from the main one, and zeros elsewhere. float32 by default."""
+    """Ones on the `k`th diagonal, counted upwards from the main one, and zeros elsewhere."""
     shape = checked_shape("eye", (n_rows, n_rows if n_cols is None else n_cols))
-    ones = p.convert(p.equal(_past_diagonal("eye", shape, k), 0), FLOAT32 if dtype is None else as_dtype(dtype))
+    ones = p.convert(p.equal(_past_diagonal("eye", shape, k), 0), or_default_float(dtype))
     return created("eye", ones, device, requires_grad)
 
 
@@ -75,7 +76,7 @@ def linspace(
     endpoint: bool = True,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`num` evenly spaced numbers, worked out in float64. float32 by default; an integer dtype rounds them down."""
+    """`num` evenly spaced numbers, worked out in float64. An integer dtype rounds them down."""
     shape = checked_shape("linspace", checked_integer("linspace", "num", num, least=0))
     ends = [detached(as_node(end, FLOAT64)) for end in (start, stop)]
     if any(end.ndim for end in ends):
@@ -84,9 +85,9 @@ def linspace(
     positions, steps = p.iota(shape=shape), max(shape[0] - bool(endpoint), 1)
     values = p.add(p.multiply(p.convert(positions, FLOAT64), p.divide(p.subtract(last, first), steps)), first)
     values = p.where(p.equal(positions, steps), last, values)  # rounding must not move the endpoint
-    wanted = FLOAT32 if dtype is None else as_dtype(dtype)
-    values = special.floor(values) if wanted.kind in "iu" else values
-    return created("linspace", p.convert(values, wanted), device, requires_grad)
+    wanted = or_default_float(dtype)
+    values = p.convert(special.floor(values) if wanted.kind in "iu" else values, wanted)
+    return created("linspace", defaulted(values) if dtype is None else values, device, requires_grad)
 
 
 def meshgrid(*arrays: TensorLike, indexing: str = "xy") -> list[Tensor]:

@@ -16,6 +16,7 @@ from .._recording.cell import Cell, here, read, record
 from .._recording.modes import modes
 from .._recording.origins import users_line
 from .._recording.placement import ANYWHERE, CPU
+from .._recording.turns import updates_in_place
 from .._recording.updates import take_view, update
 from ..compiler import primitives as p
 from ..compiler.dtypes import BOOL, INT64, UINT64, Shape
@@ -226,6 +227,7 @@ def assigned(x: TensorLike, key: Any, value: TensorLike, accumulate: bool = Fals
     return around.set(whole, p.where(mask, p.add(part, new) if accumulate else new, part))
 
 
+@updates_in_place
 def setitem(x: Cell, key: Any, value: TensorLike) -> None:
     update(x, assigned(x, key, value), by_tracked=isinstance(value, Cell | list | tuple) and as_node(value).tracked)
 

@@ -9,6 +9,7 @@ from .._jit.floats import TracedFloat
 from .._recording import lazy
 from .._recording.cell import Cell, read, record, settled
 from .._recording.modes import modes
+from .._recording.precision import defaulted, note_conversion
 from ..compiler import primitives as p
 from ..compiler.dtypes import FLOAT32, FLOAT64, Array, DType, Shape, scalar_of
 from ..compiler.graph import Node, Type
@@ -33,10 +34,25 @@ def is_tensor_like(operand: object) -> bool:
 def number(value: Any, dtype: DType) -> Node:
     """Outside `jit` a number is an input of the program, so that the next one does not need a new program."""
     if type(value) is TracedFloat:
-        return value.node(dtype)
-    if modes.trace is not None and modes.trace.is_jitted:
-        return p.full((), value, dtype)
-    return from_array(scalar_of(value, dtype))
+        node = value.node(dtype)
+    elif modes.trace is not None and modes.trace.is_jitted:
+        node = p.full((), value, dtype)
+    else:
+        node = from_array(scalar_of(value, dtype))
+    node.precision = 0  # it goes with whatever it meets
+    return node
+
+
+def _in_default_dtype(value: Any, dtype: DType) -> Node:
+    with np.errstate(over="ignore"):
+        is_exact = type(value) is not TracedFloat and (value != value or float(scalar_of(value, dtype)) == value)
+    node = number(value, dtype)
+    return defaulted(p.identity(node) if type(value) is TracedFloat else node, is_exact)  # whose node other uses share
+
+
+def converted(node: Node, dtype: DType) -> Node:
+    note_conversion(node, dtype)
+    return p.convert(node, dtype)
 
 
 def from_array(array: Array) -> Node:
@@ -48,6 +64,8 @@ def as_node(operand: TensorLike, dtype: DType | None = None) -> Node:
     if isinstance(operand, Cell):
         node = read(operand)
     elif kind := python_type(operand):
+        if dtype is None and kind is float:
+            return _in_default_dtype(operand, default_dtype(float))
         return number(operand, default_dtype(kind) if dtype is None else dtype)
     elif isinstance(operand, list | tuple):
         return _from_sequence(operand, dtype)
@@ -64,7 +82,7 @@ def as_node(operand: TensorLike, dtype: DType | None = None) -> Node:
             f"expected a tensor, an array, a list or a number, not {type(operand).__name__}"
             + of_module * hasattr(operand, "named_parameters")
         )
-    return node if dtype is None else p.convert(node, dtype)
+    return node if dtype is None else converted(node, dtype)
 
 
 def _from_sequence(items: Sequence[Any], dtype: DType | None) -> Node:
@@ -80,7 +98,9 @@ def _from_sequence(items: Sequence[Any], dtype: DType | None) -> Node:
 
     array = np.array(items)
     if dtype is None and array.dtype == FLOAT64 and not any(issubclass(k, np.ndarray | np.floating) for k in kinds):
-        dtype = FLOAT32
+        with np.errstate(over="ignore"):
+            rounded = array.astype(default_dtype(float))
+        return defaulted(from_array(rounded), is_exact=np.array_equal(rounded, array, equal_nan=True))
     with np.errstate(over="ignore"):
         return from_array(array if dtype is None else np.array(items, dtype))
 
@@ -91,10 +111,18 @@ def promoted(operands: Sequence[TensorLike], adjust: Callable[[DType], DType] | 
     nodes = [None if kind else as_node(operand) for operand, kind in zip(operands, kinds, strict=True)]
     dtype = common_dtype([node.dtype for node in nodes if node], list(filter(None, kinds)))
     dtype = adjust(dtype) if adjust else dtype
-    return [
-        p.convert(node, dtype) if node else number(operand, dtype)
-        for operand, node in zip(operands, nodes, strict=True)
-    ]
+    is_default = dtype == FLOAT32 and not any(node.dtype.kind == "f" for node in nodes if node)
+
+    def in_dtype(operand: TensorLike, node: Node | None) -> Node:
+        if node is None:
+            return _in_default_dtype(operand, dtype) if is_default else number(operand, dtype)
+        if node.dtype == dtype:
+            return node
+        if dtype == FLOAT64 and isinstance(operand, list | tuple):  # from its numbers, and not from their float32
+            return as_node(operand, dtype)
+        return defaulted(p.convert(node, dtype), is_exact=True) if is_default else converted(node, dtype)
+
+    return list(map(in_dtype, operands, nodes))
 
 
 def common_shape(name: str, shapes: Sequence[Shape], shown: Sequence[Shape] = ()) -> Shape:
@@ -113,11 +141,17 @@ def common_shape(name: str, shapes: Sequence[Shape], shown: Sequence[Shape] = ()
 
 def broadcast_together(name: str, nodes: Sequence[Node]) -> list[Node]:
     shape = common_shape(name, [node.shape for node in nodes])
-    return [p.broadcast_to(node, shape) for node in nodes]
+    return [_broadcast(node, shape) for node in nodes]
 
 
 def stretched(name: str, node: Node, shape: Shape) -> Node:
     fits = node.ndim <= len(shape) and all(n in (1, m) for n, m in zip(node.shape[::-1], shape[::-1], strict=False))
     if not fits:
         raise ValueError(f"{name}: shape {node.shape} does not broadcast to {shape}")
-    return p.broadcast_to(node, shape)
+    return _broadcast(node, shape)
+
+
+def _broadcast(node: Node, shape: Shape) -> Node:
+    wide = p.broadcast_to(node, shape)
+    wide.precision = node.precision  # a literal is made anew
+    return wide

@@ -6,6 +6,7 @@ import operator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._recording.cell import record
+from .._recording.origins import warn_once
 from ..compiler import primitives as p
 from ..compiler.dtypes import BOOL, INT64, UINT64
 from ..compiler.graph import Node
@@ -14,6 +15,7 @@ from .axes import checked_axis, no_more, one_spelling
 from .dtypes import DTypeLike, as_dtype
 from .manipulation import joined
 from .operands import TensorLike, as_node, promoted
+from .products import running_product
 from .shifting import sliced
 
 if TYPE_CHECKING:
@@ -55,11 +57,8 @@ def cumsum(x: TensorLike, /, axis: int | None = None, dtype: DTypeLike = None, *
 def cumulative_prod(
     x: TensorLike, /, *, axis: int | None = None, dtype: DTypeLike = None, include_initial: bool = False
 ) -> Tensor:
-    """By doubling: round k multiplies in the product that ends 2**k places back. Nothing divides, so zeros are safe."""
     node, axis = _running("cumulative_prod", x, axis, dtype)
-    length = node.shape[axis]
-    for distance in (2**k for k in range(max(0, length - 1).bit_length())):
-        node = p.multiply(node, _after(1, distance, sliced(node, axis, slice(length - distance)), axis))
+    node = running_product(node, axis)
     return record(_after(1, 1, node, axis) if include_initial else node)
 
 
@@ -81,6 +80,11 @@ def argsort(
 def sort(
     x: TensorLike, /, axis: int = -1, *, descending: bool = False, stable: bool = True, **spellings: Any
 ) -> Tensor:
+    if "dim" in spellings:
+        warn_once(
+            "sort(dim=) gives only the values here, so sort(x, dim=1)[0] is one row, and not all as in PyTorch. "
+            "Write sort(x, axis=1) for the values, and argsort for the indices."
+        )
     node, order, _ = _order("sort", x, axis, descending, spellings)
     return record(p.sort(node, **order.params))
 

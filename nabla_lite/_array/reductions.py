@@ -6,16 +6,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from .._recording.cell import record
+from .._recording.cell import Cell, record
+from .._recording.origins import warn_once
 from ..compiler import primitives as p
-from ..compiler.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64
+from ..compiler.dtypes import BOOL, INT32, INT64, UINT64
 from ..compiler.graph import Node
-from ..compiler.primitives.special import reduce_prod
 from .axes import Axes, checked_axes, no_more, one_spelling
-from .dtypes import DTypeLike, as_dtype, floating
+from .dtypes import DTypeLike, as_dtype, at_least_float32, floating
 from .operands import TensorLike, as_node
+from .products import product
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -51,7 +53,7 @@ class Request:
         positions = p.broadcast_to(p.reshape_to(positions, shape), x.shape)
         return p.convert(p.reduce_min(p.where(found, positions, self.count), axes=self.axes), INT64)
 
-    def accumulated(self, reduction: p.Reduction, dtype: DTypeLike) -> Node:
+    def accumulated(self, reduction: Callable[..., Node], dtype: DTypeLike) -> Node:
         """A sum or product in `dtype`, which for booleans and integers has 64 bits by default."""
         dtype = {"f": self.x.dtype, "u": UINT64}.get(self.x.dtype.kind, INT64) if dtype is None else as_dtype(dtype)
         if dtype == BOOL:
@@ -60,7 +62,7 @@ class Request:
 
     def widened(self) -> Node:
         """The operand as floats in which a long sum does not overflow."""
-        return p.convert(self.x, FLOAT64 if self.x.dtype == FLOAT64 else FLOAT32)
+        return p.convert(self.x, at_least_float32(self.x.dtype))
 
     def float_result(self, reduced: Node) -> Tensor:
         return self.result(p.convert(reduced, floating(self.x.dtype)))
@@ -83,23 +85,38 @@ def prod(
 ) -> Tensor:
     """The elements are converted to `dtype` first. By default, booleans and integers are multiplied in 64 bits."""
     request = Request("prod", x, axis, keepdims, spellings)
-    return request.result(request.accumulated(reduce_prod, dtype))
+    return request.result(request.accumulated(product, dtype))
 
 
 def mean(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, **spellings: Any) -> Tensor:
-    """Booleans and integers give float32."""
+    """Booleans and integers give the default float."""
     request = Request("mean", x, axis, keepdims, spellings)
     return request.float_result(p.divide(p.reduce_sum(request.widened(), axes=request.axes), request.count))
 
 
+def _catch_pytorch_habits(name: str, axis: Any, spellings: dict[str, Any]) -> None:
+    if isinstance(axis, Cell | float):
+        raise TypeError(
+            f"{name}: the second argument is an axis, and must be a Python integer. "
+            f"To compare two tensors element by element, use nb.{name}imum(a, b)."
+        )
+    if "dim" in spellings:
+        warn_once(
+            f"{name}(dim=) gives only the values here, so {name}(dim=1)[0] is the first of them, and not all as in "
+            f"PyTorch. Write {name}(axis=1) or a{name}(dim=1) for the values, and arg{name} for the indices."
+        )
+
+
 def max(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, **spellings: Any) -> Tensor:
     """NaN if any element is. Elements that tie share the gradient."""
+    _catch_pytorch_habits("max", axis, spellings)
     request = Request("max", x, axis, keepdims, spellings)
     return request.result(request.extreme(p.reduce_max))
 
 
 def min(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, **spellings: Any) -> Tensor:
     """NaN if any element is. Elements that tie share the gradient."""
+    _catch_pytorch_habits("min", axis, spellings)
     request = Request("min", x, axis, keepdims, spellings)
     return request.result(request.extreme(p.reduce_min))
 

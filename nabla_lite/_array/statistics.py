@@ -1,4 +1,4 @@
-"""Reductions that take several steps. Booleans and integers give float32, and float16 is rounded only at the end."""
+"""Reductions that take several steps. Integers give the default float, and float16 is rounded only at the end."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import math
 import numbers
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from ..compiler import primitives as p
 from ..compiler.dtypes import BOOL, INT64
@@ -39,12 +41,23 @@ def _correction(name: str, correction: float, spellings: dict[str, Any]) -> floa
     return int(bool(spellings.pop("unbiased")))
 
 
+def moments(x: Node, axes: tuple[int, ...], count: int) -> tuple[Node, Node, Node]:
+    """The mean, the deviations from it, and the sum of their squares, by the corrected two-pass algorithm.
+
+    One pass would cancel when the mean is large. The second also sums the deviations, which gives the rounding error of
+    the mean: left in, that would be all that a constant row has, and normalising would blow it up.
+    """
+    mean = p.divide(p.reduce_sum(x, axes=axes), count)
+    deviations = p.subtract(x, p.broadcast_to(mean, x.shape))
+    error = p.divide(p.reduce_sum(p.stop_gradient(deviations), axes=axes), count)
+    excess = p.minimum(p.multiply(p.multiply(error, error), count), float(np.finfo(x.dtype).max))
+    squares = p.subtract(p.reduce_sum(p.multiply(deviations, deviations), axes=axes), excess)
+    return mean, p.subtract(deviations, p.broadcast_to(error, x.shape)), p.where(p.less(squares, 0), 0, squares)
+
+
 def _variance(request: Request, correction: float) -> Node:
-    """In two passes: the mean of the squares less the square of the mean would cancel."""
-    x, freedom = request.widened(), max(request.count - _real_number(request, "correction", correction), 0)
-    mean = p.divide(p.reduce_sum(x, axes=request.axes), request.count)
-    centred = p.subtract(x, p.broadcast_to(mean, x.shape))
-    return p.divide(p.reduce_sum(p.multiply(centred, centred), axes=request.axes), freedom)
+    freedom = max(request.count - _real_number(request, "correction", correction), 0)
+    return p.divide(moments(request.widened(), request.axes, max(1, request.count))[2], freedom)
 
 
 def var(

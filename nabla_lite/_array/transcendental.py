@@ -1,4 +1,4 @@
-"""Further exponentials, logarithms and angles, element by element. Booleans and integers give float32."""
+"""Further exponentials, logarithms and angles, element by element. Booleans and integers give the default float."""
 
 from __future__ import annotations
 

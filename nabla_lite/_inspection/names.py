@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import _random
 from .._jit.logged import LoggedAttributes
-from .._jit.surroundings import LIBRARIES
+from .._jit.packages import LIBRARIES
 from .._recording.cell import Cell
 from ..compiler.graph import Node
 from ..compiler.graph_text import printable

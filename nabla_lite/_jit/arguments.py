@@ -8,16 +8,17 @@ import numpy as np
 
 from .. import _tree
 from .._array.creation import borrowed
+from .._array.dtypes import get_default_dtype
 from .._recording.cell import Cell, here, new_tensor
 from .._recording.modes import modes
 from ..runtime.executable import backend
+from .bindings import exactly
 from .floats import FloatLog
 from .logged import LoggedAttributes
 from .trace import Trace, signature
 
 
 def static_key(value: Any) -> Hashable:
-    """Tells 1 from True from 1.0, and 0.0 from -0.0."""
     if isinstance(value, LoggedAttributes):  # its traces do not keep it alive, and go when it does
         return LoggedAttributes, id(value)
     if isinstance(value, Cell | np.ndarray) or not isinstance(value, Hashable):
@@ -25,7 +26,7 @@ def static_key(value: Any) -> Hashable:
             f"jit: cannot tell when a static argument of type {type(value).__name__} changes. Static arguments must be "
             "hashable values; tensors and arrays may be passed as they are, or in tuples, lists, dicts and dataclasses."
         )
-    return type(value), repr(value) if isinstance(value, float | complex | frozenset | np.generic) else value
+    return exactly(value)
 
 
 def as_tensor(array: Any) -> Cell:
@@ -57,7 +58,7 @@ class Arguments:
         self.leaves, self.structure = _tree.flatten((args, kwargs))
         self.cells: list[Cell] = []
         self.floats: list[float] = []
-        key: list[Hashable] = [self.structure, modes.grad_enabled, backend()]
+        key: list[Hashable] = [self.structure, modes.grad_enabled, backend(), get_default_dtype()]
         for leaf in self.leaves:
             if isinstance(leaf, Cell):
                 self.cells.append(here(leaf))
@@ -73,8 +74,13 @@ class Arguments:
         self.key = (*key, *fixed_key(fixed))
 
     def traced(self, trace: Trace, floats: FloatLog, recognisable: frozenset[int]) -> list[Any]:
-        """The leaves, with stand-ins for floats and tensors. A tensor that the function may know keeps its identity."""
+        """The leaves, with stand-ins for floats and tensors. A tensor that the function may know keeps its identity.
+
+        An array becomes a tensor of the function's own, so that returning or storing it makes a copy.
+        """
         stand_ins = [trace.stand_in_for(cell) for cell in self.cells]
+        given = zip(stand_ins, filter(is_data, self.leaves), strict=True)
+        stand_ins = [x if isinstance(leaf, Cell) else new_tensor(x._node) for x, leaf in given]
         tensors = (
             cell if id(cell) in recognisable else other for cell, other in zip(self.cells, stand_ins, strict=True)
         )

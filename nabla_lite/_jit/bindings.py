@@ -32,7 +32,16 @@ def same(new: Any, old: Any) -> bool:
         return new is old
     if type(new) is tuple:
         return len(new) == len(old) and all(map(same, new, old))
-    return isinstance(new, DATA) and repr(new) == repr(old)
+    return isinstance(new, DATA) and exactly(new) == exactly(old)
+
+
+def exactly(value: Any) -> tuple[Any, ...]:
+    """Tells 1 from True from 1.0, and 0.0 from -0.0, and finds NaN equal to NaN. Text would follow print options."""
+    if isinstance(value, float | complex | np.generic):
+        return type(value), (array := np.asarray(value)).dtype, array.tobytes()
+    if isinstance(value, frozenset | tuple):
+        return type(value), (frozenset if isinstance(value, frozenset) else tuple)(map(exactly, value))
+    return type(value), value
 
 
 def entry(get: Callable[[Any, Any], Any], key: Any) -> tuple[Any, ...]:

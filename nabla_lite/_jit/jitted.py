@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 import gc
 import inspect
+import threading
+import time
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -13,6 +15,7 @@ from typing import Any, overload
 
 from .. import _tree
 from .._inspection import picture, stages, subjects
+from .._recording import turns
 from .._recording.cell import Cell
 from .._recording.modes import modes
 from ..compiler.graph_text import printable
@@ -34,6 +37,7 @@ _MOST_SIGNATURES = 256
 _MOST_VARIANTS = 16  # of one signature: they differ in the state that they met
 _MOST_SHORTCUTS = 4
 _USES_BEFORE_A_SHORTCUT = 3
+_COLLECTIONS = 10  # one does nothing while another thread's is under way
 
 _KEEP_STATE = (
     "Return it instead; or, to keep state, assign it to an attribute of an nn.Module, or update an existing tensor, as "
@@ -102,7 +106,7 @@ class Jitted:
             if (shortcut := reference()) and (result := shortcut(args, kwargs, fixed)) is not MISSED:
                 return result
 
-        call = Arguments(args, kwargs, fixed)
+        call, seen = Arguments(args, kwargs, fixed), turns.finished_elsewhere()
         variant, cells, floats = self._prepare(call)
         variant.uses += not modes.unchecked
         if variant.uses == 1 == self._variants.retraces.traces and isinstance(self._function, FunctionType):
@@ -112,7 +116,22 @@ class Jitted:
         if variant.shortcut:
             latest = dict.fromkeys((weakref.ref(variant.shortcut), *self._variants.shortcuts))
             self._variants.shortcuts = tuple(latest)[:_MOST_SHORTCUTS]
-        return variant.replay.run(cells, floats)
+        if not variant.replay.changes_state:
+            return variant.replay.run(cells, floats)
+        claimed = variant.replay.state_among(cells)
+
+        def run() -> Any:
+            nonlocal variant, cells, floats, claimed
+            if turns.finished_elsewhere() != seen:  # what it was prepared for may have changed
+                variant, cells, floats = self._prepare(call)
+                held, claimed = claimed, variant.replay.state_among(cells)
+                if not set(map(id, claimed)) <= set(map(id, held)):
+                    return MISSED
+            return variant.replay.run(cells, floats)
+
+        while (result := turns.in_turn(claimed, run)) is MISSED:
+            pass
+        return result
 
     def plot_dag(self, *args: Any, full_graph: bool = False, path: picture.PathLike = None, **kwargs: Any) -> Any:
         """Draw the kernels that a call with these arguments would run. See `Tensor.plot_dag`."""
@@ -163,16 +182,11 @@ class Jitted:
         trace, floats = Trace(), FloatLog(call.floats)
         modes.trace = trace
         try:
-            replay, logged, found = self._record(call, trace, floats, recognisable)
+            replay, logged, found = surroundings.observing(lambda: self._record(call, trace, floats, recognisable))
         finally:
             modes.trace, floats.is_open = None, False
             trace.close()
         _require_no_escape(trace.made)
-        data = list(filter(is_data, call.leaves))
-        if any(position < len(data) and not isinstance(data[position], Cell) for position in replay.updated):
-            raise RuntimeError(
-                "a jitted function cannot update a NumPy argument in place. Write `x = x + y`, or pass a tensor."
-            )
         bindings = surroundings.bindings((route for route in replay.routes if isinstance(route, Cell)), found)
         if any(binding.holds(Cell) and not binding.still_holds() for binding in bindings):
             raise RuntimeError(f"a jitted function rebinds a variable or an item that held a tensor. {_KEEP_STATE}")
@@ -202,6 +216,13 @@ class Jitted:
                 "a jitted function changed a list, dict or dataclass among its arguments, or one that holds tensors "
                 f"in a module. {_KEEP_STATE}"
             )
+        arrays = (
+            x for x, leaf in zip(leaves, call.leaves, strict=True) if is_data(leaf) and not isinstance(leaf, Cell)
+        )
+        if any(tensor._version for tensor in arrays):
+            raise RuntimeError(
+                "a jitted function cannot update a NumPy argument in place. Write `x = x + y`, or pass a tensor."
+            )
         return Replay(self._name, trace, floats, returned, places), places.bindings, places.found
 
 
@@ -213,8 +234,10 @@ def _may_fit_again(variant: _Variant) -> bool:
 
 def _require_no_escape(made: Iterable[weakref.ref[Cell]]) -> None:
     alive = [reference for reference in made if reference() is not None]
-    if alive:
-        gc.collect()  # they may be garbage in a cycle
+    for attempt in range(_COLLECTIONS if threading.active_count() > 1 else 1):
+        if any(reference() is not None for reference in alive):  # they may be garbage in a cycle
+            time.sleep(0.001 * attempt)
+            gc.collect()
     for reference in alive:
         if (tensor := reference()) is not None:
             origin = tensor._node.origin

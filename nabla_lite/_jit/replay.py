@@ -15,7 +15,7 @@ from .._recording.modes import modes
 from .._recording.placement import gpu_of
 from .._recording.updates import Assignment, commit, lineage, repointing, require_alone, severed_view
 from ..compiler.dtypes import scalar_of
-from ..compiler.graph import Graph, Node, ancestry
+from ..compiler.graph import Graph, Node, Precision, ancestry
 from ..compiler.loops.program import Update
 from ..runtime.buffers import Buffer
 from ..runtime.cuda.memory import transferred
@@ -65,6 +65,8 @@ class Replay:
         self._views = {position(cell): viewed for cell in fresh if (viewed := _viewed(cell, positions)) is not None}
         self.classes = {position(cell): type(cell) for cell in fresh if type(cell) is not Cell._public_class}
         self.read = [stand_in.position for stand_in in stand_ins]
+        self.changed = [x for x in {*self.outputs, *(holder for holder, _ in self.gradients)} if x < len(trace.cells)]
+        self.holders = list({id(holder): holder for holder, _ in self.written}.values())
 
         outputs = list(self.outputs.values())
         constants = [node for node in ancestry((*outputs, *trace.effects), trace.is_input)[1] if node.value]
@@ -87,7 +89,7 @@ class Replay:
         for tensor, target, is_same in pairs:
             if id(tensor) in olds and target in news:
                 (old, before), (new, after) = olds[id(tensor)], news[target]
-                # A history holds every input. Scalars gain nothing, and the random counter is shared between threads.
+                # A history holds every input. Scalars gain nothing.
                 may_overwrite = is_same and target in self.updated and bool(before.shape) and not self._history.kept
                 if before.type == after.type:
                     updates.setdefault(new, Update(old, new, may_overwrite))
@@ -98,12 +100,20 @@ class Replay:
         """Whether a call only makes tensors with no history, and gives outside ones new values of the same kind."""
         if self._history.kept or self._views or self.shows_graph:
             return False
-        kinds = {x: (node.type, node.tracked, node.is_leaf, node.batch_length) for x, node in self.outputs.items()}
+        kinds = {x: (node.type, node.tracked, node.is_leaf, node.batch_mark) for x, node in self.outputs.items()}
         return all(
             target in self.updated and kind == self.situation[target][0][:4] and kind[1] == kind[2]
             for target, kind in kinds.items()
             if target < len(self.situation)
         )
+
+    @property
+    def changes_state(self) -> bool:
+        return bool(self.changed or self.holders)
+
+    def state_among(self, cells: list[Any]) -> list[object]:
+        """What a call changes, and must therefore have to itself."""
+        return [*map(cells.__getitem__, self.changed), *self.holders]
 
     @cached_property
     def executable(self) -> Executable:
@@ -123,21 +133,24 @@ class Replay:
     def run(self, cells: list[Any], floats: list[Any]) -> Any:
         if self.shows_graph:
             print(self.kernels_text)
-        lazy.realize([cells[position]._node for position in self.read])
+        inputs = [
+            cells[position]._node for position in self.read
+        ]  # once: another thread may repoint those it only reads
+        lazy.realize(inputs)
         executable = Evaluated(self.graph, stops_at_nan=True) if modes.unchecked else self.executable
-        given_up = self._unshared(cells) if executable.overwritable else ()
-        inputs = [cells[position]._node for position in self.read]
+        given_up = self._unshared(cells, inputs) if executable.overwritable else ()
         inputs += [from_array(scalar_of(floats[position], dtype)) for position, dtype in self.floats.inputs]
         inputs += self.constants
         return executable([node.value for node in inputs], partial(self._store, cells, floats, inputs), given_up)
 
-    def _unshared(self, cells: list[Any]) -> set[int]:
+    def _unshared(self, cells: list[Any], inputs: list[Node]) -> set[int]:
         """The inputs whose memory nothing can see but their own tensors, which the call is about to repoint."""
         if any(cells[target]._view for target in self.updated):  # writing through to another tensor can fail
             return set()
         positions = self.executable.overwritable
-        nodes = [cells[self.read[position]]._node for position in positions]
-        counts = zip(positions, lazy.references(nodes), lazy.references([node.value for node in nodes]), strict=True)
+        nodes = [inputs[position] for position in positions]
+        of_nodes = [count - 1 for count in lazy.references(nodes)]  # less that of `inputs`
+        counts = zip(positions, of_nodes, lazy.references([node.value for node in nodes]), strict=True)
         return {
             position
             for (position, of_node, of_buffer), node in zip(counts, nodes, strict=True)
@@ -156,7 +169,8 @@ class Replay:
                 node = lazy.computed(cells[target]._node.value if keeps_value else buffer, traced.type)
                 node.tracked, node.is_leaf = traced.tracked, traced.is_leaf
                 node.freed = self.obstacles.get(traced)
-            node.batch_length, node.devices = traced.batch_length, traced.devices
+            node.batch_mark, node.devices = traced.batch_mark, traced.devices
+            node.precision = precision_after_call(traced)
             if keeps_value:
                 assignments.append((cells[target], "_node", node))
             elif target < outside:
@@ -178,6 +192,11 @@ class Replay:
         if assignments or values:
             commit(assignments, [writing(*place, value) for place, value in zip(self.written, values, strict=True)])
         return returned
+
+
+def precision_after_call(traced: Node) -> int:
+    """A later call's inputs may have other pasts than those that were traced."""
+    return Precision.CHOSEN if traced.precision & Precision.FROM_OUTSIDE else traced.precision
 
 
 def python_result(value: Any, floats: list[Any]) -> Any:

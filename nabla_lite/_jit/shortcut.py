@@ -14,12 +14,14 @@ import struct
 import sys
 import weakref
 from collections.abc import Callable, Hashable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from .. import _tree
-from .._recording import lazy
+from .._array.dtypes import PYTHON_DEFAULTS
+from .._recording import lazy, turns
 from .._recording.cell import Cell
 from .._recording.modes import modes
 from ..compiler.graph import Node, serials
@@ -29,7 +31,7 @@ from ..runtime.executable import Compiled
 from ..runtime.stats import counts
 from .arguments import Arguments, as_tensor, fixed_key, static_key
 from .bindings import ABSENT, Bindings
-from .replay import Replay, python_result
+from .replay import Replay, precision_after_call, python_result
 from .trace import signature
 
 MISSED: Any = object()
@@ -40,10 +42,12 @@ _FLOAT_CODES = {"float16": "e6x", "float32": "f4x", "float64": "d"}  # for `stru
 
 
 def _references_when_alone() -> int:
-    """What `getrefcount` says of a local variable that one other object holds."""
-    holder = [object()]
-    local = holder[0]
-    return sys.getrefcount(local)
+    """What `getrefcount` says of an attribute whose value one local variable also holds.
+
+    That variable is counted by hand: a debugger that looks at this frame would hold a real one's value too.
+    """
+    holder = SimpleNamespace(value=object())
+    return sys.getrefcount(holder.value) + 1
 
 
 def write_shortcut(
@@ -58,8 +62,13 @@ def write_shortcut(
         return None
     writer = _Writer(replay, executable)
     guards = [*writer.arguments(call, recognisable), *writer.surroundings(bindings, len(call.cells))]
-    lines = ["try:", *(f"    {line}" for line in guards), "except (ValueError, TypeError, AttributeError):"]
-    lines += ["    return MISSED", *writer.outputs(), *writer.run()]
+    lines = [
+        *["seen = turns.finished"] * replay.changes_state,
+        "try:",
+        *(f"    {line}" for line in guards),
+        "except (ValueError, TypeError, AttributeError):",
+    ]
+    lines += ["    return MISSED", *writer.in_turn([*writer.outputs(), *writer.run()])]
     exec("\n    ".join(["def shortcut(args, kwargs, fixed):", *lines]), writer.names)
     shortcut: Shortcut = writer.names.pop("shortcut")
     return shortcut
@@ -75,7 +84,7 @@ class _Writer:
     def __init__(self, replay: Replay, executable: Compiled) -> None:
         self.replay, self.executable = replay, executable
         self.names: dict[str, Any] = {"MISSED": MISSED, "modes": modes, "counts": counts, "references": sys.getrefcount}
-        self.names["reference"] = weakref.ref
+        self.names.update(reference=weakref.ref, turns=turns)
         self._numbers = itertools.count()
         self.name(executable)  # its code and its table must outlive any call
 
@@ -117,6 +126,7 @@ class _Writer:
         get, encode = os.environ._data.get, os.environ.encodekey  # type: ignore[attr-defined]
         for key in map(encode, _SETTINGS):
             yield f"if {self.name(get)}({key!r}) != {get(key)!r}: return MISSED"
+        yield f"if {self.name(PYTHON_DEFAULTS)}[float] is not {self.name(PYTHON_DEFAULTS[float])}: return MISSED"
         yield f"if modes.grad_enabled != {modes.grad_enabled}: return MISSED"
         yield f"if {self.name(profiling.recordings)} or modes.unchecked: return MISSED"
         is_other = f"{self.name(fixed_key)}(fixed) != {self.name(fixed_key(call.fixed))}" if call.fixed else "fixed"
@@ -172,15 +182,23 @@ class _Writer:
 
     def differs(self, position: int, wanted: tuple[Hashable, ...]) -> str:
         """Whether a tensor's `signature` is not the one wanted."""
-        type_, tracked, is_leaf, batch_length, gpu, kind, *notes = wanted
+        type_, tracked, is_leaf, batch_mark, gpu, kind, *notes = wanted
         if notes or gpu:
             return f"{self.name(signature)}(c{position}) != {self.name(wanted)}"
         cell, node = f"c{position}", f"n{position}"
-        tests = [f"{node}.type != {self.name(type_)}", f"{node}.batch_length != {batch_length}"]
+        tests = [f"{node}.type != {self.name(type_)}", f"{node}.batch_mark != {self.name(batch_mark)}"]
         tests += [f"{'not ' * bool(tracked)}{node}.tracked", f"{'not ' * bool(is_leaf)}{node}.is_leaf"]
         return " or ".join(
             [f"type({cell}) is not {self.name(kind)}", f"{cell}.__dict__", *tests, f"{node}.devices > 1"]
         )
+
+    def in_turn(self, work: list[str]) -> list[str]:
+        """If another thread has had a turn since the checks began, they may no longer hold."""
+        if not self.replay.changes_state:
+            return work
+        state = _listed([*(f"c{position}" for position in self.replay.changed), *map(self.name, self.replay.holders)])
+        body = (f"    {line}" for line in ("if turns.finished != seen: return MISSED", *work))
+        return ["def work():", *body, f"return turns.in_turn(({state}), work)"]
 
     def outputs(self) -> Iterator[str]:
         """Everything that the call leaves behind is made before the program runs."""
@@ -195,17 +213,18 @@ class _Writer:
         for slot, (size, old, is_partial) in enumerate(executable.outputs, inputs):
             made = f"{self.name(copy_of)}(b{old}.memory)" if is_partial else f"{fresh}({size})"
             if old is not None:
-                is_alone = f"references({nodes[old]}) == references(b{old}) == {alone} and b{old}.gpu is None"
-                made = f"b{old} if {is_alone} and not b{old}.was_exposed else {made}"
+                is_alone = f"references(c{replay.read[old]}._node) == references({nodes[old]}.value) == {alone}"
+                made = f"b{old} if {is_alone} and b{old}.gpu is None and not b{old}.was_exposed else {made}"
             yield f"b{slot} = {made}"
 
         for (target, traced), slot in zip(replay.outputs.items(), executable.output_slots, strict=True):
             like = lazy.computed(None, traced.type, traced.devices)  # type: ignore[arg-type]
-            like.tracked, like.is_leaf, like.batch_length = traced.tracked, traced.is_leaf, traced.batch_length
-            like.freed = replay.obstacles.get(traced)
+            like.tracked, like.is_leaf, like.batch_mark = traced.tracked, traced.is_leaf, traced.batch_mark
+            like.freed, like.precision = replay.obstacles.get(traced), precision_after_call(traced)
             if target in replay.updated:
                 # A plain node whose buffer was overwritten is as good as a new one, since nothing else has it.
                 is_reusable = f"b{slot} is n{target}.value and n{target}.op is {self.name(like.op)}"
+                is_reusable += f" and n{target}.precision == {like.precision}"
                 yield f"if {slot >= inputs and is_reusable}: m{target} = n{target}"
                 yield f"else: {self.new_node(target, like, slot, 'None')}"
             else:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._recording.cell import Cell, adopt
 from ..compiler import primitives as p
-from ..compiler.graph import Node, stamp
+from ..compiler.graph import Node, Precision, stamp
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -32,7 +32,7 @@ def signature(cell: Cell | None) -> Any:
         (name, value if isinstance(value, str | int) else id(value)) for name, value in vars(cell).items()
     ]
     node = cell._node
-    return node.type, node.tracked, node.is_leaf, node.batch_length, node.devices >> 1, type(cell), *notes
+    return node.type, node.tracked, node.is_leaf, node.batch_mark, node.devices >> 1, type(cell), *notes
 
 
 class StandIn:
@@ -46,7 +46,8 @@ class StandIn:
         self.tensor._grad = self.gradient = UNREAD
         vars(self.tensor).update(vars(outside))
         self.node.tracked, self.node.is_leaf = outside._node.tracked, outside._node.is_leaf
-        self.node.batch_length, self.node.devices = outside._node.batch_length, outside._node.devices
+        self.node.batch_mark, self.node.devices = outside._node.batch_mark, outside._node.devices
+        self.node.precision = outside._node.precision | Precision.FROM_OUTSIDE * (not trace.is_region)
         self.node.tracked |= trace.is_region and self.node.dtype.kind == "f"  # a later step may give it a history
         if self.node.is_leaf:
             self.node.owner = weakref.ref(self.tensor)
@@ -75,6 +76,7 @@ class Trace:
         self.effects: list[Node] = []
         self.spent: list[Node] = []  # history that `backward()` has used, to be freed when the trace ends
         self.shows_graph = False
+        self.has_widened = False  # see `_recording/precision.py`
         self._captured: set[int] = set()
         self._by_tensor: dict[int, StandIn] = {}
 

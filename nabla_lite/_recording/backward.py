@@ -11,6 +11,7 @@ from . import exchanges, lazy
 from .cell import Cell, detached, gradient_of, here, new_tensor, settled
 from .modes import modes
 from .origins import users_line
+from .turns import in_turn
 from .updates import commit
 
 FREED = (
@@ -39,6 +40,33 @@ def backward(
         owner = node.owner and node.owner()
         if owner is not None and owner._node.type == node.type and owner._node.tracked:
             owners[node] = owner
+
+    def accumulate() -> list[Node]:
+        nonlocal graph
+        updated = _totals(graph, owners, seed, retain_graph, clip, create_graph)
+        del graph  # a program stores every value that something holds
+        totals = [total for _, total in updated]
+        # Work that may not fit in memory must fail now, before any state depends on it. And a step so deep that it gets
+        # cut starts afresh from here, or else each step's cuts would shift those of the next.
+        if modes.trace is None and (modes.has_cut or any(map(lazy.may_not_fit, totals))):
+            modes.has_cut = False
+            lazy.realize(totals)
+        commit((owner, "_grad", new_tensor(total)) for owner, total in updated)
+        return totals
+
+    return accumulate() if modes.trace else in_turn(owners.values(), accumulate)
+
+
+def _totals(
+    graph: Graph,
+    owners: dict[Node, Cell],
+    seed: Node,
+    retain_graph: bool | None,
+    clip: Callable[[DType], Node] | None,
+    create_graph: bool,
+) -> list[tuple[Cell, Node]]:
+    """Each owner that the gradient reaches, and what its `grad` is to be."""
+    (root,) = graph.outputs
     earlier = {id(owner): gradient_of(owner) for owner in owners.values()}
     totals = {key: settled(here(gradient)._node) for key, gradient in earlier.items() if gradient is not None}
     if modes.trace is None:
@@ -67,15 +95,14 @@ def backward(
             total = detached(total)
         else:  # a loss that is kept but not read is computed with its gradient, and so lets go of the old weights
             total = p.alongside(total, root)
-        total = lazy.counted_as_on(total, owner._node.devices)
+        total = lazy.with_mark(lazy.counted_as_on(total, owner._node.devices), owner._node.batch_mark)
         updated.append((owner, stamp(total, users_line().derivative)))
 
     if retain_graph is None and not create_graph and modes.trace is not None:
         modes.trace.spent += graph.nodes
     elif not (create_graph if retain_graph is None else retain_graph):
         lazy.free(graph.nodes, FREED)
-    commit((owner, "_grad", new_tensor(total)) for owner, total in updated)
-    return [total for _, total in updated]
+    return updated
 
 
 def _averaged_over_ranks(found: dict[int, tuple[Cell, Node]]) -> dict[int, tuple[Cell, Node]]:

@@ -13,7 +13,7 @@ from ..compiler import primitives as p
 from ..compiler.dtypes import Array
 from ..compiler.graph import Node, stamp
 from ..runtime.cuda.memory import transferred
-from . import lazy
+from . import backlog, lazy
 from .modes import modes
 from .origins import users_line
 from .placement import gpu_in, require_one_device
@@ -54,6 +54,8 @@ def new_tensor(node: Node) -> Tensor:
     adopt(tensor, node, modes.trace)
     if modes.unchecked and modes.trace is None:
         modes.unchecked.add(tensor)
+    if node.value is None and modes.trace is None:
+        backlog.add(node.tensor)
     return tensor
 
 
@@ -70,7 +72,7 @@ def record(node: Node) -> Tensor:
     if node.tracked and (node.is_leaf or node.origin or node.value is not None or node.op is p.parameter):
         node = lazy.alias(p.identity, node)  # the operation did nothing, but its result has a history of its own
     stamp(node, users_line())
-    if node.depth >= lazy.DEEPEST:
+    if node.depth >= lazy.DEEPEST // 2:
         lazy.limit_depth([node])
     return new_tensor(node)
 
@@ -157,10 +159,14 @@ def peek(cell: Cell, doing: str) -> Array:
 
 
 def export(cell: Cell, doing: str) -> Array:
-    """The value as an array that the user may write to. Nothing but `cell` sees such writes.
+    """The value as an array that the user may write to. Nothing but `cell` sees such writes."""
+    node = unshared(cell, doing)
+    array: Array = node.value.export(node.type)
+    return array
 
-    For a tensor on a GPU the array only describes the memory there, and must not be read.
-    """
+
+def unshared(cell: Cell, doing: str) -> Node:
+    """The node of `cell`, computed, in memory that no other tensor or pending operation reads."""
     require_values(doing)
     lazy.realize([here(cell)._node])
     cell._node.value = transferred(cell._node.value, cell._node.type, gpu_in(cell._node.devices))
@@ -172,5 +178,4 @@ def export(cell: Cell, doing: str) -> Array:
         private = leaf(old, cell) if old.is_leaf else p.exported(old)
         lazy.set_value(private, old.value.copy(old.type))
         cell._node = private
-    array: Array = cell._node.value.export(cell._node.type)
-    return array
+    return cell._node

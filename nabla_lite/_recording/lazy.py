@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from ..compiler import primitives as p
+from ..compiler.batch_marks import BatchMark
 from ..compiler.graph import TUPLE, Graph, Kind, Node, Primitive, Type, ancestry
 from ..compiler.passes.bulges import is_wide
 from ..compiler.rewrite import rewrite
@@ -19,9 +20,11 @@ from .placement import ANYWHERE, CPU, gpu_in, gpu_of
 
 DEEPEST = 256  # a chain of this many pending operations is run, so that a loop which reads nothing stays bounded
 _MOST_PROGRAMS = 1024
+_SURE_TO_FIT = 2**26  # bytes of pending work
 
 _programs: OrderedDict[Hashable, tuple[Executable, Hashable]] = OrderedDict()  # each with the lines that it came from
-_lock = fork_safe_lock()  # over reading and cutting the links between nodes, but not over compiling or running
+_cuts: set[Hashable] = set()  # the operations in the user's code at which chains have been cut
+lock = fork_safe_lock()  # over reading and cutting the links between nodes, but not over compiling or running
 
 
 def computed(buffer: Buffer, type: Type, devices: int = ANYWHERE) -> Node:
@@ -32,7 +35,7 @@ def computed(buffer: Buffer, type: Type, devices: int = ANYWHERE) -> Node:
 
 def set_value(node: Node, value: Any) -> None:
     """Once a node has its value, only a gradient needs what lies behind it."""
-    node.value, node.depth, node.may_fail = value, 0, False
+    node.value, node.depth, node.bulk, node.may_fail = value, 0, 0, False
     if not has_history(node):
         node.inputs = ()
 
@@ -56,6 +59,14 @@ def counted_as_on(node: Node, devices: int) -> Node:
     return alias(p.to, node, devices=devices, source=node.devices)
 
 
+def with_mark(node: Node, mark: BatchMark | None) -> Node:
+    """A derivative has the axes of the value that it is for, wherever the batch went on the way."""
+    if node.batch_mark != mark:
+        node = alias(p.identity, node)
+        node.batch_mark = mark
+    return node
+
+
 def moved(node: Node, devices: int) -> Node:
     """Outside a trace, what is on another device is computed there, and copied at once."""
     there = counted_as_on(node, devices)
@@ -66,7 +77,7 @@ def moved(node: Node, devices: int) -> Node:
 
 
 def free(nodes: Sequence[Node], reason: str) -> None:
-    with _lock:
+    with lock:
         for node in nodes:
             node.freed = reason
             if node.value is not None:
@@ -152,7 +163,7 @@ def _key(graph: Graph, gpu: int | None) -> Hashable:
 
 
 def _run(wanted: Sequence[Node]) -> None:
-    with _lock:
+    with lock:
         graph = pending_graph(wanted)
         if not graph.outputs:
             return
@@ -165,14 +176,14 @@ def _run(wanted: Sequence[Node]) -> None:
     else:
         known = known or (make_executable("lazy ops", frozen, gpu), _lines(frozen))
         executable = known[0]
-        with _lock:
+        with lock:
             _programs[key] = known
             if len(_programs) > _MOST_PROGRAMS:
                 _programs.popitem(last=False)
 
     buffers = executable([node.value for node in graph.inputs], list)
     executable.finish_checks()  # no update here is guarded, so none may be kept until its indices are known to be good
-    with _lock:
+    with lock:
         for node, buffer in zip(graph.outputs, buffers, strict=True):
             if node.value is None:
                 set_value(node, buffer)
@@ -183,18 +194,36 @@ def _run(wanted: Sequence[Node]) -> None:
 def run_what_may_fail(nodes: Sequence[Node]) -> None:
     """Before an update: a tensor must not give up its value for one that can never be computed."""
     if modes.trace is None and any(node.may_fail for node in nodes):
-        with _lock:
+        with lock:
             risky, _ = ancestry(nodes, lambda node: not node.may_fail or _has_value(node))
         realize([node for node in risky if node.op.kind is Kind.EFFECT or node.op is p.result])
         for node in risky:
             node.may_fail = False
 
 
+def may_not_fit(node: Node) -> bool:
+    """Whether computing it takes so much more memory than holding it that it might never be possible."""
+    return modes.trace is None and node.bulk > _SURE_TO_FIT and node.bulk > _SURE_TO_FIT + node.nbytes
+
+
+def _site(node: Node) -> Hashable:
+    return node.origin and node.origin[:2], node.op
+
+
+def _is_too_deep(node: Node) -> bool:
+    """A chain is cut sooner where one was cut before, so that a loop comes to be cut alike each time round."""
+    return node.depth >= DEEPEST or (node.depth >= DEEPEST // 2 and _site(node) in _cuts)
+
+
 def limit_depth(nodes: Sequence[Node]) -> None:
-    if modes.trace is not None or all(node.depth < DEEPEST for node in nodes):
+    if modes.trace is not None or not any(map(_is_too_deep, nodes)):
         return
-    with _lock:  # parts of the chain may have run since these depths were counted
+    with lock:  # parts of the chain may have run since these depths were counted
         for node in ancestry(nodes, _has_value)[0]:
             node.depth = max((operand.depth + 1 for operand in node.inputs), default=0)
-    if any(node.depth >= DEEPEST for node in nodes):
+    if deep := next(filter(_is_too_deep, nodes), None):
+        if len(_cuts) > _MOST_PROGRAMS:
+            _cuts.clear()
+        _cuts.add(_site(deep))
+        modes.has_cut = True
         realize(nodes)

@@ -19,6 +19,8 @@ class _Modes(threading.local):
         self.grad_enabled = True
         self.outer_grad_modes: list[bool] = []
         self.derivatives = 0  # calls of `grad` and its like that are in progress
+        self.has_cut = False  # a chain of pending operations, since the last `backward()`
+        self.turns = 0  # that this thread has had: see `turns.py`
         self.unchecked: Unchecked | None = None  # under `detect_anomaly`
 
 

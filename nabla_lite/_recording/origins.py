@@ -41,3 +41,9 @@ def warn(message: str) -> None:
     """Blames the user's line, however many layers lie between."""
     file, line, *_ = users_line()
     warnings.warn_explicit(message, UserWarning, file, line, registry=_warnings_shown)
+
+
+@functools.cache
+def warn_once(message: str) -> None:
+    """Once a process."""
+    warn(message)

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 from ..compiler import primitives as p
 from ..compiler.graph import Node, stamp
-from . import lazy
+from . import backlog, lazy
 from .cell import Cell, detached, here, leaf, read, record, settled, unexported
 from .modes import modes
 from .origins import users_line
 from .placement import CPU, gpu_in, require_one_device
+from .turns import updates_in_place
 
 Assignment = tuple[object, str, object]  # the arguments of a `setattr`
 
@@ -84,6 +85,8 @@ def revised(cell: Cell, node: Node, *, by_tracked: bool, unseen: bool = False) -
     old = cell._node
     require_one_device(node)
     lazy.run_what_may_fail([node])
+    if lazy.may_not_fit(node) and not lazy.may_not_fit(old):
+        lazy.realize([node])
     node = lazy.moved(node, node.devices or old.devices)
     new = _with_history(cell, node, by_tracked, unseen)
     if not new.devices or (new.devices == CPU and not (old.devices or new.shape)):  # such as the count of random draws
@@ -145,6 +148,10 @@ def repointing(cell: Cell, node: Node, unseen: bool = False) -> list[Assignment]
     return assignments
 
 
+@updates_in_place
 def update(cell: Cell, node: Node, *, by_tracked: bool, unseen: bool = False) -> None:
     cell = here(cell)
     commit(repointing(cell, revised(cell, node, by_tracked=by_tracked, unseen=unseen), unseen))
+    if modes.trace is None:
+        for changed in (cell, *(parent for parent, _ in lineage(cell))):
+            backlog.add(weakref.ref(changed))

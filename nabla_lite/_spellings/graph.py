@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _tree
 from .._array.operands import TensorLike, as_node
+from .._recording import lazy
 from .._recording.backward import history
 from .._recording.cell import Cell, here, new_tensor, record, unexported
 from ..compiler import primitives as p
@@ -66,6 +67,6 @@ def compute_gradients(out_tensor: Tensor, out_grad: TensorLike) -> None:
     tensors = {here(tensor)._node: tensor for tensor in find_topo_sort([out_tensor]) if tensor.requires_grad}
     reached, derivative = gradients(history([root]), list(tensors), [seed])
     for node, gradient in zip(reached, derivative.outputs, strict=True):
-        tensors[node].grad = record(p.identity(gradient))
+        tensors[node].grad = record(lazy.with_mark(p.identity(gradient), node.batch_mark))
     if out_tensor.grad is not None:  # so that `inputs` finds the gradients of tensors that have no other owner
         vars(out_tensor.grad)["_flows_to"] = [tensor for tensor in tensors.values() if tensor is not out_tensor]

@@ -27,6 +27,9 @@ from .._array.devices import ANYWHERE, Device, cuda
 from .._array.matmul import matmul
 from .._array.operands import TensorLike, as_node
 from .._core import CoreTensor
+from .._recording.lost_writes import warns_if_lost
+from .._recording.turns import updates_in_place
+from ..compiler.primitives import reduce_max, reduce_min
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -69,10 +72,16 @@ class PyTorchHabits(CoreTensor):
     le = elementwise.less_equal
     gt = elementwise.greater
     ge = elementwise.greater_equal
-    amax = reductions.max
-    amin = reductions.min
     tril = grids.tril
     triu = grids.triu
+
+    def amax(self, /, axis: Any = None, keepdims: builtins.bool = False, **spellings: Any) -> Tensor:
+        request = reductions.Request("amax", self, axis, keepdims, spellings)
+        return request.result(request.extreme(reduce_max))
+
+    def amin(self, /, axis: Any = None, keepdims: builtins.bool = False, **spellings: Any) -> Tensor:
+        request = reductions.Request("amin", self, axis, keepdims, spellings)
+        return request.result(request.extreme(reduce_min))
 
     def matmul(self, other: TensorLike) -> Tensor:
         return matmul(self, other)
@@ -172,46 +181,60 @@ class PyTorchHabits(CoreTensor):
 
     # Updates
 
+    @warns_if_lost
     def copy_(self, source: TensorLike) -> Self:
         self[...] = source
         return self
 
     fill_ = copy_
 
+    @warns_if_lost
     def zero_(self) -> Self:
         return self.copy_(0)
 
+    @warns_if_lost
     def add_(self, other: TensorLike, *, alpha: Any = None) -> Tensor:
         return self.__iadd__(other if alpha is None else other * alpha)
 
+    @warns_if_lost
     def sub_(self, other: TensorLike, *, alpha: Any = None) -> Tensor:
         return self.__isub__(other if alpha is None else other * alpha)
 
-    mul_ = CoreTensor.__imul__
-    div_ = CoreTensor.__itruediv__
+    mul_ = warns_if_lost(CoreTensor.__imul__)
+    div_ = warns_if_lost(CoreTensor.__itruediv__)
 
+    @warns_if_lost
     def addcmul_(self, tensor1: TensorLike, tensor2: TensorLike, *, value: Any = None) -> Tensor:
         return self.add_(elementwise.multiply(tensor1, tensor2), alpha=value)
 
+    @warns_if_lost
     def addcdiv_(self, tensor1: TensorLike, tensor2: TensorLike, *, value: Any = None) -> Tensor:
         return self.add_(elementwise.divide(tensor1, tensor2), alpha=value)
 
+    @warns_if_lost
+    @updates_in_place
     def lerp_(self, end: TensorLike, weight: TensorLike) -> Self:
         """Measured from the nearer end, so that weights of 0 and 1 give the ends exactly."""
         gap, is_near = elementwise.subtract(end, self), elementwise.less(weight, 0.5)
         return self._become("lerp_", elementwise.where(is_near, self + gap * weight, end - gap * (1 - weight)))
 
+    @warns_if_lost
+    @updates_in_place
     def clamp_(self, min: TensorLike = None, max: TensorLike = None) -> Self:
         return self._become("clamp_", self.clamp(min, max))
 
+    @warns_if_lost
+    @updates_in_place
     def masked_fill_(self, mask: TensorLike, value: TensorLike) -> Self:
         return self._become("masked_fill_", self.masked_fill(mask, value))
 
+    @warns_if_lost
     def uniform_(self, a: Any = 0.0, b: Any = 1.0) -> Self:
         if a > b:
             raise ValueError(f"uniform_: the lower bound {a} is above the upper bound {b}")
         return self.copy_(_random.rand(self.shape, dtype=self.dtype, device=ANYWHERE) * (b - a) + a)
 
+    @warns_if_lost
     def normal_(self, mean: Any = 0.0, std: Any = 1.0) -> Self:
         if std < 0:
             raise ValueError(f"normal_: std must not be negative, and is {std}")

@@ -20,6 +20,7 @@ from .._recording import cell, lazy, updates
 from .._recording.cell import here, record
 from .._transforms.vmap import vmap
 from ..compiler import primitives as p
+from ..compiler.batch_marks import BatchMark
 from ..compiler.dtypes import Array, Shape
 from ..runtime.cuda.errors import GPUDisabledException
 from . import graph
@@ -191,23 +192,23 @@ class LibraryMethods(CoreTensor):
     def is_batched(self) -> bool:
         """Whether the leading axis is a batch, which the `reshape` and `einsum` methods skip. Results inherit it."""
         node = here(self)._node
-        return node.batch_length is not None and node.shape[:1] == (node.batch_length,)
+        return node.batch_mark == (1, *node.shape[:1])
 
     @is_batched.setter
     def is_batched(self, wanted: bool) -> None:
-        own, length = here(self), len(self) if wanted else None
+        own, mark = here(self), BatchMark(1, len(self)) if wanted else None
         own._node = cell.leaf(own._node, own) if own._node.is_leaf else lazy.alias(p.identity, own._node)
-        own._node.batch_length = length
+        own._node.batch_mark = mark
 
     def to_batched(self) -> Tensor:
-        return self._with_batch(len(self))
+        return self._with_batch(BatchMark(1, len(self)))
 
     def from_batched(self) -> Tensor:
         return self._with_batch(None)
 
-    def _with_batch(self, length: int | None) -> Tensor:
+    def _with_batch(self, mark: BatchMark | None) -> Tensor:
         marked = record(lazy.alias(p.identity, cell.read(self)))
-        marked._node.batch_length = length
+        marked._node.batch_mark = mark
         return marked
 
     @property

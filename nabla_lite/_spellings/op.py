@@ -8,11 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from .. import _tree
+from .. import _tree, tree
 from .._array.axes import checked_shape
 from .._array.dtypes import as_dtype
 from .._array.elementwise import add
 from .._array.operands import as_node
+from .._jit.bindings import exactly
 from .._jit.floats import TracedFloat
 from .._recording.cell import Cell, new_tensor, record
 from .._recording.modes import modes, untraced
@@ -60,16 +61,25 @@ def _as_operands(args: Sequence[Any]) -> list[Any]:
     return list(as_tensors([record(as_node(arg)) if type(arg) in (list, tuple) else arg for arg in args]))
 
 
+def _attributes(op: Op) -> dict[str, Any]:
+    """Those in its `__dict__` and those in slots."""
+    state: Any = object.__getstate__(op)
+    return {name: x for part in (state if isinstance(state, tuple) else [state]) for name, x in (part or {}).items()}
+
+
 def _snapshot(op: Op) -> Op:
     """A copy that later changes to the instance, or to the arrays and containers that it holds, do not reach."""
+
+    def fixed(leaf: Any) -> Any:
+        if type(leaf) is TracedFloat:
+            return float(leaf)
+        if isinstance(leaf, Cell) and modes.trace is None:
+            return record(as_node(leaf))
+        return copy.copy(leaf) if isinstance(leaf, np.ndarray | list | dict | set) else leaf
+
     twin = copy.copy(op)
-    for name, value in vars(op).items():
-        if isinstance(value, np.ndarray | list | dict | set):
-            vars(twin)[name] = copy.copy(value)
-        elif type(value) is TracedFloat:
-            vars(twin)[name] = float(value)
-        elif isinstance(value, Cell) and modes.trace is None:
-            vars(twin)[name] = record(as_node(value))
+    for name, value in _attributes(op).items():
+        object.__setattr__(twin, name, tree.map(fixed, value))
     return twin
 
 
@@ -79,9 +89,10 @@ class _Compute:
     def __init__(self, op: Op, arguments: Nest, types: tuple[Type, ...], several: bool) -> None:
         self.op, self.arguments, self.types, self.several = op, arguments, types, several
         self.name = type(op).__name__
-        leaves, structure = _tree.flatten(vars(op))
+        leaves, structure = _tree.flatten(_attributes(op))
         is_plain = all(isinstance(leaf, int | float | str | None) for leaf in leaves)
-        self._key = (type(op), structure, repr(leaves), arguments.layout, several) if is_plain else object()
+        is_plain &= type(op).__new__ is object.__new__  # a built-in base, such as `list`, holds state of its own
+        self._key = (type(op), structure, exactly(tuple(leaves)), arguments.layout, several) if is_plain else object()
 
     def __call__(self, *arrays: Array) -> list[Array]:
         found = _snapshot(self.op).compute(*self.arguments.holding(arrays))
@@ -181,7 +192,8 @@ class Composed(Op):
             return _tree.unflatten(structure, [chosen.get(position, other) for position, other in enumerate(others)])
 
         value, pullback = vjp(lambda *values: self._apply(*replaced(values, leaves)), *(leaves[n] for n in floats))
-        seed = Nest.of(value).results(Nest.of(out_grad).nodes)
+        results, seeds = Nest.of(value), _tree.flatten(out_grad)[0]
+        seed = results.results([as_node(x, like.dtype) for x, like in zip(seeds, results.nodes, strict=True)])
         found = replaced(pullback(seed), [None] * len(leaves))
         return found[0] if len(found) == 1 else found
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _tree, tree
-from .._array.operands import as_node, python_type
+from .. import tree
+from .._array.operands import as_node
 from .._recording.cell import record
 from ..compiler import primitives as p
 from ..compiler.dtypes import BOOL
@@ -18,25 +18,15 @@ from .assignments import Runs
 from .region import Nest, RegionTracer, placeholder
 
 
-def _can_become(leaf: Any, old: Node, new: Node) -> bool:
-    kinds = {int: "iuf", float: "f"}.get(python_type(leaf) or bool, "")
-    return old.dtype != new.dtype and new.dtype.kind in kinds
-
-
 def _carry(initial: Any, trace: Callable[[Nest], Nest], complaint: str) -> Nest:
     """The first carry. A Python number in it takes the dtype that the body gives back, at the cost of another trace."""
     carry = Nest.of(initial)
     following = trace(carry)
-    leaves = [leaf for leaf in _tree.flatten(initial)[0] if leaf is not None]
     while carry.layout == following.layout:
-        adapted = [
-            as_node(leaf, new.dtype) if _can_become(leaf, old, new) else old
-            for leaf, old, new in zip(leaves, carry.nodes, following.nodes, strict=True)
-        ]
-        if adapted == carry.nodes:
+        before = list(carry.nodes)
+        if not carry.adapt_numbers(following.nodes):
             break
-        leaves = [leaf if old is new else None for leaf, old, new in zip(leaves, carry.nodes, adapted, strict=True)]
-        carry = carry.like(adapted)
+        carry = carry._replace(numbers=tuple(x for x in carry.numbers if carry.nodes[x[0]] is before[x[0]]))
         following = trace(carry)
     carry.require_like(following, complaint)
     return carry
@@ -81,27 +71,23 @@ def scan(
             returned[:] = map(Nest.of, pair)
             return pair
 
-        tracer.run(step, carry.followed_by(one_step))
+        both = tracer.run(step, carry.followed_by(one_step))
+        both.adapt_numbers(carry.nodes)
         traced.append((tracer, returned[1]))
-        return returned[0]
+        return returned[0].like(both.nodes[: len(returned[0].nodes)])
 
     carry = _carry(init, trace, "scan: the carry that goes in and the one that comes out must have the same types")
     tracer, ys = traced[-1]
-    tracer.close()
     if steps == 0:
+        tracer.close()
         return carry.results(carry.nodes), ys.results([p.full((0, *y.shape), 0, y.dtype) for y in ys.nodes])
-    carried = [*tracer.state, *carry.nodes]
-    node = scans.scan(
-        *carried,
-        *sequence.nodes,
-        *tracer.constants,
-        body=tracer.body(),
-        carries=len(carried),
-        xs=len(sequence.nodes),
-        length=steps,
-        reverse=bool(reverse),
-    )
-    results = tracer.finish(p.results(node))
+
+    def build() -> list[Node]:
+        carried = [*tracer.state, *carry.nodes]
+        params = {"carries": len(carried), "xs": len(sequence.nodes), "length": steps, "reverse": bool(reverse)}
+        return p.results(scans.scan(*carried, *sequence.nodes, *tracer.constants, body=tracer.body(), **params))
+
+    results = tracer.apply(build)
     return carry.results(results[: len(carry.nodes)]), ys.results(results[len(carry.nodes) :])
 
 
@@ -123,12 +109,15 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
     given = tree.map(lambda x: record(as_node(x)) if isinstance(x, np.ndarray | np.generic) else x, operands)
     if_true = tracer.run(lambda: true_fun(*given), Nest.of(()))
     if_false = tracer.run(lambda: if_true.ordered(false_fun(*given)), Nest.of(()))
+    if_true.adapt_numbers(if_false.nodes)
+    if_false.adapt_numbers(if_true.nodes)
     if_true.require_like(if_false, "cond: the two functions must return the same types")
-    tracer.close()
-    inputs = [predicate, *tracer.state, *tracer.constants]
-    return if_true.results(
-        tracer.finish(p.results(branches.cond(*inputs, if_true=tracer.body(0), if_false=tracer.body(1))))
-    )
+
+    def build() -> list[Node]:
+        inputs = [predicate, *tracer.state, *tracer.constants]
+        return p.results(branches.cond(*inputs, if_true=tracer.body(0), if_false=tracer.body(1)))
+
+    return if_true.results(tracer.apply(build))
 
 
 def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
@@ -137,14 +126,18 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
 
     def trace(carry: Nest) -> Nest:
         tracers.append(RegionTracer("while_loop", Runs.REPEATEDLY))
-        return tracers[-1].run(lambda value: carry.ordered(body_fun(value)), carry.followed_by())
+        following = tracers[-1].run(lambda value: carry.ordered(body_fun(value)), carry.followed_by())
+        following.adapt_numbers(carry.nodes)
+        return following
 
     carry = _carry(
         init_val, trace, "while_loop: the value that goes in and the one that comes out must have the same types"
     )
     tracer = tracers[-1]
     tracer.run(lambda value: record(_truth("while_loop", cond_fun(value))), carry.followed_by())
-    tracer.close()
-    inputs = [*tracer.state, *carry.nodes, *tracer.constants]
-    node = branches.while_loop(*inputs, test=tracer.body(1, gives_state=False), body=tracer.body(0))
-    return carry.results(tracer.finish(p.results(node)))
+
+    def build() -> list[Node]:
+        inputs = [*tracer.state, *carry.nodes, *tracer.constants]
+        return p.results(branches.while_loop(*inputs, test=tracer.body(1, gives_state=False), body=tracer.body(0)))
+
+    return carry.results(tracer.apply(build))

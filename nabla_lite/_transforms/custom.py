@@ -14,7 +14,7 @@ from .._jit.trace import Trace
 from .._recording.cell import Cell, NeedsValueError, new_tensor, record
 from .._recording.modes import enable_grad, modes
 from ..compiler import primitives as p
-from ..compiler.graph import ancestry
+from ..compiler.graph import Node, ancestry
 from ..compiler.primitives.tuples import MaybeNodes, Nodes
 from ..compiler.regions import calls
 from ..compiler.rewrite import substitute
@@ -54,9 +54,10 @@ def checkpoint(fun: Callable[..., Any], *, static_argnums: int | Sequence[int] =
             return returned[0].take_tensors()
 
         tracer.run(body, Nest.of(()))
-        tracer.close()
-        node = calls.checkpoint(*tracer.state, *tracer.constants, body=tracer.body())
-        return returned[0].holding(recorded(tracer.finish(p.results(node))))
+        results = tracer.apply(
+            lambda: p.results(calls.checkpoint(*tracer.state, *tracer.constants, body=tracer.body()))
+        )
+        return returned[0].holding(recorded(results))
 
     return checkpointed
 
@@ -81,7 +82,6 @@ def with_rule(name: str, function: Callable[..., Any], args: Sequence[Any], rule
     """`function(*args)`, to be differentiated by `rule`."""
     tracer, arguments = RegionTracer(name), Nest.of(tuple(as_tensors(args)))
     returned = tracer.run(function, arguments)
-    tracer.close(keeps_effects=False)
     takes, gives = (nest.like([p.parameter(type=x.type) for x in nest.nodes]) for nest in (arguments, returned))
 
     def pullback(operands: Nodes, results: Nodes, cotangents: Nodes) -> MaybeNodes:
@@ -108,8 +108,11 @@ def with_rule(name: str, function: Callable[..., Any], args: Sequence[Any], rule
         # A zero is left out, so that it cannot meet an infinity further back.
         return [node if node.dtype.kind == "f" and p.constant(node) != 0 else None for node in found]
 
-    node = calls.custom(*arguments.nodes, *tracer.constants, body=tracer.body(gives_state=False), pullback=pullback)
-    return returned.results(tracer.finish(p.results(node)))
+    def build() -> list[Node]:
+        body = tracer.body(gives_state=False)
+        return p.results(calls.custom(*arguments.nodes, *tracer.constants, body=body, pullback=pullback))
+
+    return returned.results(tracer.apply(build, keeps_effects=False))
 
 
 def _checked(name: str, args: tuple[Any, ...], cotangents: Sequence[Any]) -> list[Any]:

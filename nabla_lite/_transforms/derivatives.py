@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _tree
-from .._array.operands import as_node, python_type
 from .._recording import lazy
 from .._recording.backward import history
 from .._recording.cell import Cell, detached, leaf, new_tensor, read
@@ -19,7 +18,7 @@ from .region import Nest, recorded
 
 
 def _beside(derivative: Node | None, primal: Node) -> Node:
-    return lazy.counted_as_on(p.or_zeros(derivative, primal), primal.devices)
+    return lazy.with_mark(lazy.counted_as_on(p.or_zeros(derivative, primal), primal.devices), primal.batch_mark)
 
 
 class _Evaluation:
@@ -93,23 +92,20 @@ class _Evaluation:
         residuals = [node for node in boundary if node not in formals]
         linear = frozen(Graph((*formals, *residuals), tuple(outputs)))
         value, held, aux = self.finish(residuals)
+        marks = [node.batch_mark for node in gives.nodes]
         name, takes, gives = self.name, takes.like(formals), gives.like([])
 
         def function(given: Any) -> Any:
             copies = substitute(linear, [*_matching(name, given, takes), *map(read, held)])
-            return gives.results([copies[node] for node in linear.outputs])
+            return gives.results(list(map(lazy.with_mark, map(copies.__getitem__, linear.outputs), marks)))
 
         return value, function, *aux
 
 
 def _matching(name: str, given: Any, model: Nest) -> list[Node]:
     """Tangents or cotangents, which must be like `model`. Python numbers take its dtypes."""
-    given = model.ordered(given)
-    found = Nest.of(given)
-    if found.layout == model.layout:
-        leaves = [x for x in _tree.flatten(given)[0] if x is not None]
-        triples = zip(leaves, found.nodes, model.nodes, strict=True)
-        found = found.like([as_node(x, like.dtype) if python_type(x) else node for x, node, like in triples])
+    found = Nest.of(model.ordered(given))
+    found.adapt_numbers(model.nodes)
     model.require_like(found, f"{name}: a value and its tangent or cotangent must have the same types")
     return found.nodes
 

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
+from .._array.dtypes import floating
 from .._array.operands import TensorLike, broadcast_together, promoted
 from .._recording.cell import record
 from ..compiler import primitives as p
@@ -33,7 +34,7 @@ class ElementwiseFunction:
             partials: list[Any] = [functools.partial(self._partial, position) for position in range(len(nodes))]
             self._primitives[key] = scalar_function(self._function, key[0], partials)
         result = self._primitives[key](*(p.convert(node, key[0]) for node in nodes))
-        return p.convert(result, given if given.kind == "f" else FLOAT32) if result.dtype.kind == "f" else result
+        return p.convert(result, floating(given)) if result.dtype.kind == "f" else result
 
     def _partial(self, position: int, tangent: Node, result: Node, *operands: Node) -> Node:
         derivative = self._derivatives[position] if position < len(self._derivatives) else None

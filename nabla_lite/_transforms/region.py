@@ -8,24 +8,26 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from .. import _tree
-from .._array.operands import as_node
+from .._array.operands import as_node, python_type
 from .._jit.trace import UNREAD, StandIn, Trace
 from .._recording import exchanges, lazy
 from .._recording.cell import Cell, new_tensor, read, record
 from .._recording.modes import modes
 from .._recording.origins import users_line
 from .._recording.placement import CPU
+from .._recording.precision import warn_of_widening
+from .._recording.turns import in_turn
 from .._recording.updates import require_alone, update
 from ..compiler import primitives as p
 from ..compiler.dtypes import Shape
-from ..compiler.graph import Graph, Node, Type, ancestry, stamp
+from ..compiler.graph import Graph, Node, Precision, Type, ancestry, stamp
 from ..compiler.regions.bodies import frozen
 from .assignments import Assignments, Runs
 
 
 def placeholder(like: Node, shape: Shape) -> Node:
     node = p.parameter(type=Type(shape, like.dtype))
-    node.devices = like.devices
+    node.devices, node.precision = like.devices, like.precision
     return node
 
 
@@ -42,11 +44,23 @@ class Nest(NamedTuple):
 
     nodes: list[Node]
     layout: tuple[_tree.Structure, tuple[bool, ...]]
+    numbers: tuple[tuple[int, Any], ...] = ()  # the Python numbers that some nodes were made from, by position
 
     @staticmethod
     def of(tree: Any) -> "Nest":
         leaves, structure = _tree.flatten(tree)
-        return Nest([as_node(x) for x in leaves if x is not None], (structure, tuple(x is not None for x in leaves)))
+        given = [x for x in leaves if x is not None]
+        numbers = tuple((position, x) for position, x in enumerate(given) if python_type(x))
+        return Nest(list(map(as_node, given)), (structure, tuple(x is not None for x in leaves)), numbers)
+
+    def adapt_numbers(self, models: Sequence[Node]) -> bool:
+        """Give each Python number the dtype of its model, if that can hold it. Returns whether any has changed."""
+        before = list(self.nodes)
+        for position, value in self.numbers:
+            kinds = {int: "iuf", float: "f"}.get(python_type(value) or bool, "")
+            if position < len(models) and self.nodes[position].dtype != (dtype := models[position].dtype):
+                self.nodes[position] = as_node(value, dtype) if dtype.kind in kinds else self.nodes[position]
+        return self.nodes != before
 
     def holding(self, items: Sequence[Any]) -> Any:
         (structure, filled), remaining = self.layout, iter(items)
@@ -104,6 +118,8 @@ class RegionTracer:
     def run(self, function: Callable[..., Any], arguments: Nest) -> Nest:
         """Trace one body: `function` on tensors of the types in `arguments`, a tuple. Returns what it returned."""
         formals, trace = list(map(formal, arguments.nodes)), self.trace
+        for node in formals if self._repeats else ():  # only the first step's carry is sure to be exact
+            node.precision |= Precision.ROUNDED
         try:
             modes.trace = trace
             returned = Nest.of(function(*arguments.holding(list(map(new_tensor, formals)))))
@@ -143,6 +159,16 @@ class RegionTracer:
         self.assignments.require_not_updated(self._updated_in_place)
         return updates
 
+    def apply(self, build: Callable[[], Sequence[Node]], keeps_effects: bool = True) -> list[Node]:
+        """Make the region, whose results `build` gives, and update the state from the first. Returns the others."""
+
+        def work() -> list[Node]:
+            self.close(keeps_effects)
+            return self._finish(build())
+
+        state = [stand_in.outside for run in self._runs for stand_in in run.updates]
+        return in_turn(state, work) if state and not modes.trace else work()
+
     def close(self, keeps_effects: bool = True) -> None:
         """Find the `state` and the `constants` that the bodies need beyond their formals.
 
@@ -168,6 +194,8 @@ class RegionTracer:
         constant -= {stand_in.node for stand_in in self._updated}
         self._unseen = [self._gains_no_history(stand_in, constant) for stand_in in self._updated]
         self.trace.close()
+        if self.trace.has_widened:
+            warn_of_widening()
 
     def _gains_no_history(self, stand_in: StandIn, constant: set[Node]) -> bool:
         """A region's results all count as having history if any operand has. State such as a running mean must not."""
@@ -189,8 +217,7 @@ class RegionTracer:
         inputs = (*(stand_in.node for stand_in in self._updated), *formals, *self._free)
         return frozen(Graph(inputs, (*state, *outputs), effects))
 
-    def finish(self, results: Sequence[Node]) -> list[Node]:
-        """Update the state from the region's first results, and return the others."""
+    def _finish(self, results: Sequence[Node]) -> list[Node]:
         gpu = max((node.devices & ~CPU for node in results), default=0)  # for a result that is made of numbers alone
         outputs = zip(
             *(run.outputs for run in self._runs if len(run.outputs) == len(self._runs[0].outputs)), strict=True

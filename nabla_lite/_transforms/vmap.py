@@ -71,19 +71,22 @@ def vmap(
 
         examples = [p.parameter(type=Type((), INT64)), *(placeholder(x, x.shape[1:]) for x in batches)]
         returned = tracer.run(one_example, Nest.of(tuple(map(new_tensor, examples))))
-        tracer.close(keeps_effects=False)
-        body = tracer.body()
-        copies = batch(body, [*tracer.state, p.iota(shape=(size,)), *batches, *tracer.constants])
-        if modes.trace:
-            modes.trace.effects += [copies[node] for node in body.effects if node.op.kind is Kind.EFFECT]
 
-        updates = zip(tracer.updated, body.outputs, strict=False)
-        state = [_shared(tracer, cell, copies[node], node) for cell, node in updates]
-        outputs = body.outputs[len(state) :]
-        placed = _axis_for_each_leaf("out_axes", out_axes, returned.holding(outputs))
-        wanted = [axis for axis, filled in zip(placed, returned.layout[1], strict=True) if filled]
-        results = [_placed(copies[node], node, axis, size) for node, axis in zip(outputs, wanted, strict=True)]
-        return returned.results(tracer.finish([*state, *results]))
+        def build() -> list[Node]:
+            body = tracer.body()
+            copies = batch(body, [*tracer.state, p.iota(shape=(size,)), *batches, *tracer.constants])
+            if modes.trace:
+                modes.trace.effects += [copies[node] for node in body.effects if node.op.kind is Kind.EFFECT]
+
+            updates = zip(tracer.updated, body.outputs, strict=False)
+            state = [_shared(tracer, cell, copies[node], node) for cell, node in updates]
+            outputs = body.outputs[len(state) :]
+            placed = _axis_for_each_leaf("out_axes", out_axes, returned.holding(outputs))
+            wanted = [axis for axis, filled in zip(placed, returned.layout[1], strict=True) if filled]
+            results = [_placed(copies[node], node, axis, size) for node, axis in zip(outputs, wanted, strict=True)]
+            return [*state, *results]
+
+        return returned.results(tracer.apply(build, keeps_effects=False))
 
     return mapped
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from .._array.creation import zeros
+from .._recording.lost_writes import warns_if_lost
 from .._recording.modes import no_grad
 from .._tensor import Tensor
 from ._operands import require_choice
@@ -22,24 +23,29 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     return _GAINS[nonlinearity]
 
 
+@warns_if_lost
 def constant_(tensor: Tensor, val: float) -> Tensor:
     with no_grad():
         return tensor.fill_(val)
 
 
+@warns_if_lost
 def zeros_(tensor: Tensor) -> Tensor:
     return constant_(tensor, 0)
 
 
+@warns_if_lost
 def ones_(tensor: Tensor) -> Tensor:
     return constant_(tensor, 1)
 
 
+@warns_if_lost
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
     with no_grad():
         return tensor.uniform_(a, b)
 
 
+@warns_if_lost
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
     with no_grad():
         return tensor.normal_(mean, std)
@@ -56,6 +62,7 @@ def _inverse_erf(y: Tensor) -> Tensor:
     return x
 
 
+@warns_if_lost
 def trunc_normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0) -> Tensor:
     """A normal distribution, without its parts below `a` and above `b`."""
     if not (std > 0 and a <= b and max(a - mean, mean - b) <= _FARTHEST_TAIL * std):
@@ -91,22 +98,27 @@ def _uniform_with_std(tensor: Tensor, std: float) -> Tensor:
     return uniform_(tensor, -math.sqrt(3) * std, math.sqrt(3) * std)
 
 
+@warns_if_lost
 def xavier_uniform_(tensor: Tensor, gain: float = 1.0) -> Tensor:
     return _uniform_with_std(tensor, _xavier_std("xavier_uniform_", tensor, gain))
 
 
+@warns_if_lost
 def xavier_normal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
     return normal_(tensor, std=_xavier_std("xavier_normal_", tensor, gain))
 
 
+@warns_if_lost
 def kaiming_uniform_(tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu") -> Tensor:
     return _uniform_with_std(tensor, _kaiming_std("kaiming_uniform_", tensor, a, mode, nonlinearity))
 
 
+@warns_if_lost
 def kaiming_normal_(tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu") -> Tensor:
     return normal_(tensor, std=_kaiming_std("kaiming_normal_", tensor, a, mode, nonlinearity))
 
 
+@warns_if_lost
 def orthogonal_(tensor: Tensor, gain: float = 1) -> Tensor:
     """Orthonormal rows or columns, whichever are fewer. NumPy does the factoring, so this cannot be traced."""
     if tensor.ndim < 2:

@@ -93,9 +93,11 @@ def binary_cross_entropy_with_logits(
 ) -> Tensor:
     name = "binary_cross_entropy_with_logits"
     x, y = _alike(name, input, target)
-    # The loss is softplus(-x) for a target of 1, and x more than that for a target of 0.
-    share = 1 if pos_weight is None else 1 - y + _weighted(name, y, pos_weight)
-    losses = (1 - y) * x + share * softplus(-x)
+    # The loss is softplus(x) for a target of 0 and softplus(-x) for 1. They share a tail, and nothing is subtracted.
+    is_negative = x < 0
+    tail = softplus(where(is_negative, x, -x))
+    if_zero, if_one = tail + where(is_negative, 0, x), tail + where(is_negative, -x, 0)
+    losses = (1 - y) * if_zero + _weighted(name, y, pos_weight) * if_one
     return narrowed(reduced(name, _weighted(name, losses, weight), reduction), input, target)
 
 

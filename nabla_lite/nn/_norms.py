@@ -8,6 +8,8 @@ import numpy as np
 from .._array.axes import Axes, ShapeLike, checked_shape
 from .._array.manipulation import broadcast_arrays
 from .._array.operands import TensorLike, common_shape
+from .._array.statistics import moments
+from .._recording.cell import read, record
 from .._recording.modes import no_grad
 from .._tensor import Tensor
 from ..compiler.dtypes import Shape
@@ -15,11 +17,11 @@ from ._operands import as_tensor, narrowed, shaped, warn_if_widening, widened
 
 
 def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean, `x` less the mean, and the variance. Two passes, because one would cancel when the mean is large."""
-    average = Tensor.mean if x.size else Tensor.sum  # the mean of nothing would make the weight's gradient NaN
-    mean = average(x, axes, keepdims=True)
-    centred = x - mean
-    return mean, centred, average(centred.square(), axes, keepdims=True)
+    """The mean, `x` less the mean, and the variance."""
+    counted = tuple(sorted(axis % x.ndim for axis in axes))
+    count = max(1, math.prod(x.shape[axis] for axis in counted))  # the mean of nothing would make gradients NaN
+    mean, centred, squares = map(record, moments(read(x), counted, count))
+    return mean, centred, squares / count
 
 
 def _rescaled(

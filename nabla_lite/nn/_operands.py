@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from .._array.dtypes import common_dtype, floating
+from .._array.dtypes import at_least_float32, common_dtype, floating
 from .._array.elementwise import where
 from .._array.indexing import checked_indices
 from .._array.operands import TensorLike, as_node
@@ -21,7 +21,7 @@ def as_tensor(x: TensorLike) -> Tensor:
 def widened(x: TensorLike) -> Tensor:
     """In float32 or float64, so that a function of several steps rounds to float16 only at its end."""
     given = as_tensor(x)
-    return given if given.dtype == FLOAT64 else given.astype(FLOAT32, copy=False)
+    return given.astype(at_least_float32(given.dtype), copy=False)
 
 
 def shared_dtype(*operands: TensorLike) -> DType:

@@ -7,10 +7,12 @@ from typing import Any
 
 from .. import tree
 from .._array.creation import tensor
+from .._array.devices import DeviceLike
 from .._jit.logged import LoggedAttributes, LoggedDict
 from .._recording.modes import untraced
 from .._recording.untraced import require_untraced
 from .._tensor import Tensor
+from ..compiler.dtypes import DType
 from ..nn._module import clear_gradients
 
 Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[dict[str, Any]]
@@ -101,6 +103,13 @@ class Optimizer(LoggedAttributes):
     def _check_state(self, parameter: Tensor, state: Mapping[str, Any]) -> None:
         pass
 
+    def _in_todays_form(self, group: dict[str, Any]) -> dict[str, Any]:
+        """A group from a `state_dict`, which an older optimiser may have written."""
+        return group
+
+    def _loaded(self, parameter: Tensor, state: Mapping[str, Any]) -> dict[str, Any]:
+        return copied(state, parameter.device, parameter.dtype)
+
     def _saved(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
         """The part of a parameter's state that goes into the `state_dict`."""
         return state
@@ -119,9 +128,9 @@ class Optimizer(LoggedAttributes):
         numbers = {parameter: number for number, parameter in enumerate(self._parameters())}
         states = {number: self._saved(self.state.get(x, {})) for x, number in numbers.items()}
         return {
-            "state": {number: _copied(state) for number, state in states.items() if state},
+            "state": {number: copied(state) for number, state in states.items() if state},
             "param_groups": [
-                {**_copied({**group, "params": None}), "params": [numbers[x] for x in group["params"]]}
+                {**copied({**group, "params": None}), "params": [numbers[x] for x in group["params"]]}
                 for group in self.param_groups
             ],
         }
@@ -143,18 +152,19 @@ class Optimizer(LoggedAttributes):
             raise ValueError(f"it has {len(saved_groups)} parameter groups, not {len(self.param_groups)}")
         parameters: dict[Any, Tensor] = {}
         for position, (own, saved) in enumerate(zip(self.param_groups, saved_groups, strict=True)):
+            saved = self._in_todays_form(dict(saved)) if isinstance(saved, Mapping) else saved
             require_keys(f"group {position}", saved, ["params", *self.defaults])
             if len(saved["params"]) != len(own["params"]):
                 raise ValueError(f"group {position} has {len(saved['params'])} parameters, not {len(own['params'])}")
             parameters.update(zip(saved["params"], own["params"], strict=True))
-            groups.append({**_copied(saved), "params": own["params"]})
+            groups.append({**copied(saved), "params": own["params"]})
             self._check_group(groups[-1])
         if strays := [number for number in state_dict["state"] if number not in parameters]:
             raise ValueError(f"it has state for parameter {strays[0]!r}, which is in no group")
 
         states = []
         for number, parameter in parameters.items():
-            state = _copied(state_dict["state"].get(number, {}), parameter)
+            state = self._loaded(parameter, state_dict["state"].get(number, {}))
             try:
                 self._check_state(parameter, state)
             except ValueError as error:
@@ -177,13 +187,13 @@ def require_keys(what: str, given: Any, keys: Iterable[str]) -> None:
         raise ValueError(f"{what} lacks {', '.join(map(repr, missing))}")
 
 
-def _copied(entries: Mapping[str, Any], parameter: Tensor | None = None) -> dict[str, Any]:
-    """With tensors of its own. Given a `parameter`, floating-point state that has axes takes its dtype."""
+def copied(entries: Mapping[str, Any], device: DeviceLike = None, dtype: DType | None = None) -> dict[str, Any]:
+    """With tensors of its own. Floating-point ones that have axes take `dtype`."""
 
     def copy(value: Any) -> Any:
         if not getattr(value, "ndim", False) and not isinstance(value, Tensor) and not hasattr(value, "__dlpack__"):
             return value
-        own = tensor(value, device=None if parameter is None else parameter.device)
-        return own.astype(parameter.dtype) if parameter is not None and own.ndim and own.dtype.kind == "f" else own
+        own = tensor(value, device=device)
+        return own.astype(dtype) if dtype is not None and own.ndim and own.dtype.kind == "f" else own
 
     return {key: tree.map(copy, value) for key, value in entries.items()}

@@ -9,28 +9,36 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
-import numpy as np
-
 from .._array.creation import tensor, zeros, zeros_like
+from .._array.dtypes import at_least_float32
 from .._array.elementwise import maximum, sqrt, where
 from .._array.transcendental import expm1, log1p
 from .._jit.floats import glimpse
 from .._recording import lazy
-from .._recording.cell import here
+from .._recording.cell import here, read
 from .._recording.modes import enable_grad, modes, no_grad
+from .._recording.turns import in_turn
+from .._recording.updates import update
 from .._tensor import Tensor
-from ..compiler.dtypes import FLOAT32, INT64
+from ..compiler import primitives as p
+from ..compiler.dtypes import FLOAT16, INT64
 from ..compiler.interruptions import uninterrupted
-from ._optimizer import Optimizer, Params, entry_of, require_keys
+from ..nn._operands import widened
+from ._optimizer import Optimizer, Params, copied, entry_of, require_keys
 
 Group = dict[str, Any]
 _IMPLEMENTATION_CHOICES = ("foreach", "fused", "capturable")  # PyTorch's, which change no result
+
+
+def _no_state(weight: Tensor) -> Tensor:
+    return zeros_like(weight, dtype=at_least_float32(weight.dtype))
 
 
 class _Rule(Optimizer):
     _limits: ClassVar[dict[str, float]] = {}  # the float options beyond these two, which must lie from 0 up to this
     _always_kept: ClassVar[tuple[str, ...]] = ()
     _sometimes_kept: ClassVar[tuple[str, ...]] = ()
+    _options_added_later: ClassVar[Group] = {}  # by PyTorch, with the values that its older checkpoints imply
 
     def __init__(self, params: Params, choices: dict[str, Any], **defaults: Any) -> None:
         for name, value in choices.items():
@@ -77,31 +85,53 @@ class _Rule(Optimizer):
         with enable_grad():
             loss = closure() if closure else None
         lazy.run_what_may_fail([here(x.grad)._node for x in self._parameters() if x.grad is not None])
-        with uninterrupted(), no_grad():
-            for group in self.param_groups:
-                for parameter in group["params"]:
-                    if parameter.grad is not None:
-                        self._update(parameter, -parameter.grad if group["maximize"] else parameter.grad, group)
+        if modes.trace:
+            self._update_all()
+        else:
+            in_turn(self._parameters(), self._update_all)
         return loss
 
-    def _update(self, weight: Tensor, gradient: Tensor, group: Group) -> None:
+    def _update_all(self) -> None:
+        with uninterrupted(), no_grad():
+            for group in self.param_groups:
+                for weight in group["params"]:
+                    if weight.grad is not None:
+                        gradient = widened(-weight.grad if group["maximize"] else weight.grad)
+                        updated = self._updated(weight, widened(weight), gradient, group)
+                        update(weight, p.convert(read(updated), weight.dtype), by_tracked=False)
+
+    def _updated(self, weight: Tensor, value: Tensor, gradient: Tensor, group: Group) -> Tensor:
+        """The new value of `weight`. `value` and `gradient` are float32 at least: in float16, a square underflows."""
         raise NotImplementedError
+
+    def _in_todays_form(self, group: Group) -> Group:
+        return self._options_added_later | group
+
+    def _loaded(self, parameter: Tensor, state: Mapping[str, Any]) -> dict[str, Any]:
+        """PyTorch counts steps in a float tensor, and used to in an int."""
+        loaded = copied(state, parameter.device, at_least_float32(parameter.dtype))
+        if isinstance(loaded.get("step"), int | float | Tensor):
+            loaded["step"] = tensor(loaded["step"], dtype=INT64, device=parameter.device)
+        return loaded
 
     def _kept(
         self,
         weight: Tensor,
         name: str,
         is_needed: Callable[[], bool] = lambda: True,
-        initial: Callable[[Tensor], Tensor] = zeros_like,
+        initial: Callable[[Tensor], Tensor] = _no_state,
     ) -> Any:
         """State that starts as zeros. It cannot be made ahead of a step that itself converts the weight."""
         kind = weight.dtype, weight.device
-        return entry_of(
+        kept = entry_of(
             self.state[weight],
             name,
             lambda: initial(weight),
             lambda: (weight.dtype, weight.device) == kind and is_needed(),
         )
+        if kept is not None and kept.dtype == FLOAT16:  # from a pickle that is older than float32 state
+            kept = self.state[weight][name] = widened(kept)
+        return kept
 
     def _count_step(self, weight: Tensor) -> Any:
         return self._kept(weight, "step", initial=_no_steps).add_(1)
@@ -137,6 +167,7 @@ class SGD(_Rule):
     __module__ = "nabla_lite.optim"
     _limits: ClassVar = {"momentum": math.inf, "dampening": math.inf}
     _sometimes_kept = ("momentum_buffer", "step")
+    _options_added_later: ClassVar = {"nesterov": False, "maximize": False}
 
     def __init__(
         self,
@@ -155,15 +186,15 @@ class SGD(_Rule):
         options = {"momentum": momentum, "dampening": dampening, "weight_decay": weight_decay, "nesterov": nesterov}
         super().__init__(params, choices, lr=lr, **options, maximize=maximize)
 
-    def _update(self, weight: Tensor, gradient: Tensor, group: Group) -> None:
-        gradient, state = _with_decay(gradient, weight, group), self.state[weight]
+    def _updated(self, weight: Tensor, value: Tensor, gradient: Tensor, group: Group) -> Tensor:
+        gradient, state = _with_decay(gradient, value, group), self.state[weight]
 
         is_counted = _must_count_pushes(group)
 
         def new_buffer(weight: Tensor) -> Tensor:
             if is_counted or "step" in state:
                 state["step"] = _no_steps(weight)
-            return zeros_like(weight)
+            return _no_state(weight)
 
         buffer = self._kept(weight, "momentum_buffer", lambda: bool(group["momentum"] != 0), new_buffer)
         if buffer is not None:
@@ -172,7 +203,7 @@ class SGD(_Rule):
             if pushes is not None:
                 pushes += is_on
             gradient = where(is_on, gradient + buffer * group["momentum"] if group["nesterov"] else buffer, gradient)
-        weight -= gradient * group["lr"]
+        return value.sub(gradient * group["lr"])
 
     def _saved(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
         """As in PyTorch, which has no count."""
@@ -191,6 +222,7 @@ class Adam(_Rule):
     __module__ = "nabla_lite.optim"
     _limits: ClassVar = {"betas": 1, "eps": math.inf}
     _always_kept, _sometimes_kept = ("step", "exp_avg", "exp_avg_sq"), ("max_exp_avg_sq",)
+    _options_added_later: ClassVar = {"amsgrad": False, "maximize": False, "decoupled_weight_decay": False}
 
     def __init__(
         self,
@@ -208,14 +240,14 @@ class Adam(_Rule):
         flags = {"amsgrad": amsgrad, "maximize": maximize, "decoupled_weight_decay": decoupled_weight_decay}
         super().__init__(params, choices, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, **flags)
 
-    def _update(self, weight: Tensor, gradient: Tensor, group: Group) -> None:
+    def _updated(self, weight: Tensor, value: Tensor, gradient: Tensor, group: Group) -> Tensor:
         lr, (beta1, beta2) = group["lr"], group["betas"]
-        step = self._count_step(weight).astype(np.promote_types(weight.dtype, FLOAT32))
+        step = self._count_step(weight).astype(value.dtype)
         mean, square = self._kept(weight, "exp_avg"), self._kept(weight, "exp_avg_sq")
         if group["decoupled_weight_decay"]:
-            weight *= 1 - lr * group["weight_decay"]
+            value = value * (1 - lr * group["weight_decay"])
         else:
-            gradient = _with_decay(gradient, weight, group)
+            gradient = _with_decay(gradient, value, group)
         mean += (gradient - mean) * (1 - beta1)
         square.copy_(square * beta2 + gradient * (1 - beta2) * gradient)
         if group["amsgrad"]:
@@ -224,7 +256,7 @@ class Adam(_Rule):
 
         # Both averages start from 0, and these correct for that.
         rate, scale = lr / _one_minus_power(beta1, step), 1 / sqrt(_one_minus_power(beta2, step))
-        weight -= rate * mean / (sqrt(square) * scale + group["eps"])
+        return value.sub(rate * mean / (sqrt(square) * scale + group["eps"]))
 
 
 class AdamW(Adam):
@@ -244,6 +276,10 @@ class AdamW(Adam):
     ) -> None:
         super().__init__(params, lr, betas, eps, weight_decay, amsgrad, decoupled_weight_decay=True, **options)
 
+    def _in_todays_form(self, group: Group) -> Group:
+        """It stays AdamW, whichever Adam the state came from."""
+        return super()._in_todays_form(group) | {"decoupled_weight_decay": True}
+
 
 class RMSprop(_Rule):
     """Divides the gradient by the root of its mean square, or, if `centered`, by its deviation."""
@@ -251,6 +287,7 @@ class RMSprop(_Rule):
     __module__ = "nabla_lite.optim"
     _limits: ClassVar = {"alpha": math.inf, "eps": math.inf, "momentum": math.inf}
     _always_kept, _sometimes_kept = ("step", "square_avg"), ("momentum_buffer", "grad_avg")
+    _options_added_later: ClassVar = {"momentum": 0, "centered": False, "maximize": False}
 
     def __init__(
         self,
@@ -268,9 +305,9 @@ class RMSprop(_Rule):
         options = {"momentum": momentum, "alpha": alpha, "eps": eps, "centered": centered, "weight_decay": weight_decay}
         super().__init__(params, choices, lr=lr, **options, maximize=maximize)
 
-    def _update(self, weight: Tensor, gradient: Tensor, group: Group) -> None:
+    def _updated(self, weight: Tensor, value: Tensor, gradient: Tensor, group: Group) -> Tensor:
         self._count_step(weight)
-        gradient, alpha = _with_decay(gradient, weight, group), group["alpha"]
+        gradient, alpha = _with_decay(gradient, value, group), group["alpha"]
         square = self._kept(weight, "square_avg")
         square.copy_(square * alpha + gradient * (1 - alpha) * gradient)
         if group["centered"]:
@@ -282,4 +319,4 @@ class RMSprop(_Rule):
         if buffer is not None:
             is_on = _push(buffer, direction, group)
             direction = where(is_on, buffer, direction)
-        weight -= direction * group["lr"]
+        return value.sub(direction * group["lr"])

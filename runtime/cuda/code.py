@@ -17,8 +17,9 @@ _KEPT_WHILE_UNUSED = 1024
 class Module:
     """Loaded PTX. It is unloaded when this object dies."""
 
-    def __init__(self, device: driver.Device, ptx: str) -> None:
-        self._device, self._handle = device, device.load_module(ptx)
+    def __init__(self, device: driver.Device, built: disk_cache.Built) -> None:
+        self.source_digest = built.source_digest
+        self._device, self._handle = device, device.load_module(built.code.decode())
         weakref.finalize(self, device.unload, self._handle).atexit = False
 
     def function(self, name: str) -> driver.Function:
@@ -30,19 +31,22 @@ _loaded: weakref.WeakValueDictionary[tuple[int, str], Module] = weakref.WeakValu
 _recent: deque[Module] = deque(maxlen=_KEPT_WHILE_UNUSED)
 
 
-def load(device: driver.Device, description: str, source: Callable[[], str]) -> Module:
-    """The module that `description` identifies. `source` gives its LLVM IR if that is needed."""
-    name = disk_cache.entry_name(description, Gpu())
+def _build(llvm_ir: str) -> bytes:
+    from ...compiler.cuda.nvptx import ptx  # noqa: PLC0415 - with a warm cache, LLVM is never loaded
+
+    return ptx(llvm_ir, Gpu()).encode()
+
+
+def load(device: driver.Device, key: str, source: Callable[[], str]) -> Module:
+    """The module that `key` identifies. `source` gives its LLVM IR if that is needed."""
+    name = disk_cache.entry_name(key, Gpu())
     with _lock, uninterrupted():
         if module := _loaded.get((device.ordinal, name)):
+            disk_cache.verify_hit(module.source_digest, source)
             return module
-        if text := disk_cache.read(name):
-            counts.loaded += 1
-        else:
-            from ...compiler.cuda.nvptx import ptx  # noqa: PLC0415 - with a warm cache, LLVM is never loaded
-
-            disk_cache.write(name, text := ptx(source(), Gpu()).encode())
-            counts.compiled += 1
-    module = _loaded[device.ordinal, name] = Module(device, text.decode())
+        built = disk_cache.find_or_build(name, source, _build)
+        counts.compiled += built.is_new
+        counts.loaded += not built.is_new
+    module = _loaded[device.ordinal, name] = Module(device, built)
     _recent.append(module)
     return module

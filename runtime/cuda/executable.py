@@ -2,11 +2,9 @@
 
 import contextlib
 import functools
-import signal
-import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Container, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -14,7 +12,8 @@ import numpy as np
 
 from ...compiler.cuda.target import VECTOR_BYTES, Gpu
 from ...compiler.graph import Graph
-from ...compiler.loops.program import Update
+from ...compiler.interruptions import uninterrupted
+from ...compiler.loops.program import Update, may_run_long
 from ...compiler.pipeline import build_program
 from .. import profiling
 from ..buffers import Buffer
@@ -58,9 +57,11 @@ class GpuCompiled:
             for new in buffers[len(program.inputs) :]
             for old in [program.overwrites.get(new)]
         ]
-        self.overwritable: Sequence[int] = [old for _, old, _ in self._outputs if old is not None]
+        replaced = [old for _, old, _ in self._outputs if old is not None]
+        # Ctrl-C has to wait for a call that overwrites an input, and must not wait for a long loop.
+        self.overwritable: Sequence[int] = () if any(map(may_run_long, program.steps)) else replaced
 
-        kept = {*self._returned, *self.overwritable}
+        kept = {*self._returned, *replaced}
         small = [n for n, buffer in enumerate(program.inputs) if 0 < buffer.nbytes <= VECTOR_BYTES and n not in kept]
         first = -(-8 * (len(buffers) + 2) // VECTOR_BYTES)
         self._scalar_offsets = {position: (first + n) * VECTOR_BYTES for n, position in enumerate(small)}
@@ -83,7 +84,7 @@ class GpuCompiled:
             if is_shared:
                 self._device.wait_for(driver.LEGACY_STREAM)
             queue = self._prepare([0, *addresses, arena.pointer])
-            with _uninterrupted() if given_up else contextlib.nullcontext():
+            with uninterrupted() if given_up else contextlib.nullcontext():
                 queue()
                 counts.launched += self._launches.count
                 if is_shared:
@@ -152,19 +153,3 @@ class GpuCompiled:
 def _destroy_all(held: dict[Hashable, graphs.Graph | None]) -> None:
     for graph in filter(None, held.values()):
         graph.destroy()
-
-
-@contextlib.contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """A Ctrl-C waits until the block has ended."""
-    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGINT) is None:
-        yield
-        return
-    arrived = []
-    handler = signal.signal(signal.SIGINT, lambda number, frame: arrived.append(number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if arrived:
-            signal.raise_signal(signal.SIGINT)

@@ -1,17 +1,21 @@
 """Sharing a GPU's memory with other libraries, through DLPack and `__cuda_array_interface__`.
 
-NumPy already reads and writes DLPack's structures, and keeps their owners alive. So memory on a GPU is described by a
-NumPy array that is never read, and only the device in the structure is changed on the way in or out.
+NumPy already reads and writes DLPack's structures, and keeps their owners alive, so only the device in the structure is
+changed on the way in or out. Such a NumPy array would crash whatever printed it, a traceback or a debugger, so none is
+ever held in a variable.
 """
 
 import ctypes
+import math
+from operator import attrgetter
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...compiler.cuda.target import VECTOR_BYTES
-from ...compiler.dtypes import Array
+from ...compiler.dtypes import DType, Shape
+from ...compiler.graph import Type
 from . import driver
 from .memory import DeviceBuffer
 
@@ -25,49 +29,88 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
+class DeviceArray(NamedTuple):
+    """Where an array lies on a GPU."""
+
+    gpu: int
+    address: int
+    shape: Shape
+    dtype: DType
+    strides: tuple[int, ...] | None  # in bytes. None if it is row-major.
+    owner: object  # keeps the memory alive
+
+    @staticmethod
+    def of(gpu: int, interface: dict[str, Any], owner: object) -> "DeviceArray":
+        shape, dtype, strides = tuple(interface["shape"]), np.dtype(interface["typestr"]), interface.get("strides")
+        steps = [(n, stride) for n, stride in zip(shape, strides or (), strict=False) if n > 1]
+        packed = np.cumprod([dtype.itemsize, *(n for n, _ in reversed(steps))])[-2::-1].tolist()
+        is_row_major = 0 in shape or [stride for _, stride in steps] == packed
+        return DeviceArray(
+            gpu, interface["data"][0], shape, dtype, None if is_row_major else tuple(strides or ()), owner
+        )
+
+    @property
+    def interface(self) -> dict[str, Any]:
+        address = 0 if 0 in self.shape else self.address
+        return {"version": 3, "shape": self.shape, "typestr": self.dtype.str, "data": (address, False)}
+
+    @property
+    def is_aligned(self) -> bool:
+        steps = (stride for n, stride in zip(self.shape, self.strides or (), strict=False) if n > 1)
+        return 0 in self.shape or not any(offset % self.dtype.itemsize for offset in (self.address, *steps))
+
+
+def lend(buffer: DeviceBuffer, type: Type) -> DeviceArray:
+    """The buffer is exposed for as long as the result's owner lives."""
+    return DeviceArray(buffer.gpu, buffer.pointer, type.shape, type.dtype, None, buffer.expose())
+
+
 def _with_device(capsule: Any, kind: int, number: int) -> Any:
     name = _capsule_name(capsule)
     (ctypes.c_int32 * 2).from_address(_capsule_pointer(capsule, name) + _DEVICE_OFFSETS[name])[:] = [kind, number]
     return capsule
 
 
-def to_dlpack(described: Array, gpu: int, stream: int | None, max_version: tuple[int, int] | None) -> Any:
+def to_dlpack(array: DeviceArray, stream: int | None, max_version: tuple[int, int] | None) -> Any:
     if stream != _NO_STREAM:
-        driver.device(gpu).make_wait(stream or driver.LEGACY_STREAM)
+        driver.device(array.gpu).make_wait(stream or driver.LEGACY_STREAM)
     options: dict[str, Any] = {"max_version": max_version} if max_version else {}
-    return _with_device(described.__dlpack__(**options), DLPACK_CUDA, gpu)
+    held = SimpleNamespace(owner=array.owner, __array_interface__=array.interface | {"data": (array.address, False)})
+    return _with_device(np.asarray(held).__dlpack__(**options), DLPACK_CUDA, array.gpu)
 
 
-def to_array_interface(described: Array, gpu: int) -> dict[str, Any]:
+def to_array_interface(array: DeviceArray) -> dict[str, Any]:
     """Some consumers ignore the interface's stream, so the work is finished first."""
-    driver.device(gpu).synchronize()
-    address = described.ctypes.data if described.size else 0
-    return {"version": 3, "shape": described.shape, "typestr": described.dtype.str, "data": (address, False)}
+    driver.device(array.gpu).synchronize()
+    return array.interface
 
 
-def from_dlpack(source: Any, gpu: int) -> Array:
+def from_dlpack(source: Any, gpu: int) -> DeviceArray:
     capsule = _with_device(source.__dlpack__(stream=driver.device(gpu).stream), DLPACK_CPU, 0)
-    return np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: capsule))
+    on_host = SimpleNamespace(__dlpack__=lambda **_: capsule)
+    return DeviceArray.of(gpu, *attrgetter("__array_interface__", "base")(np.from_dlpack(on_host)))
 
 
-def from_array_interface(source: Any) -> tuple[Array, int]:
-    """The description, and the number of the GPU."""
+def from_array_interface(source: Any) -> DeviceArray:
     interface = source.__cuda_array_interface__
     if interface.get("mask") is not None:
         raise ValueError("an array on the GPU that has a mask cannot become a tensor")
-    address = interface["data"][0]
-    if not address:
-        return np.empty(interface["shape"], interface["typestr"]), 0
+    if not (address := interface["data"][0]):
+        return DeviceArray.of(0, interface, source)
     gpu = driver.ordinal_of(address)
     driver.device(gpu).wait_for(interface.get("stream") or driver.LEGACY_STREAM)
-    layout = {key: interface.get(key) for key in ("shape", "typestr", "strides")}
-    held = SimpleNamespace(source=source, __array_interface__={"version": 3, "data": (address, True), **layout})
-    return np.asarray(held), gpu
+    return DeviceArray.of(gpu, interface, source)
 
 
-def borrow(described: Array, gpu: int) -> tuple[DeviceBuffer, int]:
+def borrow(array: DeviceArray) -> tuple[DeviceBuffer, int]:
     """All of the memory that the array spans, and where its first element lies in that. Unaligned memory is copied."""
-    start, end = np.lib.array_utils.byte_bounds(described) if described.size else (0, 0)
-    buffer = DeviceBuffer(gpu, start, end - start, owner=described)
-    first = (described.ctypes.data - start) // described.itemsize
-    return buffer.copy() if start % VECTOR_BYTES else buffer, first
+    size = array.dtype.itemsize
+    if 0 in array.shape:
+        return DeviceBuffer(array.gpu, 0, 0, owner=array), 0
+    if array.strides is None:
+        before, nbytes = 0, math.prod(array.shape) * size
+    else:
+        reaches = [(length - 1) * stride for length, stride in zip(array.shape, array.strides, strict=True)]
+        before, nbytes = -sum(min(reach, 0) for reach in reaches), sum(map(abs, reaches)) + size
+    buffer = DeviceBuffer(array.gpu, array.address - before, nbytes, owner=array)
+    return buffer.copy() if buffer.pointer % VECTOR_BYTES else buffer, before // size

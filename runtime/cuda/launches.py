@@ -49,7 +49,7 @@ class Launches:
         for step in everything:
             if isinstance(step, Kernel):
                 kernel = GpuKernel(step, Gpu())
-                self._modules.append(code.load(device, kernel.description, kernel.llvm_ir))
+                self._modules.append(code.load(device, kernel.key, kernel.llvm_ir))
                 more = (scratch << SLOT_BITS | self._arena_slot,) * bool(kernel.scratch_bytes)
                 self._launches[step] = _Launch(self._modules[-1].function(ENTRY), step.tiles, kernel.threads, more)
                 self.arena_bytes = max(self.arena_bytes, scratch + kernel.scratch_bytes)

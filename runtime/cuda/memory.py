@@ -10,10 +10,11 @@ from collections import defaultdict, deque
 
 import numpy as np
 
-from ...compiler.dtypes import UINT8, Array
+from ...compiler.dtypes import Array
 from ...compiler.graph import Type
 from .. import buffers
 from ..buffers import Buffer, block_size
+from ..stats import allocated
 from . import driver
 from .failures import failures
 
@@ -73,15 +74,10 @@ class DeviceBuffer(Buffer):
             device.make_wait(driver.LEGACY_STREAM)
         return twin
 
-    def export(self, type: Type) -> Array:
-        """An array that only describes the memory, and keeps it exposed. Reading it on the host would crash."""
+    def expose(self) -> object:
         failures(self.gpu).raise_any()
         pool(self.gpu).exported.add(self.pointer)
-        return super().export(type)
-
-    @property
-    def _interface(self) -> dict[str, object]:
-        return {"version": 3, "data": (self.pointer, False), "shape": (self.nbytes,), "typestr": UINT8.str}
+        return super().expose()
 
 
 class Pool:
@@ -95,6 +91,7 @@ class Pool:
     def allocate(self, nbytes: int) -> DeviceBuffer:
         """The lowest free block, so that a loop soon meets the same addresses again, and its graphs can be replayed."""
         size = block_size(nbytes)
+        allocated.bytes += size
         with self._device:
             self._take_back()
             pointer = heapq.heappop(self._free[size]) if self._free[size] else self._device.allocate(size)

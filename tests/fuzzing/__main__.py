@@ -1,4 +1,4 @@
-"""Run the two testers for a long time, on every core. A failure is shrunk and printed, with its batch's seed."""
+"""Run the testers for a long time, on every core. A failure is shrunk and printed, with its batch's seed."""
 
 import argparse
 import os
@@ -29,7 +29,9 @@ def run_alone(seed, folder):
 
 def main():
     parser = argparse.ArgumentParser(prog="fuzzing", description=__doc__)
-    parser.add_argument("--batches", type=int, default=100, help=f"of {PROGRAMS} programs and {HISTORIES} histories")
+    parser.add_argument(
+        "--batches", type=int, default=100, help=f"of {PROGRAMS} programs, and {HISTORIES} cases of each other tester"
+    )
     parser.add_argument(
         "--seed", type=int, default=secrets.randbits(30), help="of the first batch; the others count on"
     )

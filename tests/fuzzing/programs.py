@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import warnings
 from collections import OrderedDict
 from typing import NamedTuple
 from unittest import mock
@@ -26,6 +27,16 @@ class Input(NamedTuple):
     dtype: str
     values: str
     seed: int
+    start: int = 0  # a matrix may be cut from a larger one, which has this many rows before it
+    spare: int = 0  # and this many after
+
+    def tensor(self):
+        if not (self.start or self.spare):
+            return nb.tensor(self.array())
+        return nb.tensor(np.pad(self.array(), [(self.start, self.spare), (0, 0)], constant_values=7))
+
+    def cut_from(self, whole):
+        return whole[self.start : self.start + self.shape[0]] if self.start or self.spare else whole
 
     def array(self):
         rng, dtype = np.random.default_rng(self.seed), np.dtype(self.dtype)
@@ -56,6 +67,7 @@ class Program(NamedTuple):
 
         def function(inputs):
             is_reversed = not REVERSE_MODE.isdisjoint(self.transforms)
+            inputs = [each.cut_from(whole) for each, whole in zip(self.inputs, inputs, strict=True)]
             pool = Builder(inputs, most_elements, is_reversed=is_reversed).run(self.steps)
             return [pool[-1 - back % len(pool)] for back in (0, *self.outputs)]
 
@@ -69,7 +81,7 @@ class Program(NamedTuple):
         Repeated updates can be chaotic. So given `earlier` results, each call starts from where that run's did.
         """
         nb.manual_seed(0)
-        function, inputs, found = self.function(), [nb.tensor(each.array()) for each in self.inputs], []
+        function, inputs, found = self.function(), [each.tensor() for each in self.inputs], []
         for _ in range(self.updates or 1):
             if earlier and found:
                 inputs = list(map(nb.tensor, earlier[len(found) - len(inputs) : len(found)]))
@@ -116,6 +128,8 @@ def programs(draw, modes):
         st.sampled_from(FLOATS[:2] * 7 + DTYPES),
         st.sampled_from(["normal", "whole", "edges"]),
         seeds,
+        start=st.just(0),
+        spare=st.just(0),
     )
     length, depth = draw(st.integers(0, 8)), draw(st.sampled_from([0, 0, 1, 1, 1, 1, 2, 2, 3]))
     transforms = [draw(st.sampled_from(["jit", "vjp", "vjp", *TRANSFORMS])) for _ in range(depth)]
@@ -136,6 +150,12 @@ def check(program):
     with contextlib.ExitStack() as stack:
         for context in (*MODES[program.mode](), mock.patch.object(lazy, "_programs", OrderedDict())):
             stack.enter_context(context)
+        check_in_its_mode(program)
+
+
+def check_in_its_mode(program):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "a value that was made only from Python numbers")
         results = program.results()
         # Thresholds decide what a jitted call saves, and so how the graph of its gradient is recorded.
         assert_within_rounding(results, lambda: program.evaluated(results))

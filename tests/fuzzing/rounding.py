@@ -57,13 +57,6 @@ def summation(rng, exact, result, *operands):
     return anything(rng, sizes > limits.max, either(rng, sizes == 0, result, -result))
 
 
-def product(rng, exact, result, x):
-    sizes, limits = np.where(np.isfinite(x) & (x != 0), abs(x), 1).astype(float), np.finfo(result.dtype)
-    leaves_the_range = (exact(np.maximum(sizes, 1)) > limits.max) | (exact(np.minimum(sizes, 1)) < limits.tiny)
-    error = abs(result) * float(limits.eps) * x.size / max(1, result.size)
-    return anything(rng, leaves_the_range, nudged(rng, result, error))
-
-
 def extreme(rng, exact, result, *operands):
     """Of 0 and -0, either may win."""
     signed = [np.where(x == 0, np.copysign(0.5, x), np.sign(x)) for x in operands]
@@ -83,7 +76,6 @@ NOISE = {
     **{getattr(special, name): math_function for name in SPECIAL.split()},
     special.logaddexp: logaddexp,
     **dict.fromkeys([p.reduce_sum, p.cumsum, p.matmul, p.conv, p.scatter], summation),
-    special.reduce_prod: product,
     **dict.fromkeys([p.maximum, p.minimum, p.reduce_max, p.reduce_min], extreme),
     **dict.fromkeys([special.signbit, special.copysign], sign_of_last),
 }

@@ -1,4 +1,4 @@
-"""Seeded runs of the two testers."""
+"""Seeded runs of the testers."""
 
 import warnings
 
@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, Phase
 from hypothesis.internal.conjecture import providers
 from hypothesis.stateful import run_state_machine_as_test
 
+from . import lanes, siblings, states, threads
 from .histories import Histories
 from .modes import MODES
 from .programs import check, programs
@@ -38,6 +39,28 @@ def run_programs(seed, count, modes=tuple(MODES), shrinks=True, check=check):
     run()
 
 
+# The smaller testers: what each draws, and what checks that
+OTHERS = {
+    "siblings": (siblings.siblings, siblings.check),
+    "states": (states.chains, states.check),
+    "threads": (threads.races, threads.check),
+    "lanes": (lanes.lanes, lanes.check),
+}
+
+
+def run_other(name, seed, count, shrinks=True, note=lambda case: None):
+    cases, check = OTHERS[name]
+
+    @hypothesis.seed(seed)
+    @settings(count, shrinks)
+    @hypothesis.given(cases())
+    def run(case):
+        note(case)
+        check(case)
+
+    run()
+
+
 def run_histories(seed, count, shrinks=True):
     run_state_machine_as_test(hypothesis.seed(seed)(lambda: Histories()), settings=settings(count, shrinks))
 
@@ -56,4 +79,6 @@ def run_batch(seed, programs, histories, latest):
     run_programs(seed, programs, check=check_and_note)
     latest.write_text("a history")
     run_histories(seed, histories)
+    for name in OTHERS:
+        run_other(name, seed, histories, note=lambda case: latest.write_text(repr(case)))
     return passed

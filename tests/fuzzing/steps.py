@@ -175,7 +175,8 @@ class Builder:
         return x - self.choose([nb.mean, nb.max, nb.std])(x, axis=axis, keepdims=True)
 
     def running(self, x):
-        return nb.cumsum(*self.axis(x))
+        x, axis = self.axis(x)
+        return self.choose([nb.cumulative_sum] * 3 + [nb.cumulative_prod])(x, axis=axis)
 
     def order(self, x):
         x, axis = self.axis(x)
@@ -233,6 +234,11 @@ class Builder:
         shape = (*batch, depth, self.length(max(math.prod(batch) * depth, math.prod(x.shape[:-1]))))
         y = self.like(shape, x.dtype) if self.chance(0.5) else self.like((*batch, *shape[:-3:-1]), x.dtype).mT
         return x @ y if self.chance(0.7) or x.ndim < 2 else y.mT @ x.mT
+
+    def correlate(self, x):
+        """As the gradient of a weight does: the left operand is transposed, and the right is read as it lies."""
+        x = self.numeric(x.reshape(-1, 1) if x.ndim != 2 else x)
+        return x.mT @ converted(self.choose([y for y in (*self.pool, x) if y.ndim == 2 and len(y) == len(x)]), x.dtype)
 
     def attend(self, x):
         """The operands are finite, since what a mask hides may be skipped."""
