@@ -1,113 +1,120 @@
 """The passes, in order: the compiler's table of contents.
 
-Autodiff (`autodiff.py`) has already run by now, since a gradient is only more graph. Code generation
-(`cpu/kernel.py`, `cuda/kernel.py`) comes after, and only for the kernels that the runtime has not cached.
+Autodiff and batching (`transforms/`) have run by now, since a gradient is only more graph. Code generation
+(`backends/`) comes after, and only for the kernels that the runtime has not cached.
 """
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from .cpu.target import Target
-from .cuda.target import Gpu
-from .graph import Graph, Node
-from .graph_verify import verify_graph
-from .limits import CPU, Limits
+from .backend import Backend, Job, Pass
+from .expand.checks import expand_checks
+from .expand.collectives import chain_collectives
+from .expand.half import widen_half
+from .expand.im2col import im2col
+from .expand.inlining import inline_calls
+from .expand.long_axes import split_long_axes
+from .expand.parallel_scatters import parallelize_scatters
+from .expand.predicated_updates import predicate_updates
+from .expand.short_axes import unroll_short_axes
+from .expand.sorting_network import expand_sorts
+from .expand.split_k import split_k
+from .expand.thin_matmul import unfold_thin_matmuls
+from .ir.graph import Graph
+from .ir.verify import verify_graph
 from .loops.ir import Buffer
 from .loops.program import Program, Step, Update
 from .loops.verify import verify_program
-from .passes.algebra import simplify
-from .passes.bulges import find_bulges, recompute_bulges
-from .passes.checks import expand_checks
-from .passes.collectives import chain_collectives
-from .passes.convolutions import expand_convolutions
-from .passes.cse import merge_common_subexpressions
-from .passes.deep_matmul import split_deep_matmuls
-from .passes.definitions import define
-from .passes.fuse import fuse
-from .passes.guard_updates import guard_updates
-from .passes.half import widen_half
-from .passes.in_place import update_in_place
-from .passes.inline import inline_calls
-from .passes.layouts import choose_layouts
-from .passes.long_axes import split_long_axes
-from .passes.lower import lower, with_own_outputs
-from .passes.memory import plan_memory
-from .passes.order import in_running_order
-from .passes.parallel_scatters import parallelize_scatters
-from .passes.recompute import recompute_maps
-from .passes.scans import merge_scans
-from .passes.shared_weights import share_weights
-from .passes.short_axes import unroll_short_axes
-from .passes.sorting_network import expand_sorts
-from .passes.storage import behind_reshapes, choose_stored
-from .passes.thin_matmul import unfold_thin_and_integer_matmuls, unfold_thin_matmuls
-
-_EXPANSIONS = (inline_calls, chain_collectives, expand_checks, expand_convolutions, widen_half)
-_FOR_A_CPU = (unfold_thin_matmuls, unroll_short_axes, split_deep_matmuls)
-_FOR_A_GPU = (unfold_thin_and_integer_matmuls, unroll_short_axes, expand_sorts, parallelize_scatters, split_long_axes)
-_SIMPLIFICATIONS = (simplify, merge_common_subexpressions, merge_scans)
+from .lowering.program import lower
+from .memory.arena import plan_arena
+from .memory.donation import donate_buffers
+from .schedule.flash_attention import rematerialize_attention
+from .schedule.fusion import fuse
+from .schedule.layouts import choose_layouts
+from .schedule.order import order_groups
+from .schedule.rematerialization import rematerialize_maps
+from .schedule.storage import choose_storage
+from .schedule.tiling import tile_groups
+from .simplify.algebra import simplify
+from .simplify.cse import merge_common_subexpressions
+from .simplify.scans import merge_scans
+from .simplify.shared_weights import share_weights
 
 
-Progress = Callable[[], object]  # called after each pass
+def _optional(run: Pass) -> Pass:
+    """It runs for the back ends that list it among their `passes`."""
+    return lambda ir, job: run(ir, job) if run in job.backend.passes else ir
 
 
-def _silent() -> None:
-    pass
+PASSES: list[Pass] = [
+    # Expand: large ops into simple ones
+    inline_calls,
+    chain_collectives,
+    expand_checks,
+    im2col,
+    widen_half,
+    unfold_thin_matmuls,
+    unroll_short_axes,
+    _optional(split_k),
+    _optional(expand_sorts),
+    _optional(parallelize_scatters),
+    _optional(split_long_axes),
+    # Simplify
+    simplify,
+    merge_common_subexpressions,
+    merge_scans,
+    _optional(share_weights),
+    # Trade work for memory
+    _optional(rematerialize_attention),
+    choose_layouts,
+    rematerialize_maps,
+    _optional(predicate_updates),
+    # Graph -> Schedule
+    choose_storage,
+    fuse,
+    order_groups,
+    tile_groups,
+    # Schedule -> Program
+    lower,
+    donate_buffers,
+    plan_arena,
+]
 
 
 def is_verifying() -> bool:
     return os.environ.get("NABLA_LITE_VERIFY") == "1"
 
 
-def optimize(graph: Graph, limits: Limits = CPU, progress: Progress = _silent) -> Graph:
-    if is_verifying():
-        verify_graph(graph)
-    passes: list[Callable[[Graph], Graph]] = [
-        *_EXPANSIONS,
-        *(_FOR_A_GPU if limits.is_gpu else _FOR_A_CPU),
-        *_SIMPLIFICATIONS,
-        *(() if limits.is_gpu else (share_weights, recompute_bulges)),
-        partial(choose_layouts, limits=limits),
-        partial(recompute_maps, limits=limits),
-    ]
-    for graph_pass in passes:
-        graph = graph_pass(graph)
-        progress()
-        if is_verifying():
-            verify_graph(graph)
-    return graph
-
-
-def _steps(
-    graph: Graph, memory: dict[Node, Buffer], replaced: Mapping[Node, Node], target: Target | Gpu
-) -> tuple[Step, ...]:
+def new_job(backend: Backend, updates: Sequence[Update] = ()) -> Job:
     def lower_body(body: Graph, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> tuple[Step, ...]:
-        body = with_own_outputs(optimize(body, target.limits))
-        return _steps(body, dict(zip((*body.inputs, *body.outputs), (*inputs, *outputs), strict=True)), {}, target)
+        """Its buffers get their memory with those of the program around it."""
+        inner = Job(backend, lower_body, buffers=(*inputs, *outputs), schedules=schedules)
+        return tuple(run_passes(body, inner, before=donate_buffers).steps)
 
-    stored = choose_stored(graph, target.limits)
-    bulges = {} if target.limits.is_gpu else find_bulges(graph)
-    groups = fuse(define(graph, stored, bulges, target.limits.is_gpu), stored, target.limits)
-    return lower(graph, in_running_order(groups, graph, replaced), stored, memory, target, lower_body)
+    schedules: list[Any] = []
+    return Job(backend, lower_body, updates, schedules=schedules)
+
+
+def run_passes(ir: Any, job: Job, before: Pass | None = None, progress: Callable[[], object] = lambda: None) -> Any:
+    for run in PASSES[: before and PASSES.index(before)]:
+        if isinstance(ir, Graph) and is_verifying():
+            verify_graph(ir)
+        ir = run(ir, job)
+        progress()
+    return ir
+
+
+def optimize(graph: Graph, backend: Backend) -> Graph:
+    """Only the passes from graph to graph."""
+    optimized: Graph = run_passes(graph, new_job(backend), before=choose_storage)
+    return optimized
 
 
 def build_program(
-    graph: Graph, target: Target | Gpu, updates: Sequence[Update] = (), progress: Progress = _silent
+    graph: Graph, backend: Backend, updates: Sequence[Update] = (), progress: Callable[[], object] = lambda: None
 ) -> Program:
-    graph = optimize(graph, target.limits, progress)
-    if target.limits.is_gpu:
-        graph = guard_updates(graph, updates)
-    replaced = {
-        behind_reshapes(graph.outputs[new]): graph.inputs[old] for old, new, overwrites in updates if overwrites
-    }
-    memory = {node: Buffer(node.dtype, node.size, holds=node) for node in (*graph.inputs, *replaced)}
-    steps = _steps(graph, memory, replaced, target)
-    inputs, outputs = (
-        tuple(memory[behind_reshapes(node)] for node in nodes) for nodes in (graph.inputs, graph.outputs)
-    )
-    program = Program(graph, inputs, outputs, steps)
-    program = plan_memory(update_in_place(program, {memory[new]: memory[old] for new, old in replaced.items()}))
+    program: Program = run_passes(graph, new_job(backend, updates), progress=progress)
     if is_verifying():
         verify_program(program)
     return program

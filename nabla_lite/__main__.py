@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from . import __version__
 from ._inspection.wording import amount, counted
-from .compiler.cpu.target import host
+from .compiler.backends.cpu.backend import host
 from .runtime import disk_cache, threads
 from .runtime.cuda import driver
 from .runtime.cuda.errors import GPUDisabledException

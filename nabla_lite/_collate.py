@@ -11,7 +11,7 @@ from ._array.dtypes import as_dtype, common_dtype
 from ._array.operands import from_array, python_type
 from ._recording import lazy
 from ._recording.cell import Cell, here, new_tensor, peek
-from .compiler.dtypes import Array
+from .compiler.ir.dtypes import Array
 
 _WAY_OUT = "Change the items, or pass a collate_fn."
 

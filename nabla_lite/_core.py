@@ -27,8 +27,8 @@ from ._recording.placement import gpu_in
 from ._recording.turns import updates_in_place
 from ._spellings import hints
 from .compiler import primitives as p
-from .compiler.dtypes import Array, DType, Shape
-from .compiler.graph import stamp
+from .compiler.ir.dtypes import Array, DType, Shape
+from .compiler.ir.graph import stamp
 from .runtime.cuda import interchange
 
 if TYPE_CHECKING:

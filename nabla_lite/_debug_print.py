@@ -11,8 +11,8 @@ from ._recording.cell import Cell, detached, peek
 from ._recording.modes import modes
 from ._recording.origins import users_line
 from .compiler import primitives as p
-from .compiler.dtypes import FLOAT64, INT64, Array
-from .compiler.graph import Type, stamp
+from .compiler.ir.dtypes import FLOAT64, INT64, Array
+from .compiler.ir.graph import Type, stamp
 from .compiler.regions.callback import callback
 
 

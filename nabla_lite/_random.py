@@ -28,8 +28,8 @@ from ._recording.placement import ANYWHERE
 from ._recording.turns import updates_in_place
 from ._recording.updates import update
 from .compiler import primitives as p
-from .compiler.dtypes import FLOAT32, FLOAT64, INT64, UINT64, DType, Shape, extremes
-from .compiler.graph import Node
+from .compiler.ir.dtypes import FLOAT32, FLOAT64, INT64, UINT64, DType, Shape, extremes
+from .compiler.ir.graph import Node
 from .compiler.primitives.random import high_product, threefry
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from ._random import rand
 from ._recording.cell import record
 from ._transforms.vmap import vmap
 from .compiler import primitives as p
-from .compiler.dtypes import FLOAT64
+from .compiler.ir.dtypes import FLOAT64
 
 if TYPE_CHECKING:
     from ._tensor import Tensor

@@ -11,14 +11,14 @@ from ._array.devices import DeviceLike, placed
 from ._array.dtypes import DTypeLike, as_dtype, or_default_float
 from ._array.operands import TensorLike
 from ._recording import cell, lazy
+from ._recording.batch_marks import BatchMark
 from ._recording.modes import modes
 from ._spellings.habits import PyTorchHabits
 from ._spellings.hints import add_hints
 from ._spellings.methods import LibraryMethods
 from ._spellings.op import from_back_fns
 from .compiler import primitives as p
-from .compiler.batch_marks import BatchMark
-from .compiler.graph import Type
+from .compiler.ir.graph import Type
 
 
 class Tensor(LibraryMethods, PyTorchHabits):

@@ -16,7 +16,7 @@ from ._recording.untraced import require_untraced
 from ._tensor import Tensor
 from ._transforms.region import Nest
 from .compiler import primitives as p
-from .compiler.dtypes import BOOL, INT64
+from .compiler.ir.dtypes import BOOL, INT64
 from .nn import Module
 from .optim import Optimizer
 from .runtime.mpi.world import world

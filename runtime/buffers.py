@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.dtypes import Array
-from ..compiler.graph import Type
-from ..compiler.passes.memory import ALIGNMENT
+from ..compiler.ir.dtypes import Array
+from ..compiler.ir.graph import Type
+from ..compiler.loops.ir import ALIGNMENT
 from .stats import allocated
 
 _MOST_BYTES_OF_ONE_SIZE = 2**29

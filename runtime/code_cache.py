@@ -1,31 +1,34 @@
-"""Finds machine code in memory, else on disk, else compiles it; and loads it into this process."""
+"""Finds machine code in memory, else on disk, else compiles it; and has it loaded, on any device."""
 
 import functools
+import hashlib
 import itertools
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, TypeVar, cast
 
-from ..compiler.cpu.kernel import ENTRY, CpuKernel
-from ..compiler.cpu.target import Target
+from ..compiler.backend import Backend
 from ..compiler.interruptions import uninterrupted
-from ..compiler.loops.fingerprint import fingerprint
+from ..compiler.ir.graph import require
+from ..compiler.pipeline import is_verifying
 from . import disk_cache
 from .locks import fork_safe_lock
 from .stats import counts
 
+Loaded = TypeVar("Loaded")
+
 _KEPT_WHILE_UNUSED = 1024
+_DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 class Code:
-    """Loaded machine code. It is unloaded when this object dies."""
+    """A CPU's machine code, loaded. It is unloaded when this object dies."""
 
-    def __init__(self, built: disk_cache.Built, exports: Sequence[str]) -> None:
+    def __init__(self, exports: Sequence[str], image: bytes) -> None:
         import llvmlite.binding as llvm  # noqa: PLC0415 - see `host`
 
-        self.source_digest = built.source_digest
-        builder = llvm.JITLibraryBuilder().add_object_img(built.code).add_current_process()
+        builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
         for name in exports:
             builder.export_symbol(name)
         self._library = builder.link(_linker(), f"library{next(_library_numbers)}")
@@ -34,8 +37,8 @@ class Code:
 
 _library_numbers = itertools.count()
 _lock = fork_safe_lock()
-_loaded: weakref.WeakValueDictionary[str, Code] = weakref.WeakValueDictionary()
-_recent: deque[Code] = deque(maxlen=_KEPT_WHILE_UNUSED)
+_loaded: weakref.WeakValueDictionary[tuple[str, object], Any] = weakref.WeakValueDictionary()
+_recent: deque[object] = deque(maxlen=_KEPT_WHILE_UNUSED)
 
 
 @functools.cache
@@ -50,28 +53,33 @@ def _linker() -> Any:
 
 
 def fetch(
-    key: str, source: Callable[[], str], exports: Sequence[str], target: Target
-) -> tuple[Code, Literal["memory", "disk", "compiler"]]:
-    """The code that `key` identifies, and where it came from. `source` gives its LLVM IR if that is needed."""
-
-    def build(llvm_ir: str) -> bytes:
-        from ..compiler.cpu import numba_library  # noqa: PLC0415 - with a warm cache, Numba is never imported
-
-        return numba_library.object_code(llvm_ir, target)
-
-    name = disk_cache.entry_name(key, target)
+    key: str,
+    backend: Backend,
+    source: Callable[[], str],
+    load: Callable[[bytes], Loaded],
+    device: object = None,
+    is_kernel: bool = True,
+) -> Loaded:
+    """The code that `key` identifies, loaded on `device`. `source` gives its LLVM IR if that is needed."""
+    name = disk_cache.entry_name(key, backend)
     with _lock, uninterrupted():
-        if code := _loaded.get(name):
-            disk_cache.verify_hit(code.source_digest, source)
-            return code, "memory"
-        built = disk_cache.find_or_build(name, source, build)
-        code = _loaded[name] = Code(built, exports)
-        _recent.append(code)
-        return code, "compiler" if built.is_new else "disk"
+        code: Any = _loaded.get((name, device))
+        entry = None if code else disk_cache.read(name)
+        if code or entry:
+            digest = code.source_digest if code else entry and entry[:_DIGEST_BYTES]
+            # Generating it again proves that the key left nothing out.
+            require(not is_verifying() or _digest(source()) == digest, "two kernels that differ have one key")
+            counts.loaded += is_kernel and not code
+        else:
+            llvm_ir = source()
+            disk_cache.write(name, entry := _digest(llvm_ir) + backend.machine_code(llvm_ir))
+            counts.compiled += is_kernel
+        if entry:
+            code = _loaded[name, device] = load(entry[_DIGEST_BYTES:])
+            code.source_digest = entry[:_DIGEST_BYTES]
+            _recent.append(code)
+        return cast(Loaded, code)
 
 
-def kernel_code(kernel: CpuKernel) -> Code:
-    code, place = fetch(fingerprint(kernel.kernel), kernel.llvm_ir, [ENTRY], kernel.target)
-    counts.compiled += place == "compiler"
-    counts.loaded += place == "disk"
-    return code
+def _digest(llvm_ir: str) -> bytes:
+    return hashlib.sha256(llvm_ir.encode()).digest()

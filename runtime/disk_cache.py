@@ -7,16 +7,12 @@ import os
 import re
 import secrets
 import warnings
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import llvmlite
 
 from .. import compiler
-from ..compiler.graph import require
-from ..compiler.pipeline import is_verifying
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _ENTRY = re.compile(r"[0-9a-f]{64}(\.[0-9a-f]{16})?")
@@ -45,29 +41,6 @@ def _generator_version() -> bytes:
 
 def entry_name(key: str, target: object) -> str:
     return hashlib.sha256(_generator_version() + f"{target}\n{key}".encode()).hexdigest()
-
-
-class Built(NamedTuple):
-    code: bytes
-    source_digest: bytes  # of the LLVM IR that it was compiled from
-    is_new: bool
-
-
-def find_or_build(name: str, source: Callable[[], str], build: Callable[[str], bytes]) -> Built:
-    """The code under `name`. If there is none, `build` makes it from the LLVM IR that `source` gives."""
-    if entry := read(name):
-        verify_hit(entry[:_DIGEST_BYTES], source)
-        return Built(entry[_DIGEST_BYTES:], entry[:_DIGEST_BYTES], is_new=False)
-    text = source()
-    built = Built(build(text), hashlib.sha256(text.encode()).digest(), is_new=True)
-    write(name, built.source_digest + built.code)
-    return built
-
-
-def verify_hit(source_digest: bytes, source: Callable[[], str]) -> None:
-    """Under `NABLA_LITE_VERIFY=1`, generate the code again, to prove that its key left nothing out."""
-    if is_verifying():
-        require(hashlib.sha256(source().encode()).digest() == source_digest, "two kernels that differ have one key")
 
 
 def _seal(name: str, code: bytes) -> bytes:

@@ -4,14 +4,14 @@ import contextvars
 import os
 import struct
 from collections.abc import Callable, Container, Sequence
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
-from ..compiler.cpu.target import host
-from ..compiler.evaluate import evaluate, watch
-from ..compiler.graph import Graph
-from ..compiler.loops.program import Update
-from ..compiler.nans import NanWatch
-from ..compiler.passes.memory import aligned
+from ..compiler.backends.cpu.backend import host
+from ..compiler.ir.evaluate import evaluate, watch
+from ..compiler.ir.graph import Graph
+from ..compiler.ir.nans import NanWatch
+from ..compiler.loops.ir import aligned
+from ..compiler.loops.program import Result, Update
 from ..compiler.pipeline import build_program
 from . import profiling, threads
 from .buffers import Buffer, allocate, block_size, copy_of
@@ -25,14 +25,14 @@ Outcome = TypeVar("Outcome")
 
 
 class Executable(Protocol):
-    overwritable: Sequence[int]  # the positions of the inputs whose memory an output can take
+    donatable: Sequence[int]  # the positions of the inputs whose memory an output can take
 
     def __call__(
-        self, inputs: Sequence[Buffer], then: Callable[[list[Buffer]], Outcome], given_up: Container[int] = ()
+        self, inputs: Sequence[Buffer], then: Callable[[list[Buffer]], Outcome], donated: Container[int] = ()
     ) -> Outcome:
         """Gives `then` the outputs. They may share buffers with one another and with inputs, but never an exposed one.
 
-        `given_up` has the positions of the inputs that may be overwritten. If one was, an interruption waits for
+        `donated` has the positions of the inputs that may be overwritten. If one was, an interruption waits for
         `then`, which may thus be called twice.
         """
 
@@ -57,13 +57,13 @@ def make_executable(name: str, graph: Graph, gpu: int | None, updates: Sequence[
 class Evaluated(Executable):
     """Runs the graph as it was recorded, op by op, in NumPy."""
 
-    overwritable: Sequence[int] = ()
+    donatable: Sequence[int] = ()
 
     def __init__(self, graph: Graph, stops_at_nan: bool = False) -> None:
         self._graph, self._watch = graph, NanWatch if stops_at_nan else None
 
     def __call__(
-        self, inputs: Sequence[Buffer], then: Callable[[list[Buffer]], Outcome], given_up: Container[int] = ()
+        self, inputs: Sequence[Buffer], then: Callable[[list[Buffer]], Outcome], donated: Container[int] = ()
     ) -> Outcome:
         arrays = [buffer.peek(node.type) for buffer, node in zip(inputs, self._graph.inputs, strict=True)]
         context = contextvars.copy_context()
@@ -71,17 +71,14 @@ class Evaluated(Executable):
         return then(list(map(copy_of, context.run(evaluate, self._graph, arrays))))
 
 
-class _Output(NamedTuple):
-    size: int
-    input: int | None  # the position of one that it may overwrite
-    is_partial: bool
-
-    def buffer(self, inputs: Sequence[Buffer], given_up: Container[int]) -> Buffer:
-        if self.input is None:
-            return allocate(self.size)
-        if self.input in given_up:
-            return inputs[self.input]
-        return copy_of(inputs[self.input].memory) if self.is_partial else allocate(self.size)
+def _buffer(result: Result, inputs: Sequence[Buffer], donated: Container[int]) -> Buffer:
+    if result.donor is not None and result.donor in donated:
+        return inputs[result.donor]
+    return (
+        copy_of(inputs[result.donor].memory)
+        if result.donor is not None and result.is_partial
+        else allocate(result.nbytes)
+    )
 
 
 class Compiled(Executable):
@@ -93,23 +90,18 @@ class Compiled(Executable):
 
     def __init__(self, graph: Graph, updates: Sequence[Update], progress: Progress) -> None:
         program = build_program(graph, host(), updates, progress.advance)
-        slots = {buffer: slot for slot, buffer in enumerate(dict.fromkeys([*program.inputs, *program.outputs]))}
-        self.output_slots = [slots[buffer] for buffer in program.outputs]
-        self.outputs = [
-            _Output(block_size(new.nbytes), old and slots[old.input], bool(old and old.is_partial))
-            for new in list(slots)[len(program.inputs) :]
-            for old in [program.overwrites.get(new)]
-        ]
-        self.overwritable: Sequence[int] = [output.input for output in self.outputs if output.input is not None]
-        self.returned_inputs = {slots[buffer] for buffer in program.outputs if slots[buffer] < len(program.inputs)}
+        self.output_slots = [program.slots[buffer] for buffer in program.outputs]
+        self.results = [result._replace(nbytes=block_size(result.nbytes)) for result in program.results]
+        self.donatable: Sequence[int] = [result.donor for result in self.results if result.donor is not None]
+        self.returned_inputs = {slot for slot in self.output_slots if slot < len(program.inputs)}
         self.arena_bytes = aligned(program.arena_bytes)
-        self.table = Table(program, slots, host(), progress)
-        self.pack = struct.Struct(f"{Call.SLOTS + len(slots) + 2}q").pack
+        self.table = Table(program, host(), progress)
+        self.pack = struct.Struct(f"{Call.SLOTS + len(program.slots) + 2}q").pack
 
     def __call__(
-        self, inputs: Sequence[Buffer], then: Callable[[list[Buffer]], Outcome], given_up: Container[int] = ()
+        self, inputs: Sequence[Buffer], then: Callable[[list[Buffer]], Outcome], donated: Container[int] = ()
     ) -> Outcome:
-        buffers, table = [*inputs, *[output.buffer(inputs, given_up) for output in self.outputs]], self.table
+        buffers, table = [*inputs, *[_buffer(result, inputs, donated) for result in self.results]], self.table
         for slot in self.returned_inputs:
             if buffers[slot].is_exposed:
                 buffers[slot] = copy_of(buffers[slot].memory)
@@ -133,6 +125,6 @@ class Compiled(Executable):
                 log.report()
             return then(outputs)
         except BaseException:
-            if given_up and launched and launched[0] >= 0:
+            if donated and launched and launched[0] >= 0:
                 then(outputs)
             raise

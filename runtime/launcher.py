@@ -11,11 +11,11 @@ import enum
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..compiler.codegen.builder import Function, Module
-from ..compiler.codegen.memory import Pointer
-from ..compiler.codegen.values import Value, Variable, constant, count, scalar_type
-from ..compiler.cpu.target import Target
-from ..compiler.dtypes import BOOL, INT32, INT64, UINT8, DType
+from ..compiler.backends.cpu.target import Target
+from ..compiler.ir.dtypes import BOOL, INT32, INT64, UINT8, DType
+from ..compiler.llvm.builder import Function, Module
+from ..compiler.llvm.memory import Pointer
+from ..compiler.llvm.values import Value, Variable, constant, count, scalar_type
 
 LINE = 8  # words in a cache line
 _WORK_BETWEEN_POLLS = 2**29  # in the units of `Primitive.cost`: some tens of milliseconds

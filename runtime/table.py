@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.cpu.kernel import ENTRY, CpuKernel
-from ..compiler.cpu.target import Target
-from ..compiler.dtypes import Array
-from ..compiler.graph import Node, Origin, Type
+from ..compiler.backends.cpu.backend import Cpu
+from ..compiler.backends.cpu.kernel import ENTRY
+from ..compiler.ir.dtypes import Array
+from ..compiler.ir.graph import Node, Origin, Type
 from ..compiler.loops import program as steps
 from ..compiler.loops.ir import Buffer, Kernel
 from ..compiler.loops.summary import summarize
 from ..compiler.primitives import index_error, result_types
-from .code_cache import kernel_code
+from .code_cache import Code, fetch
 from .launcher import Action, Step
 from .profiling import Launch
 from .progress import Progress
@@ -29,9 +29,9 @@ _raised = threading.local()  # an exception cannot pass through native code, so 
 
 
 class Table:
-    def __init__(self, program: steps.Program, slots: dict[Buffer, int], target: Target, progress: Progress) -> None:
+    def __init__(self, program: steps.Program, target: Cpu, progress: Progress) -> None:
         progress.count_kernels(len(program.kernels))
-        writer = _Writer(program, slots, target, progress)
+        writer = _Writer(program, target, progress)
         for step in program.steps:
             writer.may_stop &= program.overwrites.keys().isdisjoint(map(program.home, step.arguments))
             writer.write([step])
@@ -42,11 +42,11 @@ class Table:
 
 
 class _Writer:
-    def __init__(self, program: steps.Program, slots: dict[Buffer, int], target: Target, progress: Progress) -> None:
+    def __init__(self, program: steps.Program, target: Cpu, progress: Progress) -> None:
         self.progress, self.numbers = progress, program.numbers
         self.launches: dict[int, Launch] = {}  # by position
-        self.arena, self.home, self.slots, self.target = program.arena, program.home, dict(slots), target
-        self.arena_slot, self.zero_slot = len(slots), len(slots) + 1
+        self.arena, self.home, self.slots, self.target = program.arena, program.home, dict(program.slots), target
+        self.arena_slot, self.zero_slot = len(self.slots), len(self.slots) + 1
         self.words: list[int] = []
         self.code: list[object] = []  # must live as long as the words that point at it
         self.failures: dict[int, Callable[[Array], BaseException]] = {}  # by position; each takes the arena
@@ -96,8 +96,8 @@ class _Writer:
                     self.land(done)
 
     def kernel(self, step: Kernel) -> None:
-        kernel = CpuKernel(step, self.target)
-        code = kernel_code(kernel)
+        kernel = self.target.generate(step)
+        code = fetch(kernel.key, self.target, kernel.llvm_ir, functools.partial(Code, [ENTRY]))
         self.code.append(code)
         self.work += step.work + steps.WORK_OF_A_STEP
         self.scratch_bytes = max(self.scratch_bytes, kernel.scratch_bytes)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.cpu.target import host
+from ..compiler.backends.cpu.backend import host
 from . import code_cache
 from .buffers import allocate, block_size
 from .cores import usable_cores
@@ -41,7 +41,8 @@ def _forever(kept: object) -> None:
 @functools.cache
 def launcher() -> code_cache.Code:
     source = launcher_ir(host())
-    code, _ = code_cache.fetch(source, lambda: source, ["run", "work", "ticks"], host())
+    load = functools.partial(code_cache.Code, ["run", "work", "ticks"])
+    code = code_cache.fetch(source, host(), lambda: source, load, is_kernel=False)
     _forever(code)
     return code
 

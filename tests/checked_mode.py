@@ -13,9 +13,8 @@ from unittest import mock
 
 import numpy as np
 
-from nabla_lite.compiler import pipeline
+from nabla_lite.compiler import costs, pipeline
 from nabla_lite.compiler.loops.program import Check, every_step
-from nabla_lite.compiler.passes import lower
 from nabla_lite.runtime import buffers, executable
 
 POISON = 0xFF  # NaN in every float dtype
@@ -63,5 +62,5 @@ def checked_memory(apart=False):
         stack.enter_context(mock.patch.multiple(buffers, _fresh=guarded, _pool={}, _MOST_BLOCKS_OF_ONE_SIZE=0, **exact))
         if apart:
             stack.enter_context(mock.patch.object(executable, "Compiled", CompiledApart))
-            stack.enter_context(mock.patch.object(lower, "_BEYOND_THE_CACHE", math.inf))
+            stack.enter_context(mock.patch.object(costs.CPU, "last_cache", math.inf))
         yield

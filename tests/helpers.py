@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 
 import nabla_lite as nb
-from nabla_lite.compiler.cpu.target import host
+from nabla_lite.compiler.backends.cpu.backend import host
 from nabla_lite.compiler.pipeline import build_program
 
 ROOT = Path(__file__).parent.parent

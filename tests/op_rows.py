@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import nabla_lite as nb
-from nabla_lite.compiler.cpu.target import host
+from nabla_lite.compiler.backends.cpu.backend import host
 
 LANES = host().lanes(np.dtype("float32"))
 LENGTHS = [0, 1, 2, LANES - 1, LANES, LANES + 1, 2 * LANES + 1, 4 * LANES - 1, 131]

@@ -7,9 +7,9 @@ import pytest
 from helpers import kernels, numpy_backend
 
 import nabla_lite as nb
-from nabla_lite.compiler.cpu.target import host
+from nabla_lite.compiler import costs
+from nabla_lite.compiler.backends.cpu.backend import host
 from nabla_lite.compiler.loops.ir import Matmul, limits_of
-from nabla_lite.compiler.passes import bulges
 from nabla_lite.compiler.pipeline import build_program
 from nabla_lite.nn.functional import scaled_dot_product_attention as attention
 from nabla_lite.runtime.threads import thread_count
@@ -60,7 +60,7 @@ pytestmark = pytest.mark.usefixtures("checked")
 
 @pytest.fixture
 def _any_size(monkeypatch):
-    monkeypatch.setattr(bulges, "_SMALLEST", 1)
+    monkeypatch.setattr(costs.CPU, "smallest_scores", 1)
 
 
 def operands(rng, batch, queries, keys, width, values, dtype=np.float64):

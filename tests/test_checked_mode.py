@@ -26,8 +26,8 @@ def test_checked_memory_shows_planted_faults(tmp_path, fault, program, outcome):
     import faulthandler, resource, sys
     sys.path.insert(0, {str(ROOT / "tests")!r})
     from checked_mode import checked_memory
-    from nabla_lite.compiler.codegen.memory import Pointer
-    from nabla_lite.compiler.codegen.scope import Scope
+    from nabla_lite.compiler.llvm.memory import Pointer
+    from nabla_lite.compiler.llvm.scope import Scope
     faulthandler.enable()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     {fault}

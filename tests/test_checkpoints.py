@@ -22,7 +22,7 @@ import safetensors.numpy
 from helpers import ROOT, counting, python
 
 import nabla_lite as nb
-from nabla_lite.compiler.dtypes import SUPPORTED
+from nabla_lite.compiler.ir.dtypes import SUPPORTED
 
 
 @pytest.fixture

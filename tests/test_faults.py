@@ -10,7 +10,7 @@ from helpers import ROOT, python
 
 import nabla_lite as nb
 from nabla_lite._recording import cell
-from nabla_lite.compiler.cpu.target import Target
+from nabla_lite.compiler.backends.cpu.target import Target
 from nabla_lite.runtime import cores, disk_cache
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits and signals")

@@ -11,7 +11,7 @@ from helpers import assert_same, numpy_backend
 import nabla_lite as nb
 from nabla_lite import nn
 from nabla_lite._jit import replay
-from nabla_lite.compiler.cpu.target import host
+from nabla_lite.compiler.backends.cpu.backend import host
 from nabla_lite.compiler.pipeline import build_program
 
 

@@ -7,9 +7,8 @@ import pytest
 from helpers import assert_same, counting, python
 
 import nabla_lite as nb
-from nabla_lite.compiler.graph import IRError
+from nabla_lite.compiler.ir.graph import IRError
 from nabla_lite.compiler.loops import fingerprint, ir
-from nabla_lite.runtime import code_cache
 
 
 @pytest.mark.parametrize("rows", [(256, 1024), (1024, 256)])
@@ -29,8 +28,7 @@ def test_a_kernel_that_differs_only_in_the_size_of_a_buffer(tmp_path, rows):
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_the_verifier_finds_a_key_that_leaves_something_out(monkeypatch, tmp_path, device):
     monkeypatch.setenv("NABLA_LITE_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(code_cache, "fingerprint", lambda kernel: str(tmp_path))
-    monkeypatch.setattr("nabla_lite.compiler.cuda.kernel.fingerprint", lambda kernel: str(tmp_path))
+    monkeypatch.setattr(f"nabla_lite.compiler.backends.{device}.kernel.fingerprint", lambda kernel: str(tmp_path))
     x = nb.tensor(np.ones(4, "f"), device=device)
     nb.jit(nb.exp)(x)
     with pytest.raises(IRError, match="one key"):

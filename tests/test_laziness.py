@@ -8,7 +8,7 @@ import pytest
 from helpers import counting, softmax
 
 import nabla_lite as nb
-from nabla_lite.compiler.graph import Node
+from nabla_lite.compiler.ir.graph import Node
 
 
 def test_nothing_runs_until_a_value_is_needed():

@@ -9,7 +9,7 @@ from op_table import OPS
 
 import nabla_lite as nb
 from nabla_lite.compiler import primitives
-from nabla_lite.compiler.graph import Primitive
+from nabla_lite.compiler.ir.graph import Primitive
 
 
 def rows(ops):

@@ -9,18 +9,18 @@ import pytest
 
 import nabla_lite as nb
 from nabla_lite.compiler import primitives as p
-from nabla_lite.compiler.autodiff import gradients, push_forward
-from nabla_lite.compiler.cpu.target import host
-from nabla_lite.compiler.dtypes import FLOAT32, FLOAT64
-from nabla_lite.compiler.evaluate import evaluate
-from nabla_lite.compiler.graph import Graph, IRError, Node, Type
-from nabla_lite.compiler.graph_text import format_graph
-from nabla_lite.compiler.graph_verify import verify_graph
+from nabla_lite.compiler.backends.cpu.backend import host
+from nabla_lite.compiler.ir.dtypes import FLOAT32, FLOAT64
+from nabla_lite.compiler.ir.evaluate import evaluate
+from nabla_lite.compiler.ir.graph import Graph, IRError, Node, Type
+from nabla_lite.compiler.ir.text import format_graph
+from nabla_lite.compiler.ir.verify import verify_graph
 from nabla_lite.compiler.loops.index import Index, Var, flatten, unflatten
 from nabla_lite.compiler.loops.ir import Buffer, Kernel, Load, Loop, Nest, Store
 from nabla_lite.compiler.loops.verify import verify_kernel, verify_program
 from nabla_lite.compiler.pipeline import build_program, optimize
 from nabla_lite.compiler.regions.calls import call
+from nabla_lite.compiler.transforms.autodiff import gradients, push_forward
 
 
 def parameter(*shape, dtype=FLOAT32):
@@ -71,7 +71,7 @@ def test_a_call_has_several_results_prints_and_is_inlined():
         "  %2: f32[2] = add(%1, 1.0)",
         "  return %2",
     ]
-    inlined = optimize(graph)
+    inlined = optimize(graph, host())
     assert [node.op for node in inlined.nodes if node.inputs] == [p.subtract]
     assert [evaluate(each, [np.float32([1, 3])])[0].tolist() for each in (graph, inlined)] == [[0, -2]] * 2
 

@@ -15,7 +15,7 @@ from fuzzing.steps import STEPS
 from helpers import ROOT, numpy_backend, python
 
 import nabla_lite as nb
-from nabla_lite.compiler import graph
+from nabla_lite.compiler.ir import graph
 
 
 @pytest.mark.parametrize(("seed", "mode"), list(enumerate(MODES)))
@@ -76,15 +76,15 @@ def test_only_rounding_is_forgiven(rng, function, spoil, is_rounding):
 
 # Each is a line of the source, what is planted in its place, and the tester that must notice.
 FAULTS = {
-    "fusion ignores what a row reads": ("compiler.passes.fuse", "if rows <= finest}", "}", "programs"),
+    "fusion ignores what a row reads": ("compiler.schedule.fusion", "if rows <= finest}", "}", "programs"),
     "a temporary is freed early": (
-        "compiler.passes.memory",
+        "compiler.memory.arena",
         "if last_use[buffer] == position:",
         "if last_use[buffer] == position + 1:",
         "programs",
     ),
     "an update overwrites what it reads": (
-        "compiler.passes.in_place",
+        "compiler.memory.donation",
         "written > read or",
         "written >= read or",
         "histories",
@@ -116,7 +116,7 @@ FAULTS = {
         "if False",
         "lanes",
     ),
-    "a program's key has no wiring": ("compiler.graph", "*map(position, node.inputs), ", "", "histories"),
+    "a program's key has no wiring": ("compiler.ir.graph", "*map(position, node.inputs), ", "", "histories"),
 }
 SYMPTOMS = {
     "siblings": "are wrong: at|Segmentation fault",  # at a guard page

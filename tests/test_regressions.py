@@ -8,8 +8,8 @@ from checked_mode import checked_memory
 from helpers import numpy_backend
 
 import nabla_lite as nb
-from nabla_lite._inspection import stages
-from nabla_lite.compiler.cpu.target import Target
+from nabla_lite._inspection import subjects
+from nabla_lite.compiler.backends.cpu.backend import Cpu
 from nabla_lite.nn import functional
 
 
@@ -29,7 +29,7 @@ def test_a_narrowing_store_of_one_last_element_writes_only_that(wide, narrow, mo
     with checked_memory(apart=True):
         assert nb.jit(narrowed)(np.ones(65, wide)).tolist() == [3] * 65
     # The fault needs AVX-512, so on any machine look at the code for that.
-    monkeypatch.setattr(stages, "host", lambda: Target("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f"))
+    monkeypatch.setattr(subjects, "host", lambda: Cpu("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f"))
     stores = re.findall(r"^\s*(\w+)\s.*\)( \{%k\d\})?$", nb.xpr(narrowed, np.ones(65, wide), stage="asm"), re.M)
     assert stores[-1][1], stores
 

@@ -12,9 +12,9 @@ import pytest
 from helpers import ROOT, counting, numpy_backend, python, softmax
 
 import nabla_lite as nb
-from nabla_lite.compiler.cpu.kernel import CpuKernel
-from nabla_lite.compiler.cpu.numba_library import assembly
-from nabla_lite.compiler.cpu.target import Target, host
+from nabla_lite.compiler.backends.cpu.backend import Cpu, host
+from nabla_lite.compiler.backends.cpu.kernel import CpuKernel
+from nabla_lite.compiler.llvm.numba_library import assembly
 from nabla_lite.compiler.pipeline import build_program
 from nabla_lite.runtime import buffers, threads
 from nabla_lite.runtime.launcher import launcher_ir
@@ -155,7 +155,7 @@ x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="builds for
     [("x86-64", "+sse2", "xmm"), ("haswell", "+avx,+avx2,+fma", "ymm"), ("skylake-avx512", "+avx,+avx512f", "zmm")],
 )
 def test_vectors_have_the_width_of_the_cpu(cpu, features, register):
-    target = Target(host().triple, cpu, features)
+    target = Cpu(host().triple, cpu, features)
     graph = nb.jit(lambda x: softmax(nb.tanh(x @ x)))._subject([nb.ones(100, 100)], {}).graph
     (kernel,) = build_program(graph, target).kernels
     text = assembly(CpuKernel(kernel, target).llvm_ir(), target)
@@ -177,7 +177,7 @@ def test_a_training_step_compiles_for_other_cpus(triple, cpu, features, instruct
     graph = (
         nb.jit(nb.grad(loss, (0, 1, 2)))._subject([nb.ones(8, 203, 9), nb.ones(9, 9), nb.ones(4, 3, 9, 9)], {}).graph
     )
-    target = Target(triple, cpu, features)
+    target = Cpu(triple, cpu, features)
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     machine = llvm.Target.from_triple(triple).create_target_machine(cpu, features)
@@ -189,19 +189,19 @@ def test_a_training_step_compiles_for_other_cpus(triple, cpu, features, instruct
 @x86_only
 @pytest.mark.parametrize(
     ("choice", "width"),
-    [("target.Target(real.triple, 'x86-64', '+sse2')", 16), ("Wide(real.triple, real.cpu, real.features)", 64)],
+    [("backend.Cpu(real.triple, 'x86-64', '+sse2')", 16), ("Wide(real.triple, real.cpu, real.features)", 64)],
 )
 def test_random_programs_at_other_vector_widths(choice, width):
     """The oldest x86 is really built and run. AVX-512's loops and tiles run on whatever vectors this CPU has."""
     source = f"""
     import sys
     sys.path.insert(0, {str(ROOT / "tests")!r})
-    from nabla_lite.compiler.cpu import target
+    from nabla_lite.compiler.backends.cpu import backend
     from nabla_lite.runtime import executable
     from fuzzing.runs import run_programs
-    class Wide(target.Target):
+    class Wide(backend.Cpu):
         vector_bytes = 64
-    real = target.host()
+    real = backend.host()
     other = {choice}
     executable.host = lambda: other
     run_programs(9, 60, ["apart", "miniature"])

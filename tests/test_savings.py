@@ -6,7 +6,7 @@ from helpers import assert_same, kernels
 
 import nabla_lite as nb
 from nabla_lite.compiler import primitives as p
-from nabla_lite.compiler.cpu.target import host
+from nabla_lite.compiler.backends.cpu.backend import host
 from nabla_lite.compiler.pipeline import build_program
 
 pytestmark = pytest.mark.usefixtures("checked")

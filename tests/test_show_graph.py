@@ -17,7 +17,7 @@ from helpers import counting, line_of, on_a_terminal, python, softmax
 import nabla_lite as nb
 from nabla_lite import nn
 from nabla_lite._inspection import picture
-from nabla_lite.compiler.refusals import Refusal
+from nabla_lite.compiler.loops.refusals import Refusal
 
 needs_dot = pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz")
 ODD = '<b>"a" & \\N\n\x1b[31m{x|y}\\'

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from simulated_gpu.testing import assert_same_bits, run_kernel
 
-from nabla_lite.compiler.codegen import arithmetic, bits, exponential, trigonometric
-from nabla_lite.compiler.codegen.builder import Function, Module
-from nabla_lite.compiler.codegen.casts import cast
-from nabla_lite.compiler.codegen.memory import Pointer
-from nabla_lite.compiler.codegen.values import Value, count
-from nabla_lite.compiler.dtypes import INT32, INT64
+from nabla_lite.compiler.ir.dtypes import INT32, INT64
+from nabla_lite.compiler.llvm import arithmetic, bits, exponential, trigonometric
+from nabla_lite.compiler.llvm.builder import Function, Module
+from nabla_lite.compiler.llvm.casts import cast
+from nabla_lite.compiler.llvm.memory import Pointer
+from nabla_lite.compiler.llvm.values import Value, count
 
 COUNT = 1024
 INTEGERS = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]

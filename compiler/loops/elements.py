@@ -6,9 +6,10 @@ expression for it, and returns its own. So the rules read like recursion, and no
 
 from collections.abc import Callable, Container, Generator
 
-from ..graph import Node
+from ..ir.graph import Node
+from ..ir.sources import constant, literal
 from .index import Expr, Index, Var, flatten
-from .ir import Buffer, Load
+from .ir import Buffer, Constant, Load
 
 Indices = tuple[Index, ...]
 Request = tuple[Node, Indices]
@@ -36,8 +37,10 @@ class Elements:
         return (yield node, index)
 
     def _inline(self, node: Node, index: Indices) -> Element:
-        assert node.op.element is not None, f"{node} cannot be inlined"
         self.inlined[node] = None
+        if node.op is literal:
+            return Constant(constant(node))
+        assert node.op.element is not None, f"{node} cannot be inlined"
         rule: Expr | Element = node.op.element(node, index)
         return rule if isinstance(rule, Expr) else (yield from rule)
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ..graph import Primitive
+from ..ir.graph import Primitive
 from .index import Expr, Index
 from .ir import OUTSIDE_THE_CODE, Kernel
 

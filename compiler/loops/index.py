@@ -10,7 +10,7 @@ import math
 import weakref
 from collections.abc import Iterable, Sequence
 
-from ..dtypes import INT64, DType, Shape
+from ..ir.dtypes import INT64, DType, Shape
 
 
 class Expr:

@@ -11,17 +11,20 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from ..dtypes import BOOL, INT64, DType
-from ..graph import Node
-from ..refusals import Refusal
+from ..ir.dtypes import BOOL, INT64, DType
+from ..ir.graph import Node
+from ..ir.ops import Elementwise, Reduction
 from .index import Expr, Index, Indexed, Term, Var, ordered
+from .refusals import Refusal
 
-if TYPE_CHECKING:
-    from ..primitives import Elementwise, Reduction
-
+ALIGNMENT = 64  # bytes: a cache line, and the widest vector
 OUTSIDE_THE_CODE = {"is_in_key": False}  # marks a field that code generation must not read: see `fingerprint.py`
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
 
 
 @dataclass(frozen=True, eq=False)
@@ -220,7 +223,7 @@ def _work(stage: Stage) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class Sweep:
+class GridStride:
     """Some consecutive stages of a kernel run once for each `var` in `range(start, var.extent, step)`.
 
     That is on one thread and in order, so scratch buffers carry values from each time to the next.
@@ -238,7 +241,7 @@ class Kernel:
     stages: tuple[Stage, ...]
     nodes: tuple[Node, ...] = field(default=(), metadata=OUTSIDE_THE_CODE)  # what it computes, for people to read
     is_copy: bool = False  # of all of its first argument to its second
-    sweep: Sweep | None = None
+    grid_stride: GridStride | None = None
     # Why it did not join the writer of each of these
     refusals: tuple[tuple[Buffer, Refusal], ...] = field(default=(), metadata=OUTSIDE_THE_CODE)
 
@@ -249,7 +252,7 @@ class Kernel:
     @property
     def work(self) -> int:
         """Roughly, in the units of `Primitive.cost`."""
-        runs = self.tiles * (self.sweep.var.extent // self.sweep.step if self.sweep else 1)
+        runs = self.tiles * (self.grid_stride.var.extent // self.grid_stride.step if self.grid_stride else 1)
         return runs * sum(map(_work, self.stages))
 
     @cached_property

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
-from ..dtypes import Array
-from ..graph import Graph, Node
+from ..ir.dtypes import Array
+from ..ir.graph import Graph, Node
 from .ir import Buffer, Kernel
 
 # In the units of `Primitive.cost`
@@ -160,7 +161,7 @@ class Update(NamedTuple):
 
     old: int
     new: int
-    may_overwrite: bool
+    is_donatable: bool
 
 
 class Overwrite(NamedTuple):
@@ -168,6 +169,12 @@ class Overwrite(NamedTuple):
 
     input: Buffer
     is_partial: bool  # only some elements are written, so any other memory must first be filled from the input
+
+
+class Result(NamedTuple):
+    nbytes: int
+    donor: int | None  # the slot of an input whose memory it may take
+    is_partial: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,6 +186,17 @@ class Program:
     arena: dict[Buffer, int] = field(default_factory=dict)  # the byte offset of each temporary
     homes: dict[Buffer, Buffer] = field(default_factory=dict)  # for a temporary that lives in another's memory
     overwrites: dict[Buffer, Overwrite] = field(default_factory=dict)  # by output
+
+    @cached_property
+    def slots(self) -> dict[Buffer, int]:
+        """The calling convention: a call gives an address for each input, and then one for each other output."""
+        return {buffer: slot for slot, buffer in enumerate(dict.fromkeys([*self.inputs, *self.outputs]))}
+
+    @property
+    def results(self) -> list[Result]:
+        """For each slot after the inputs."""
+        pairs = ((new, self.overwrites.get(new)) for new in list(self.slots)[len(self.inputs) :])
+        return [Result(new.nbytes, old and self.slots[old.input], bool(old and old.is_partial)) for new, old in pairs]
 
     def home(self, buffer: Buffer) -> Buffer:
         return self.homes.get(buffer.whole, buffer.whole)

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..graph import Kind, Node, Origin, Type
+from ..ir.graph import Kind, Node, Origin, Type
+from ..ir.text import called
 from .ir import Buffer, Kernel, reads, writes
 from .program import Gemm
 
@@ -25,11 +26,6 @@ def summarize(step: Kernel | Gemm) -> Summary:
         by_cost[f"grad({called(node)})" if node.origin and node.origin.backward else called(node)] += _flops(node)
     operations = ", ".join(name for name, _ in by_cost.most_common())
     return Summary(operations, dearest.origin, dearest.type, _bytes(step), sum(map(_flops, nodes)))
-
-
-def called(node: Node) -> str:
-    """The function that the user called to make `node`."""
-    return (node.origin and node.origin.call) or node.op.name
 
 
 def working(nodes: Sequence[Node]) -> Sequence[Node]:
@@ -56,7 +52,7 @@ def _bytes(step: Kernel | Gemm) -> int:
         return sum(
             min(x.nbytes, node.size * node.dtype.itemsize) for x, node in zip(step.arguments, nodes, strict=True)
         )
-    runs = step.tiles * (-(-step.sweep.var.extent // step.sweep.step) if step.sweep else 1)
+    runs = step.tiles * (-(-step.grid_stride.var.extent // step.grid_stride.step) if step.grid_stride else 1)
     touched: Counter[tuple[Buffer, bool]] = Counter()
     for stage in step.stages:
         steps = runs * math.prod(loop.var.extent for loop in stage.loops)

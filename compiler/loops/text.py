@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from ..dtypes import short_name
+from ..ir.dtypes import short_name
 from .index import Expr, Index, Quotient, ordered
 from .ir import Apply, Constant, Indirect, Kernel, Load, Loop, Matmul, Position, Sort, Stage, Store, Within, limits_of
 
@@ -30,12 +30,12 @@ class _Printer:
         yield f"  parallel {', '.join(f'{self.names[var]} < {var.extent}' for var in self.kernel.grid) or 'once'}:"
         for buffer in self.scratch:
             yield f"    {self.buffers[buffer]}: {short_name(buffer.dtype)}[{buffer.size}]"
-        sweep = self.kernel.sweep
+        grid_stride = self.kernel.grid_stride
         for stage in self.kernel.stages:
-            if sweep and stage is sweep.stages[0]:
-                self.names[sweep.var] = "s"
-                yield f"    in order s in range({self.index(sweep.start)}, {sweep.var.extent}, {sweep.step}):"
-            indent = " " * (6 if sweep and stage in sweep.stages else 4)
+            if grid_stride and stage is grid_stride.stages[0]:
+                self.names[grid_stride.var] = "s"
+                yield f"    in order s in range({self.index(grid_stride.start)}, {grid_stride.var.extent}, {grid_stride.step}):"
+            indent = " " * (6 if grid_stride and stage in grid_stride.stages else 4)
             yield from (indent + line for line in self.stage(stage))
 
     def stage(self, stage: Stage) -> Iterator[str]:

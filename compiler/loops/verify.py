@@ -1,7 +1,7 @@
 """The verifier of the loop IR and of the memory plan."""
 
-from ..graph import Type, require
-from ..primitives import parameter
+from ..ir.graph import Type, require
+from ..ir.sources import parameter
 from .index import Var
 from .ir import Apply, Buffer, Kernel, Matmul, Nest, Order, Stage, reads, writes
 from .program import Branch, Callback, Check, Gemm, Loop, Point, Program, Verdict, every_step
@@ -69,8 +69,8 @@ def _overlap(program: Program, first: Buffer, second: Buffer) -> bool:
 
 def verify_kernel(kernel: Kernel) -> None:
     for stage in kernel.stages:
-        swept = [kernel.sweep.var] if kernel.sweep and stage in kernel.sweep.stages else []
-        _verify_expressions(stage, {*kernel.grid, *swept, *(loop.var for loop in stage.loops)})
+        strided = [kernel.grid_stride.var] if kernel.grid_stride and stage in kernel.grid_stride.stages else []
+        _verify_expressions(stage, {*kernel.grid, *strided, *(loop.var for loop in stage.loops)})
         if isinstance(stage, Matmul):
             _verify_matmul(stage)
         elif isinstance(stage, Nest):

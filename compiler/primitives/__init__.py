@@ -3,10 +3,11 @@
 Primitives neither broadcast nor convert. The front end spells that out, with `broadcast` and `cast` nodes.
 """
 
+from ..ir.ops import Elementwise, Reduction
+from ..ir.sources import constant, full, full_like, literal, parameter
 from .aliases import alongside, barrier, exported, identity, outer, overwrite, spelled, stop_gradient, to
 from .convolution import conv, transposed_conv
 from .elementwise import (
-    Elementwise,
     absolute,
     add,
     bitwise_and,
@@ -42,7 +43,6 @@ from .indexing import check_index, fail_if_nonzero, gather, index_error, scatter
 from .matmul import matmul
 from .ordered import argsort, cumsum, sort
 from .shapes import (
-    Reduction,
     batch_size,
     broadcast,
     broadcast_to,
@@ -57,6 +57,6 @@ from .shapes import (
     reshape_to,
 )
 from .slices import concat, offset, slice_, update_slice
-from .sources import constant, full, full_like, iota, literal, or_zeros, parameter, unset
+from .sources import iota, or_zeros, unset
 from .tuples import Region, result, result_types, results
 from .windows import framed, sliding, windows

@@ -2,7 +2,7 @@
 
     conv(x, w)[group, n, o, y] = sum over c and k of w[group, o, c, k] * x[group, n, c, y*step + k*dilation - before]
 
-`x` is zero outside its bounds, and the result has `lengths` along those axes. `passes/convolutions.py` lowers it.
+`x` is zero outside its bounds, and the result has `lengths` along those axes. `expand/im2col.py` lowers it.
 """
 
 import itertools
@@ -11,11 +11,11 @@ from functools import reduce
 
 import numpy as np
 
-from ..dtypes import Array, Shape
-from ..graph import Kind, Node, Primitive, Type, require
+from ..ir.dtypes import Array, Shape
+from ..ir.graph import Kind, Node, Primitive, Type, require
+from ..ir.sources import full
 from .elementwise import add
 from .shapes import lifted, permute, reshape_to
-from .sources import full
 from .windows import along, every, framed
 
 SPACE = 3  # the first axis that the kernel slides along

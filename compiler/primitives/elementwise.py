@@ -3,19 +3,19 @@
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from ..codegen import arithmetic, casts, exponential, trigonometric
-from ..codegen.values import Value, select
-from ..dtypes import BOOL, Array, DType
-from ..graph import Kind, Node, Primitive, Type, require
+from ..ir.dtypes import BOOL, Array, DType
+from ..ir.graph import Kind, Node, Type, require
+from ..ir.ops import Elementwise
+from ..llvm import arithmetic, casts, exponential, trigonometric
+from ..llvm.values import Value, select
 from ..loops.elements import Element, Indices
 from ..loops.ir import Apply
-from .sources import full_like, or_zeros
+from .sources import or_zeros
 
 Partial = Callable[..., Node]  # (one operand's tangent, result, *operands) -> its share of the result's tangent
 
@@ -26,20 +26,6 @@ def _element(node: Node, index: Indices) -> Element:
         operands.append((yield operand, index))  # noqa: PERF401 - a comprehension cannot yield
     assert isinstance(node.op, Elementwise)
     return Apply(node.op, tuple(operands), node.dtype, node.params)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Elementwise(Primitive):
-    # (*operand values, **params) -> value, in LLVM IR, for any number of lanes
-    emit: Callable[..., Value] = field(kw_only=True)
-    # Kernels compute on filler in masked lanes and past the edges of a concat. A user's function could hang on that.
-    accepts_filler: bool = field(default=True, kw_only=True)
-
-    def __call__(self, *inputs: Node | float, **params: Any) -> Node:
-        """A number among the operands stands for a literal like the last node."""
-        model = next(operand for operand in reversed(inputs) if isinstance(operand, Node))
-        nodes = tuple(operand if isinstance(operand, Node) else full_like(model, operand) for operand in inputs)
-        return Node(self, nodes, params, self.infer(*nodes, **params))
 
 
 def define(

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import INT64, UINT64, Array, Shape
-from ..graph import Kind, Node, Primitive, Type, require
+from ..ir.dtypes import INT64, UINT64, Array, Shape
+from ..ir.graph import Kind, Node, Primitive, Type, require
+from ..ir.sources import full, full_like
 from ..loops.elements import Element, Indices
 from ..loops.ir import as_index
 from .elementwise import equal, where
 from .shapes import broadcast_to, lifted, linear_jvp, reshape_to
-from .sources import full, full_like, iota, or_zeros
+from .sources import iota, or_zeros
 
 
 def index_error(index: int, axis: int, length: int) -> IndexError:
@@ -45,7 +46,7 @@ def _fail_type(offender: Node, axis: int, length: int) -> Type:
     return offender.type
 
 
-# What is left of `check_index` after `passes/checks.py`: the program stops here unless the operand is 0.
+# What is left of `check_index` after `expand/checks.py`: the program stops here unless the operand is 0.
 fail_if_nonzero = Primitive(
     "fail_if_nonzero",
     Kind.EFFECT,

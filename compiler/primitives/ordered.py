@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import FLOAT64, INT64, Array
-from ..graph import Kind, Node, Primitive, Type, require
+from ..ir.dtypes import FLOAT64, INT64, Array
+from ..ir.graph import Kind, Node, Primitive, Type, require
 from .indexing import picked_along
 from .shapes import linear_jvp
 from .slices import offset, slice_

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ..codegen.casts import cast
-from ..codegen.values import Value
-from ..dtypes import UINT32, UINT64, Array
+from ..ir.dtypes import UINT32, UINT64, Array
+from ..llvm.casts import cast
+from ..llvm.values import Value
 from .elementwise import define
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))

@@ -6,17 +6,18 @@ import hashlib
 from collections.abc import Callable
 from typing import Any
 
-from ..codegen.memory import Pointer
-from ..codegen.values import Value, Variable, constant, count
-from ..dtypes import BOOL, UINT8, DType
 from ..interruptions import uninterrupted
-from .elementwise import Elementwise, Partial, define
+from ..ir.dtypes import BOOL, UINT8, DType
+from ..ir.ops import Elementwise
+from ..llvm.memory import Pointer
+from ..llvm.values import Value, Variable, constant, count
+from .elementwise import Partial, define
 
 
 @uninterrupted()
 def scalar_function(function: Callable[..., Any], dtype: DType, partials: list[Partial]) -> Elementwise:
     """It takes one operand of `dtype` for each partial derivative. Its result has whatever dtype Numba infers."""
-    from ..cpu import numba_library  # noqa: PLC0415 - Numba is slow to import
+    from ..llvm import numba_library  # noqa: PLC0415 - Numba is slow to import
 
     source, result = numba_library.scalar_ir(function, dtype, len(partials))
     # A kernel's key has only the names of its primitives, so the name must stand for the code.

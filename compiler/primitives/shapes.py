@@ -3,18 +3,18 @@
 import itertools
 import math
 import operator
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ..dtypes import FLOAT32, FLOAT64, Array, DType, Shape, extremes
-from ..graph import Kind, Node, Primitive, Type, require
+from ..ir.dtypes import FLOAT32, FLOAT64, Array, Shape, extremes
+from ..ir.graph import Kind, Node, Primitive, Type, require
+from ..ir.ops import Reduction
+from ..ir.sources import literal
 from ..loops.elements import Element, Indices
 from ..loops.index import ZERO, Index, flatten, unflatten
-from .elementwise import Elementwise, add, bitwise_or, cast, convert, divide, equal, maximum, minimum, not_equal, where
-from .sources import literal
+from .elementwise import add, bitwise_or, cast, convert, divide, equal, maximum, minimum, not_equal, where
 
 
 def linear_jvp(node: Node, tangent: Node, *_: None) -> Node:
@@ -144,15 +144,6 @@ def broadcast_to(x: Node, shape: Shape) -> Node:
     return literal(bits=x.params["bits"], type=Type(shape, x.dtype)) if x.op is literal else broadcast(x, shape=shape)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Reduction(Primitive):
-    """Combines the elements along `axes`, which stay in the shape with length 1."""
-
-    combine: Elementwise = field(kw_only=True)
-    initial: Callable[[DType], Any] = field(kw_only=True)
-    batch: Callable[..., Any] | None = field(default=lambda node, x: node.op(x, axes=_shifted(node)), kw_only=True)
-
-
 def _reduced_type(x: Node, axes: tuple[int, ...]) -> Type:
     require(list(axes) == sorted(set(axes) & set(range(x.ndim))), "axes must be in range, in order and distinct")
     return Type(tuple(1 if axis in axes else length for axis, length in enumerate(x.shape)), x.dtype)
@@ -203,3 +194,10 @@ reduce_min = Reduction(
     combine=minimum,
     initial=lambda dtype: extremes(dtype)[1],
 )
+
+
+def behind_reshapes(node: Node) -> Node:
+    """The node whose buffer `node` can share."""
+    while node.op is reshape:
+        node = node.inputs[0]
+    return node

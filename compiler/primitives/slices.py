@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import BOOL, INT64, Array, Shape
-from ..graph import Kind, Node, Primitive, Type, require
+from ..ir.dtypes import BOOL, INT64, Array, Shape
+from ..ir.graph import Kind, Node, Primitive, Type, require
+from ..ir.sources import full, full_like
 from ..loops.elements import Element, Indices, Request
 from ..loops.index import Expr, Index, flatten
 from ..loops.ir import Apply, Within, as_index
 from .elementwise import bitwise_and, where
 from .shapes import lifted, linear_jvp
-from .sources import full, full_like, or_zeros
+from .sources import or_zeros
 
 _SHORT = 8
 

@@ -1,19 +1,13 @@
 """Primitives without operands."""
 
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
-from ..dtypes import INT64, DType, Shape, scalar_of
-from ..graph import IRError, Kind, Node, Primitive, Type
-from ..loops.ir import Constant, Position
-
-
-def _unbound(type: Type) -> NoReturn:
-    raise IRError(f"no value was given for a parameter of type {type}")
-
-
-parameter = Primitive("parameter", Kind.SOURCE, infer=lambda type: type, numpy=_unbound)
+from ..ir.dtypes import INT64
+from ..ir.graph import Kind, Node, Primitive, Type
+from ..ir.sources import full_like
+from ..loops.ir import Position
 
 
 def _no_data(type: Type, reason: str) -> NoReturn:
@@ -28,15 +22,6 @@ unset = Primitive(
     element=lambda node, _: _no_data(**node.params),
 )
 
-# One number at every index. It is held as bytes so that 0.0 and -0.0 differ, and a NaN equals itself.
-literal = Primitive(
-    "literal",
-    Kind.SOURCE,
-    infer=lambda bits, type: type,
-    numpy=lambda bits, type: np.broadcast_to(np.frombuffer(bits, type.dtype)[0], type.shape),
-    element=lambda node, index: Constant(constant(node)),
-)
-
 iota = Primitive(
     "iota",
     Kind.SOURCE,
@@ -45,19 +30,6 @@ iota = Primitive(
     element=lambda node, index: Position(*index),
     cost=1,
 )
-
-
-def full(shape: Shape, number: Any, dtype: DType) -> Node:
-    return literal(bits=scalar_of(number, dtype).tobytes(), type=Type(shape, dtype))
-
-
-def full_like(node: Node, number: Any) -> Node:
-    return full(node.shape, number, node.dtype)
-
-
-def constant(node: Node) -> Any:
-    """The number in a literal, as a NumPy scalar. None for any other node."""
-    return np.frombuffer(node.params["bits"], node.dtype)[0] if node.op is literal else None
 
 
 def or_zeros(tangent: Node | None, primal: Node) -> Node:

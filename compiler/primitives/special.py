@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ..codegen import angles, bits, exponential, floats, hyperbolic, trigonometric
-from ..codegen.values import Value, select
-from ..dtypes import BOOL, FLOAT16, Array
-from ..graph import Kind, Node
-from .elementwise import Elementwise, add, define, divide, equal, exp, multiply, negative, sqrt, subtract, where
-from .shapes import Reduction, reduce_sum
-from .sources import full
+from ..ir.dtypes import BOOL, FLOAT16, Array
+from ..ir.graph import Kind, Node
+from ..ir.ops import Elementwise, Reduction
+from ..ir.sources import full
+from ..llvm import angles, bits, exponential, floats, hyperbolic, trigonometric
+from ..llvm.values import Value, select
+from .elementwise import add, define, divide, equal, exp, multiply, negative, sqrt, subtract, where
+from .shapes import reduce_sum
 
 
 def _smooth(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from ..graph import Kind, Node, Primitive, Type
+from ..ir.graph import Kind, Node, Primitive, Type, new_node
 
 Nodes = Sequence[Node]
 MaybeNodes = Sequence[Node | None]  # tangents or cotangents, with None for zero
@@ -34,4 +34,4 @@ result = Primitive(
 
 
 def results(node: Node) -> list[Node]:
-    return [Node(result, (node,), {"index": index}, type) for index, type in enumerate(result_types(node))]
+    return [new_node(result, (node,), {"index": index}, type) for index, type in enumerate(result_types(node))]

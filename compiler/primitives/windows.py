@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import Array, Shape
-from ..graph import Kind, Node, Primitive, Type, require
+from ..ir.dtypes import Array, Shape
+from ..ir.graph import Kind, Node, Primitive, Type, require
+from ..ir.sources import full
 from ..loops.elements import Element, Indices
 from .elementwise import add
 from .shapes import linear_jvp, reshape_to
 from .slices import offset, slice_, update_slice
-from .sources import full
 
 
 def framed(x: Node, axis: int, before: Sequence[int], lengths: Sequence[int], fill: Any = 0) -> Node:

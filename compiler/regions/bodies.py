@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from .. import primitives as p
-from ..autodiff import passes_gradients, pull_back, push_forward
-from ..graph import Graph, Node, Type, ancestry, require
+from ..ir.graph import Graph, Node, Type, ancestry, require
+from ..ir.rewrite import rewrite, substitute
 from ..primitives.tuples import MaybeNodes, Nodes
-from ..rewrite import rewrite, substitute
+from ..transforms.autodiff import passes_gradients, pull_back, push_forward
 
 
 def types_of(nodes: Nodes) -> list[Type]:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .. import primitives as p
-from ..batching import batch, batched_graph
-from ..dtypes import BOOL, Array
-from ..evaluate import evaluate
-from ..graph import TUPLE, Graph, Kind, Node, Type, require
+from ..ir.dtypes import BOOL, Array
+from ..ir.evaluate import evaluate
+from ..ir.graph import TUPLE, Graph, Kind, Node, Type, require
+from ..ir.rewrite import substitute
 from ..primitives.tuples import MaybeNodes, Nodes
-from ..rewrite import substitute
+from ..transforms.batching import batch, batched_graph
 from .bodies import (
     are_batched,
     are_floats,

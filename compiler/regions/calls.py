@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import primitives as p
-from ..autodiff import pull_back, push_forward
-from ..batching import batch, batched_graph
-from ..evaluate import evaluate
-from ..graph import TUPLE, Graph, Kind, Node, Type, ancestry
+from ..ir.evaluate import evaluate
+from ..ir.graph import TUPLE, Graph, Kind, Node, Type, ancestry
 from ..primitives.tuples import MaybeNodes, Nodes
+from ..transforms.autodiff import pull_back, push_forward
+from ..transforms.batching import batch, batched_graph
 from .bodies import (
     are_batched,
     are_floats,

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from .. import primitives as p
-from ..dtypes import BOOL, INT64, Array
-from ..graph import TUPLE, Kind, Node, Type
+from ..ir.dtypes import BOOL, INT64, Array
+from ..ir.graph import TUPLE, Kind, Node, Type
 from ..primitives.slices import offset, slice_
 from ..primitives.tuples import MaybeNodes, Nodes
 from .bodies import are_batched, chosen, present, spread

@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .. import primitives as p
-from ..batching import batched_graph
-from ..dtypes import Array
-from ..evaluate import evaluate
-from ..graph import TUPLE, Graph, Kind, Node, Type, ancestry, require
+from ..ir.dtypes import Array
+from ..ir.evaluate import evaluate
+from ..ir.graph import TUPLE, Graph, Kind, Node, Type, ancestry, require
 from ..primitives.tuples import MaybeNodes, Nodes
+from ..transforms.batching import batched_graph
 from .bodies import (
     are_batched,
     are_floats,
@@ -105,7 +105,7 @@ def _reverse(node: Node, cotangents: MaybeNodes, wanted: Sequence[bool]) -> Mayb
     """A scan the other way, which carries the cotangents and adds up those of the constants.
 
     It reads each step's carries, matmuls and reductions from a forward scan that returns them too, and which
-    `passes/scans.py` merges with the original.
+    `simplify/scans.py` merges with the original.
     """
     body, count = node.params["body"], node.params["carries"]
     (carried, steps, fixed), (_, xs, constants) = parts(body.inputs, node.params), parts(node.inputs, node.params)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._recording.cell import record
 from ..compiler import primitives as p
-from ..compiler.graph import Node
+from ..compiler.ir.graph import Node
 from ..compiler.primitives import special
 from .axes import Axes, one_spelling
 from .dtypes import floating

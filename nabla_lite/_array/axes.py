@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._recording.cell import MOST_AXES
-from ..compiler.dtypes import Shape
+from ..compiler.ir.dtypes import Shape
 
 Axes: TypeAlias = int | Sequence[int] | None
 ShapeLike: TypeAlias = int | Sequence[int]

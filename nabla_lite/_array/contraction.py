@@ -14,8 +14,8 @@ import opt_einsum  # type: ignore[import-untyped]
 
 from .._recording.cell import record
 from ..compiler import primitives as p
-from ..compiler.dtypes import BOOL, FLOAT16, FLOAT32, INT64, Shape
-from ..compiler.graph import Node
+from ..compiler.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT64, Shape
+from ..compiler.ir.graph import Node
 from .axes import ShapeLike, checked_axes, checked_axis, checked_integer, checked_shape
 from .operands import TensorLike, common_shape, promoted
 from .shifting import sliced

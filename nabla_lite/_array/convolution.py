@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from .._recording.cell import record
 from ..compiler import primitives as p
-from ..compiler.dtypes import BOOL, Shape
-from ..compiler.graph import Node
+from ..compiler.ir.dtypes import BOOL, Shape
+from ..compiler.ir.graph import Node
 from .axes import checked_integer
 from .operands import TensorLike, promoted
 

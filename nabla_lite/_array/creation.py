@@ -13,8 +13,8 @@ from .._recording import lazy
 from .._recording.cell import detached, leaf, new_tensor, record
 from .._recording.precision import defaulted
 from ..compiler import primitives as p
-from ..compiler.dtypes import FLOAT64, INT64, Array
-from ..compiler.graph import Node, Type
+from ..compiler.ir.dtypes import FLOAT64, INT64, Array
+from ..compiler.ir.graph import Node, Type
 from ..runtime.buffers import borrow
 from .axes import ShapeLike, checked_shape
 from .devices import DeviceLike, device_of, placed

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from .._recording import lazy, placement
-from ..compiler.graph import Node
+from ..compiler.ir.graph import Node
 from ..runtime.cuda import driver
 from ..runtime.cuda.errors import GPUDisabledException
 from ..runtime.cuda.executable import settings

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._recording.untraced import require_untraced
-from ..compiler.dtypes import BOOL, FLOAT32, FLOAT64, INT64, SUPPORTED, DType
+from ..compiler.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, SUPPORTED, DType
 
 DTypeLike: TypeAlias = Any  # a NumPy dtype, a type or a string
 

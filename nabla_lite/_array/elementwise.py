@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from .._recording.cell import Cell, here, record
 from .._recording.placement import CPU
 from ..compiler import primitives as p
-from ..compiler.dtypes import BOOL, INT64, UINT64, DType, extremes
-from ..compiler.graph import Node, Primitive
+from ..compiler.ir.dtypes import BOOL, INT64, UINT64, DType, extremes
+from ..compiler.ir.graph import Node, Primitive
 from .devices import DeviceLike, check_device, placed
 from .dtypes import DTypeLike, as_dtype, floating
 from .operands import TensorLike, as_node, broadcast_together, promoted, python_type

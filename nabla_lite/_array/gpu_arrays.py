@@ -7,8 +7,8 @@ from .._recording import lazy
 from .._recording.cell import settled
 from .._recording.placement import bit_of
 from ..compiler import primitives as p
-from ..compiler.dtypes import INT64
-from ..compiler.graph import Node, Type
+from ..compiler.ir.dtypes import INT64
+from ..compiler.ir.graph import Node, Type
 from ..runtime.cuda import interchange
 from .dtypes import as_dtype
 

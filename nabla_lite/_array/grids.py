@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from .._recording.cell import detached, record
 from .._recording.precision import defaulted
 from ..compiler import primitives as p
-from ..compiler.dtypes import FLOAT64, Shape
-from ..compiler.graph import Node
+from ..compiler.ir.dtypes import FLOAT64, Shape
+from ..compiler.ir.graph import Node
 from ..compiler.primitives import special
 from .axes import checked_integer, checked_shape, no_more, one_spelling, with_length
 from .creation import created

@@ -19,8 +19,8 @@ from .._recording.placement import ANYWHERE, CPU
 from .._recording.turns import updates_in_place
 from .._recording.updates import take_view, update
 from ..compiler import primitives as p
-from ..compiler.dtypes import BOOL, INT64, UINT64, Shape
-from ..compiler.graph import Node, stamp
+from ..compiler.ir.dtypes import BOOL, INT64, UINT64, Shape
+from ..compiler.ir.graph import Node, stamp
 from ..compiler.primitives.indexing import picked_along
 from .axes import checked_axis, checked_shape
 from .masks import true_coordinates

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._recording.cell import Cell, new_tensor, record
-from ..compiler.graph import Node
+from ..compiler.ir.graph import Node
 from ..runtime.cuda.interchange import DLPACK_CPU, DLPACK_CUDA
 from .creation import from_numpy
 from .devices import DeviceLike, placed

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from .._recording.cell import MOST_AXES, Cell
-from ..compiler.dtypes import SUPPORTED, DType
+from ..compiler.ir.dtypes import SUPPORTED, DType
 from .devices import Device, DeviceLike, check_device, cpu, cuda
 from .dtypes import DTypeLike, as_dtype, common_dtype, default_dtype
 from .operands import python_type

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from .._recording.cell import record
 from ..compiler import primitives as p
-from ..compiler.dtypes import BOOL
-from ..compiler.graph import Primitive
+from ..compiler.ir.dtypes import BOOL
+from ..compiler.ir.graph import Primitive
 from ..compiler.primitives import special
 from .elementwise import aligned
 from .operands import TensorLike, as_node, broadcast_together

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._recording.cell import record
 from ..compiler import primitives as p
-from ..compiler.graph import Node
+from ..compiler.ir.graph import Node
 from .axes import Axes, ShapeLike, checked_axes, checked_axis, checked_shape, integers, no_more, one_spelling
 from .operands import TensorLike, as_node, broadcast_together, promoted, stretched
 

@@ -4,8 +4,8 @@ from .._recording import lazy
 from .._recording.modes import modes
 from .._recording.origins import users_line
 from ..compiler import primitives as p
-from ..compiler.dtypes import INT64
-from ..compiler.graph import Node, ancestry
+from ..compiler.ir.dtypes import INT64
+from ..compiler.ir.graph import Node, ancestry
 
 
 def true_positions(name: str, mask: Node) -> Node:

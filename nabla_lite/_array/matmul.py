@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from .._recording.cell import record
 from ..compiler import primitives as p
-from ..compiler.dtypes import BOOL, INT64
+from ..compiler.ir.dtypes import BOOL, INT64
 from .operands import TensorLike, common_shape, promoted
 
 if TYPE_CHECKING:

@@ -11,8 +11,8 @@ from .._recording.cell import Cell, read, record, settled
 from .._recording.modes import modes
 from .._recording.precision import defaulted, note_conversion
 from ..compiler import primitives as p
-from ..compiler.dtypes import FLOAT32, FLOAT64, Array, DType, Shape, scalar_of
-from ..compiler.graph import Node, Type
+from ..compiler.ir.dtypes import FLOAT32, FLOAT64, Array, DType, Shape, scalar_of
+from ..compiler.ir.graph import Node, Type
 from ..runtime.buffers import copy_of
 from .dtypes import as_dtype, common_dtype, default_dtype
 from .gpu_arrays import is_gpu_array, shared_node

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from .._recording.cell import record
 from .._recording.origins import warn_once
 from ..compiler import primitives as p
-from ..compiler.dtypes import BOOL, INT64, UINT64
-from ..compiler.graph import Node
+from ..compiler.ir.dtypes import BOOL, INT64, UINT64
+from ..compiler.ir.graph import Node
 from ..compiler.primitives.indexing import picked_along
 from .axes import checked_axis, no_more, one_spelling
 from .dtypes import DTypeLike, as_dtype

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from .._recording.cell import Cell, record
 from .._recording.origins import warn_once
 from ..compiler import primitives as p
-from ..compiler.dtypes import BOOL, INT32, INT64, UINT64
-from ..compiler.graph import Node
+from ..compiler.ir.dtypes import BOOL, INT32, INT64, UINT64
+from ..compiler.ir.graph import Node
 from .axes import Axes, checked_axes, no_more, one_spelling
 from .dtypes import DTypeLike, as_dtype, at_least_float32, floating
 from .operands import TensorLike, as_node

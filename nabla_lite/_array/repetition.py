@@ -10,8 +10,8 @@ import numpy as np
 
 from .._recording.cell import record
 from ..compiler import primitives as p
-from ..compiler.dtypes import Array, Shape
-from ..compiler.graph import Node
+from ..compiler.ir.dtypes import Array, Shape
+from ..compiler.ir.graph import Node
 from .axes import ShapeLike, checked_axis, checked_shape, integers, with_length
 from .indexing import take
 from .manipulation import joined

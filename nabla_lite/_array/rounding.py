@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from .._recording.cell import record
 from ..compiler import primitives as p
-from ..compiler.dtypes import FLOAT16
-from ..compiler.graph import Node, Primitive
+from ..compiler.ir.dtypes import FLOAT16
+from ..compiler.ir.graph import Node, Primitive
 from ..compiler.primitives import special
 from .dtypes import floating
 from .elementwise import aligned, on_floats, on_numbers

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from .._recording.cell import record
 from ..compiler import primitives as p
-from ..compiler.dtypes import BOOL, INT64
+from ..compiler.ir.dtypes import BOOL, INT64
 from .manipulation import concat, reshape
 from .masks import true_coordinates, true_positions
 from .operands import TensorLike, as_node

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from .._recording.cell import record
 from ..compiler import primitives as p
-from ..compiler.dtypes import BOOL
-from ..compiler.graph import Node
+from ..compiler.ir.dtypes import BOOL
+from ..compiler.ir.graph import Node
 from .axes import Axes, ShapeLike, checked_axes, checked_axis, checked_integer, integers, with_length
 from .indexing import getitem
 from .manipulation import joined

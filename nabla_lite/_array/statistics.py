@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..compiler import primitives as p
-from ..compiler.dtypes import BOOL, INT64
-from ..compiler.graph import Node
+from ..compiler.ir.dtypes import BOOL, INT64
+from ..compiler.ir.graph import Node
 from .axes import Axes
 from .operands import TensorLike
 from .reductions import Request

@@ -4,7 +4,7 @@ import json
 import zlib
 from typing import NamedTuple
 
-from ..compiler.dtypes import Array
+from ..compiler.ir.dtypes import Array
 
 VERSION = 1
 

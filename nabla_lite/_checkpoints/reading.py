@@ -19,8 +19,8 @@ from .._array.devices import placed
 from .._recording import lazy
 from .._recording.cell import new_tensor
 from .._recording.untraced import require_untraced
-from ..compiler.dtypes import FLOAT32, SUPPORTED, Array, Shape, short_name
-from ..compiler.graph import Type
+from ..compiler.ir.dtypes import FLOAT32, SUPPORTED, Array, Shape, short_name
+from ..compiler.ir.graph import Type
 from ..runtime.buffers import allocate, block_size
 from . import shards, structure
 from .metadata import checksum, from_header

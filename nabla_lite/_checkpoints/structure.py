@@ -12,7 +12,7 @@ import numpy as np
 
 from .._array.dtypes import as_dtype
 from .._recording.cell import Cell
-from ..compiler.dtypes import Array
+from ..compiler.ir.dtypes import Array
 
 Keys: TypeAlias = tuple[str | int, ...]  # the way from the top of a nest to one of its parts
 

@@ -1,4 +1,4 @@
-"""`detect_anomaly`. While it is on, programs run in the NumPy evaluator under `compiler/nans.py`."""
+"""`detect_anomaly`. While it is on, programs run in the NumPy evaluator under `compiler/ir/nans.py`."""
 
 import contextlib
 import weakref
@@ -8,7 +8,7 @@ from .._recording import lazy
 from .._recording.cell import Cell
 from .._recording.modes import modes
 from .._recording.untraced import require_untraced
-from ..compiler.graph import Node
+from ..compiler.ir.graph import Node
 
 
 class Unchecked:

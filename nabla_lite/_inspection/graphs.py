@@ -16,7 +16,7 @@ def xpr(target: Any, /, *args: Any, stage: str = "traced", **kwargs: Any) -> str
 def show_graph(target: Any, /, *args: Any, stage: str = "kernels", **kwargs: Any) -> None:
     """Print, without running it, the program that computes a tensor (or a nest of them), or `target(*args, **kwargs)`.
 
-    `stage` is "traced", "optimized", "kernels", "loops", "llvm", "asm" or "ptx", which needs no GPU.
+    `stage` is "traced", "optimized", "schedule", "kernels", "loops", "llvm", "asm" or "ptx", which needs no GPU.
     """
     print(stages.describe(_subject(target, args, kwargs), stage, is_printed=True))
 

@@ -11,8 +11,8 @@ from .. import _random
 from .._jit.logged import LoggedAttributes
 from .._jit.packages import LIBRARIES
 from .._recording.cell import Cell
-from ..compiler.graph import Node
-from ..compiler.graph_text import printable
+from ..compiler.ir.graph import Node
+from ..compiler.ir.text import printable
 
 _MOST_SEARCHED = 50_000
 _LONGEST_CONTAINER = 2_000

@@ -10,15 +10,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..compiler import primitives as p
-from ..compiler.cpu.target import host
-from ..compiler.cuda.target import Gpu
-from ..compiler.graph import Graph, Node, Origin, Type
+from ..compiler.ir.graph import Graph, Node, Origin, Type
 from ..compiler.loops import ir
 from ..compiler.loops.ir import Buffer, Kernel
 from ..compiler.loops.program import Branch, Callback, Gemm, Loop, Step
+from ..compiler.loops.refusals import Refusal
 from ..compiler.loops.summary import summarize, working
 from ..compiler.pipeline import build_program
-from ..compiler.refusals import Refusal
 from ..compiler.regions.callback import callback
 from .rows import Row, own_name, rows_of
 from .subjects import Subject
@@ -60,7 +58,7 @@ class Entry:
 class Outline:
     def __init__(self, subject: Subject) -> None:
         graph = subject.graph
-        self._program = program = build_program(graph, Gpu() if subject.is_on_gpu else host(), subject.updates)
+        self._program = program = build_program(graph, subject.backend, subject.updates)
         pairs = list(zip((*program.inputs, *program.outputs), (*graph.inputs, *graph.outputs), strict=True))[::-1]
         self._names = {buffer: name for buffer, node in pairs if (name := subject.names.get(node))}
         self._types = {buffer: node.type for buffer, node in pairs}

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ..compiler.graph_text import source_code
+from ..compiler.ir.text import source_code
 from . import wording
 from .outline import AFTER, BACKWARD, FORWARD, Entry, Outline, folded
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from ..compiler.graph import Node, ancestry
+from ..compiler.ir.graph import Node, ancestry
 from ..compiler.loops.summary import working
 from . import wording
 from .outline import AFTER, BACKWARD, FORWARD, Entry, Outline, Value, folded

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from ..compiler.graph_text import place
+from ..compiler.ir.text import place
 from ..runtime import profiling
 from ..runtime.stats import Stats, counts
 from . import wording

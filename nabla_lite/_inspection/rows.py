@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..compiler.graph import Node, Origin, Type
-from ..compiler.graph_text import printable
-from ..compiler.loops.summary import called, working
+from ..compiler.ir.graph import Node, Origin, Type
+from ..compiler.ir.text import called, printable
+from ..compiler.loops.summary import working
 
 _FEW_CALLS = 3
 

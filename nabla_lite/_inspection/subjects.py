@@ -14,7 +14,10 @@ from .._recording.cell import Cell, here
 from .._recording.modes import modes
 from .._recording.origins import PACKAGE
 from .._recording.placement import gpu_of
-from ..compiler.graph import Graph, Node, ancestry
+from ..compiler.backend import Backend
+from ..compiler.backends.cpu.backend import host
+from ..compiler.backends.cuda.backend import Cuda
+from ..compiler.ir.graph import Graph, Node, ancestry
 from ..compiler.loops.program import Update
 from .names import Names, variables_of
 
@@ -31,8 +34,8 @@ class Subject(NamedTuple):
     updates: Sequence[Update] = ()
 
     @property
-    def is_on_gpu(self) -> bool:
-        return gpu_of((*self.graph.inputs, *self.graph.nodes)) is not None
+    def backend(self) -> Backend:
+        return host() if gpu_of((*self.graph.inputs, *self.graph.nodes)) is None else Cuda()
 
 
 def of_tensors(tensors: Sequence[Cell], with_gradients: bool = False) -> Subject:

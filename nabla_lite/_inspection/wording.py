@@ -3,8 +3,8 @@
 import itertools
 from collections.abc import Iterable, Sequence
 
-from ..compiler.graph import Origin
-from ..compiler.graph_text import place
+from ..compiler.ir.graph import Origin
+from ..compiler.ir.text import place
 from .outline import Entry, Outline, Value
 
 

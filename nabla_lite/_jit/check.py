@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.graph import Primitive
-from ..compiler.graph_text import format_graph
+from ..compiler.ir.graph import Primitive
+from ..compiler.ir.text import format_graph
 from .bindings import DATA, same
 from .replay import Replay
 

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..compiler import primitives as p
-from ..compiler.dtypes import DType
-from ..compiler.graph import Node, Type
+from ..compiler.ir.dtypes import DType
+from ..compiler.ir.graph import Node, Type
 
 
 class _Step(NamedTuple):

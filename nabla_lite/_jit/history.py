@@ -4,8 +4,9 @@ from collections.abc import Container, Sequence
 
 from .._recording import lazy
 from .._recording.cell import detached, settled
+from .._recording.tape import TapeNode
 from ..compiler import primitives as p
-from ..compiler.graph import TUPLE, Graph, Node, ancestry
+from ..compiler.ir.graph import TUPLE, Graph, Node, ancestry
 from ..compiler.regions.bodies import frozen
 from ..compiler.regions.calls import call
 from ..runtime.buffers import Buffer
@@ -46,7 +47,7 @@ class History:
             own = tuple(
                 node if is_reached else detached(node) for node, is_reached in zip(operands, reached, strict=True)
             )
-            called = Node(call, own, {"body": self._body}, TUPLE)
+            called = TapeNode(call, own, {"body": self._body}, TUPLE)
             called.tracked = True
             lazy.set_value(called, kept)
             for traced, index in outputs:

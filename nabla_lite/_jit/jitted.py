@@ -18,7 +18,7 @@ from .._inspection import picture, stages, subjects
 from .._recording import turns
 from .._recording.cell import Cell
 from .._recording.modes import modes
-from ..compiler.graph_text import printable
+from ..compiler.ir.text import printable
 from ..runtime import profiling
 from ..runtime.stats import counts
 from .arguments import Arguments, is_data, set_aside

@@ -13,9 +13,10 @@ from .._recording.backward import FREED
 from .._recording.cell import Cell, here, new_tensor
 from .._recording.modes import modes
 from .._recording.placement import gpu_of
+from .._recording.tape import Precision
 from .._recording.updates import Assignment, commit, lineage, repointing, require_alone, severed_view
-from ..compiler.dtypes import scalar_of
-from ..compiler.graph import Graph, Node, Precision, ancestry
+from ..compiler.ir.dtypes import scalar_of
+from ..compiler.ir.graph import Graph, Node, ancestry
 from ..compiler.loops.program import Update
 from ..runtime.buffers import Buffer
 from ..runtime.cuda.memory import transferred
@@ -90,9 +91,9 @@ class Replay:
             if id(tensor) in olds and target in news:
                 (old, before), (new, after) = olds[id(tensor)], news[target]
                 # A history holds every input. Scalars gain nothing.
-                may_overwrite = is_same and target in self.updated and bool(before.shape) and not self._history.kept
+                is_donatable = is_same and target in self.updated and bool(before.shape) and not self._history.kept
                 if before.type == after.type:
-                    updates.setdefault(new, Update(old, new, may_overwrite))
+                    updates.setdefault(new, Update(old, new, is_donatable))
         return list(updates.values())
 
     @property
@@ -138,16 +139,16 @@ class Replay:
         ]  # once: another thread may repoint those it only reads
         lazy.realize(inputs)
         executable = Evaluated(self.graph, stops_at_nan=True) if modes.unchecked else self.executable
-        given_up = self._unshared(cells, inputs) if executable.overwritable else ()
+        donated = self._unshared(cells, inputs) if executable.donatable else ()
         inputs += [from_array(scalar_of(floats[position], dtype)) for position, dtype in self.floats.inputs]
         inputs += self.constants
-        return executable([node.value for node in inputs], partial(self._store, cells, floats, inputs), given_up)
+        return executable([node.value for node in inputs], partial(self._store, cells, floats, inputs), donated)
 
     def _unshared(self, cells: list[Any], inputs: list[Node]) -> set[int]:
         """The inputs whose memory nothing can see but their own tensors, which the call is about to repoint."""
         if any(cells[target]._view for target in self.updated):  # writing through to another tensor can fail
             return set()
-        positions = self.executable.overwritable
+        positions = self.executable.donatable
         nodes = [inputs[position] for position in positions]
         of_nodes = [count - 1 for count in lazy.references(nodes)]  # less that of `inputs`
         counts = zip(positions, of_nodes, lazy.references([node.value for node in nodes]), strict=True)

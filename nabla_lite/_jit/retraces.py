@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from .. import _tree
 from .._recording.cell import Cell
 from .._recording.origins import users_line, warn
-from ..compiler.graph import Graph
+from ..compiler.ir.graph import Graph
 from .arguments import Arguments, static_key
 from .bindings import DATA, Binding, Bindings, entry
 from .floats import FloatLog

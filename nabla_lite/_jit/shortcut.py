@@ -24,7 +24,8 @@ from .._array.dtypes import PYTHON_DEFAULTS
 from .._recording import lazy, turns
 from .._recording.cell import Cell
 from .._recording.modes import modes
-from ..compiler.graph import Node, serials
+from .._recording.tape import TapeNode
+from ..compiler.ir.graph import Node, serials
 from ..runtime import profiling, threads
 from ..runtime.buffers import allocate, block_size, copy_of
 from ..runtime.executable import Compiled
@@ -210,7 +211,7 @@ class _Writer:
             yield f"if {f'b{slot}.is_exposed' if slot < len(nodes) else True}: return MISSED"
 
         alone, fresh, inputs = _references_when_alone(), self.name(allocate), len(replay.graph.inputs)
-        for slot, (size, old, is_partial) in enumerate(executable.outputs, inputs):
+        for slot, (size, old, is_partial) in enumerate(executable.results, inputs):
             made = f"{self.name(copy_of)}(b{old}.memory)" if is_partial else f"{fresh}({size})"
             if old is not None:
                 is_alone = f"references(c{replay.read[old]}._node) == references({nodes[old]}.value) == {alone}"
@@ -242,8 +243,11 @@ class _Writer:
         """A copy of `like`, field by field, which takes half as long as its constructor."""
         own = {"value": f"b{slot}", "serial": f"{self.name(serials.__next__)}()", "tensor": tensor}
         own["owner"] = f"reference(c{target})" if like.is_leaf else "None"
-        fields = (f"x.{field} = {own.get(field) or self.name(getattr(like, field))}" for field in Node.__slots__)
-        return "; ".join([f"m{target} = x = {self.name(object.__new__)}({self.name(Node)})", *fields])
+        fields = (
+            f"x.{field} = {own.get(field) or self.name(getattr(like, field))}"
+            for field in (*Node.__slots__, *TapeNode.__slots__)
+        )
+        return "; ".join([f"m{target} = x = {self.name(object.__new__)}({self.name(TapeNode)})", *fields])
 
     def constant(self, value: Any) -> str:
         floats = "floats" if self.replay.floats.values else "[]"
@@ -268,7 +272,7 @@ class _Writer:
             *(f"b{slot}.address" for slot in range(len(replay.read))),
             *(f"arena + {executable.arena_bytes + 8 * n}" for n in range(floats)),
             *(f"{self.name(node.value)}.address" for node in replay.constants),
-            *(f"b{slot}.address" for slot, _ in enumerate(executable.outputs, len(replay.graph.inputs))),
+            *(f"b{slot}.address" for slot, _ in enumerate(executable.results, len(replay.graph.inputs))),
         ]
         header = [*table.header, "pool.address", f"arena + {scratch}", table.scratch_bytes, 0]
         yield f"call = {self.name(executable.pack)}({_listed([*header, *addresses])}arena, 0)"

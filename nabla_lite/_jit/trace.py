@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .._recording.cell import Cell, adopt
+from .._recording.tape import Precision
 from ..compiler import primitives as p
-from ..compiler.graph import Node, Precision, stamp
+from ..compiler.ir.graph import Node, stamp
 
 if TYPE_CHECKING:
     from .._tensor import Tensor

@@ -11,7 +11,7 @@ import weakref
 from collections import Counter
 from typing import Any
 
-from ..compiler.graph import Node, ancestry, serials
+from ..compiler.ir.graph import Node, ancestry, serials
 from ..runtime.cuda.failures import failures
 from ..runtime.stats import allocated
 from . import lazy

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from ..compiler import primitives as p
-from ..compiler.autodiff import gradients
-from ..compiler.dtypes import DType
-from ..compiler.graph import Graph, Node, ancestry, stamp
+from ..compiler.ir.dtypes import DType
+from ..compiler.ir.graph import Graph, Node, ancestry, stamp
 from ..compiler.regions.calls import call
+from ..compiler.transforms.autodiff import gradients
 from . import exchanges, lazy
 from .cell import Cell, detached, gradient_of, here, new_tensor, settled
 from .modes import modes

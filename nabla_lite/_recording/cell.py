@@ -10,8 +10,8 @@ import weakref
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ..compiler import primitives as p
-from ..compiler.dtypes import Array
-from ..compiler.graph import Node, stamp
+from ..compiler.ir.dtypes import Array
+from ..compiler.ir.graph import Node, stamp
 from ..runtime.cuda.memory import transferred
 from . import backlog, lazy
 from .modes import modes

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..compiler import primitives as p
-from ..compiler.dtypes import FLOAT32, FLOAT64
-from ..compiler.graph import Node, ancestry, stamp
+from ..compiler.ir.dtypes import FLOAT32, FLOAT64
+from ..compiler.ir.graph import Node, ancestry, stamp
 from ..compiler.regions.collective import Exchange, collective, communicates
 from ..runtime.mpi.transport import transport
 from ..runtime.mpi.world import has_joined, world

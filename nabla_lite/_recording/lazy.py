@@ -5,18 +5,19 @@ from collections import Counter, OrderedDict
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from ..compiler import costs
 from ..compiler import primitives as p
-from ..compiler.batch_marks import BatchMark
-from ..compiler.graph import TUPLE, Graph, Kind, Node, Primitive, Type, ancestry
-from ..compiler.passes.bulges import is_wide
-from ..compiler.rewrite import rewrite
+from ..compiler.ir.graph import TUPLE, Graph, Kind, Node, Primitive, Type, ancestry
+from ..compiler.ir.rewrite import rewrite
 from ..runtime import profiling
 from ..runtime.buffers import Buffer
 from ..runtime.cuda.memory import transferred
 from ..runtime.executable import Evaluated, Executable, backend, make_executable
 from ..runtime.locks import fork_safe_lock
+from .batch_marks import BatchMark
 from .modes import modes
 from .placement import ANYWHERE, CPU, gpu_in, gpu_of
+from .tape import TapeNode
 
 DEEPEST = 256  # a chain of this many pending operations is run, so that a loop which reads nothing stays bounded
 _MOST_PROGRAMS = 1024
@@ -28,7 +29,7 @@ lock = fork_safe_lock()  # over reading and cutting the links between nodes, but
 
 
 def computed(buffer: Buffer, type: Type, devices: int = ANYWHERE) -> Node:
-    node = Node(p.parameter, (), {"type": type}, type)
+    node = TapeNode(p.parameter, (), {"type": type}, type)
     node.value, node.devices = buffer, devices
     return node
 
@@ -86,7 +87,7 @@ def free(nodes: Sequence[Node], reason: str) -> None:
 
 def is_worth_saving(node: Node) -> bool:
     """For a backward pass, which computes everything else again."""
-    return node.op.kind in (Kind.REDUCE, Kind.ORDERED, Kind.MATMUL) and not is_wide(node)
+    return node.op.kind in (Kind.REDUCE, Kind.ORDERED, Kind.MATMUL) and not costs.CPU.is_wide(node)
 
 
 def references(objects: list[Any]) -> list[int]:

@@ -8,7 +8,7 @@ import warnings
 from types import FrameType
 from typing import Any
 
-from ..compiler.graph import Origin
+from ..compiler.ir.graph import Origin
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _OURS = (PACKAGE, contextlib.__file__)  # some of our methods are under decorators such as `no_grad()`

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from functools import reduce
 from operator import attrgetter, or_
 
-from ..compiler.graph import Node
+from ..compiler.ir.graph import Node
 
 ANYWHERE, CPU = 0, 1
 

@@ -3,10 +3,11 @@
 Each float32 node has some bits of `Precision`, and a result has all those of its float32 operands.
 """
 
-from ..compiler.dtypes import FLOAT32, FLOAT64
-from ..compiler.graph import Node, Precision
+from ..compiler.ir.dtypes import FLOAT32, FLOAT64
+from ..compiler.ir.graph import Node
 from .modes import modes
 from .origins import warn
+from .tape import Precision
 
 WIDENED = (
     "a value that was made only from Python numbers was rounded to float32, and is now widened to float64, which does "

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..compiler import primitives as p
-from ..compiler.graph import Node, stamp
+from ..compiler.ir.graph import Node, stamp
 from . import backlog, lazy
 from .cell import Cell, detached, here, leaf, read, record, settled, unexported
 from .modes import modes

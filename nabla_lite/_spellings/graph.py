@@ -11,8 +11,8 @@ from .._recording import lazy
 from .._recording.backward import history
 from .._recording.cell import Cell, here, new_tensor, record, unexported
 from ..compiler import primitives as p
-from ..compiler.autodiff import gradients
-from ..compiler.graph import Node
+from ..compiler.ir.graph import Node
+from ..compiler.transforms.autodiff import gradients
 from .op import Op, Recorded
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ import sys
 from types import FrameType
 from typing import Any
 
-from ..compiler.graph import Node
+from ..compiler.ir.graph import Node
 
 _NO_KEYS = "There are no keys: call nb.manual_seed(0) once, then nb.randn, nb.rand or nb.randint, inside nb.jit too."
 _VALUES_ONLY = "max, min and sort give only the values here. For the indices, use argmax, argmin, argsort or topk."

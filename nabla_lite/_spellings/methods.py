@@ -17,11 +17,11 @@ from .._array.einsum import einsum
 from .._array.operands import TensorLike, as_node, stretched
 from .._core import CoreTensor
 from .._recording import cell, lazy, updates
+from .._recording.batch_marks import BatchMark
 from .._recording.cell import here, record
 from .._transforms.vmap import vmap
 from ..compiler import primitives as p
-from ..compiler.batch_marks import BatchMark
-from ..compiler.dtypes import Array, Shape
+from ..compiler.ir.dtypes import Array, Shape
 from ..runtime.cuda.errors import GPUDisabledException
 from . import graph
 from .op import Op

@@ -21,8 +21,8 @@ from .._transforms.custom import as_tensors, with_rule
 from .._transforms.derivatives import vjp
 from .._transforms.region import Nest
 from ..compiler import primitives as p
-from ..compiler.dtypes import Array
-from ..compiler.graph import Node, Type
+from ..compiler.ir.dtypes import Array
+from ..compiler.ir.graph import Node, Type
 from ..compiler.regions.callback import callback
 
 

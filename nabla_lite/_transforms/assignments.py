@@ -16,7 +16,7 @@ from .._jit.trace import Trace
 from .._recording.cell import Cell, here, read, record
 from .._recording.modes import within
 from .._recording.origins import users_line
-from ..compiler.graph import Origin
+from ..compiler.ir.graph import Origin
 
 
 class Runs(enum.Enum):

@@ -10,8 +10,8 @@ from .. import tree
 from .._array.operands import as_node
 from .._recording.cell import record
 from ..compiler import primitives as p
-from ..compiler.dtypes import BOOL
-from ..compiler.graph import Node
+from ..compiler.ir.dtypes import BOOL
+from ..compiler.ir.graph import Node
 from ..compiler.regions import branches
 from ..compiler.regions import scan as scans
 from .assignments import Runs

@@ -14,10 +14,10 @@ from .._jit.trace import Trace
 from .._recording.cell import Cell, NeedsValueError, new_tensor, record
 from .._recording.modes import enable_grad, modes
 from ..compiler import primitives as p
-from ..compiler.graph import Node, ancestry
+from ..compiler.ir.graph import Node, ancestry
+from ..compiler.ir.rewrite import substitute
 from ..compiler.primitives.tuples import MaybeNodes, Nodes
 from ..compiler.regions import calls
-from ..compiler.rewrite import substitute
 from .derivatives import stop_gradient
 from .region import Nest, RegionTracer, recorded
 

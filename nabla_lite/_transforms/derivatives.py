@@ -10,10 +10,10 @@ from .._recording.backward import history
 from .._recording.cell import Cell, detached, leaf, new_tensor, read
 from .._recording.modes import enable_grad, modes
 from ..compiler import primitives as p
-from ..compiler.autodiff import pull_back, push_forward
-from ..compiler.graph import Graph, Node, ancestry
+from ..compiler.ir.graph import Graph, Node, ancestry
+from ..compiler.ir.rewrite import substitute
 from ..compiler.regions.bodies import frozen
-from ..compiler.rewrite import substitute
+from ..compiler.transforms.autodiff import pull_back, push_forward
 from .region import Nest, recorded
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from .._array.operands import as_node
 from .._recording.cell import record
 from ..compiler import primitives as p
-from ..compiler.graph import Node
+from ..compiler.ir.graph import Node
 from .derivatives import linearized, of_chosen_arguments, vjp
 from .region import Nest
 from .vmap import vmap

@@ -16,11 +16,12 @@ from .._recording.modes import modes
 from .._recording.origins import users_line
 from .._recording.placement import CPU
 from .._recording.precision import warn_of_widening
+from .._recording.tape import Precision
 from .._recording.turns import in_turn
 from .._recording.updates import require_alone, update
 from ..compiler import primitives as p
-from ..compiler.dtypes import Shape
-from ..compiler.graph import Graph, Node, Precision, Type, ancestry, stamp
+from ..compiler.ir.dtypes import Shape
+from ..compiler.ir.graph import Graph, Node, Type, ancestry, stamp
 from ..compiler.regions.bodies import frozen
 from .assignments import Assignments, Runs
 

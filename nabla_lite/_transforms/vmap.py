@@ -9,9 +9,9 @@ from .._array.axes import checked_axis
 from .._recording.cell import new_tensor
 from .._recording.modes import modes
 from ..compiler import primitives as p
-from ..compiler.batching import batch
-from ..compiler.dtypes import INT64
-from ..compiler.graph import Kind, Node, Type
+from ..compiler.ir.dtypes import INT64
+from ..compiler.ir.graph import Kind, Node, Type
+from ..compiler.transforms.batching import batch
 from .region import Nest, RegionTracer, placeholder
 
 

@@ -11,7 +11,7 @@ from .._array.devices import ANYWHERE, DeviceLike
 from .._array.dtypes import DTypeLike
 from .._array.operands import TensorLike
 from .._tensor import Tensor
-from ..compiler.dtypes import DType, Shape
+from ..compiler.ir.dtypes import DType, Shape
 from ._layer import init_by_fan_in, listed, new_parameter, settings
 from ._linear import linear
 from ._module import Module

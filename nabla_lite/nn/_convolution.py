@@ -10,7 +10,7 @@ from .._array.devices import DeviceLike
 from .._array.dtypes import DTypeLike
 from .._array.operands import TensorLike
 from .._tensor import Tensor
-from ..compiler.dtypes import Shape
+from ..compiler.ir.dtypes import Shape
 from ._layer import init_by_fan_in, listed, new_parameter, settings
 from ._module import Module
 from ._operands import as_tensor, require_choice, shaped, warn_if_widening

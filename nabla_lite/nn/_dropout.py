@@ -7,7 +7,7 @@ from .._array.elementwise import where
 from .._array.operands import TensorLike
 from .._random import rand
 from .._tensor import Tensor
-from ..compiler.dtypes import Shape
+from ..compiler.ir.dtypes import Shape
 from ._layer import settings
 from ._module import Module
 from ._operands import as_tensor, narrowed, require_fraction, updated_if, widened

@@ -12,7 +12,7 @@ from .._array.statistics import moments
 from .._recording.cell import read, record
 from .._recording.modes import no_grad
 from .._tensor import Tensor
-from ..compiler.dtypes import Shape
+from ..compiler.ir.dtypes import Shape
 from ._operands import as_tensor, narrowed, shaped, warn_if_widening, widened
 
 

@@ -9,7 +9,7 @@ from .._array.operands import TensorLike, as_node
 from .._recording.cell import record
 from .._recording.origins import warn
 from .._tensor import Tensor
-from ..compiler.dtypes import FLOAT32, FLOAT64, INT64, DType, Shape
+from ..compiler.ir.dtypes import FLOAT32, FLOAT64, INT64, DType, Shape
 
 _has_warned_of_widening = False
 

@@ -12,8 +12,8 @@ from .._array.operands import TensorLike, as_node, from_array
 from .._recording.cell import record
 from .._tensor import Tensor
 from ..compiler import primitives as p
-from ..compiler.dtypes import FLOAT32, INT32, INT64, Array, Shape, extremes
-from ..compiler.graph import Node
+from ..compiler.ir.dtypes import FLOAT32, INT32, INT64, Array, Shape, extremes
+from ..compiler.ir.graph import Node
 from ..compiler.primitives.windows import along
 from ._layer import settings
 from ._module import Module

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from .._array.axes import checked_integer
 from .._array.operands import TensorLike
 from .._tensor import Tensor
-from ..compiler.dtypes import Shape
+from ..compiler.ir.dtypes import Shape
 from ._operands import as_tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])

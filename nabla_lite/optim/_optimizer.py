@@ -12,7 +12,7 @@ from .._jit.logged import LoggedAttributes, LoggedDict
 from .._recording.modes import untraced
 from .._recording.untraced import require_untraced
 from .._tensor import Tensor
-from ..compiler.dtypes import DType
+from ..compiler.ir.dtypes import DType
 from ..nn._module import clear_gradients
 
 Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[dict[str, Any]]

@@ -21,8 +21,8 @@ from .._recording.turns import in_turn
 from .._recording.updates import update
 from .._tensor import Tensor
 from ..compiler import primitives as p
-from ..compiler.dtypes import FLOAT16, INT64
 from ..compiler.interruptions import uninterrupted
+from ..compiler.ir.dtypes import FLOAT16, INT64
 from ..nn._operands import widened
 from ._optimizer import Optimizer, Params, copied, entry_of, require_keys
 

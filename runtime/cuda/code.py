@@ -1,52 +1,31 @@
-"""Finds a kernel's PTX in the disk cache, else generates it; and has the driver load it."""
+"""Has the driver load a kernel's PTX."""
 
+import functools
 import weakref
-from collections import deque
 from collections.abc import Callable
+from typing import Any
 
-from ...compiler.cuda.target import Gpu
-from ...compiler.interruptions import uninterrupted
-from .. import disk_cache
-from ..locks import fork_safe_lock
-from ..stats import counts
+from ...compiler.backends.cuda.backend import Cuda
+from .. import code_cache
 from . import driver
-
-_KEPT_WHILE_UNUSED = 1024
 
 
 class Module:
-    """Loaded PTX. It is unloaded when this object dies."""
+    """PTX. It is loaded on first use, outside the cache's lock, and unloaded when this object dies."""
 
-    def __init__(self, device: driver.Device, built: disk_cache.Built) -> None:
-        self.source_digest = built.source_digest
-        self._device, self._handle = device, device.load_module(built.code.decode())
-        weakref.finalize(self, device.unload, self._handle).atexit = False
+    def __init__(self, device: driver.Device, ptx: bytes) -> None:
+        self._device, self._ptx = device, ptx
+
+    @functools.cached_property
+    def _handle(self) -> Any:
+        handle = self._device.load_module(self._ptx.decode())
+        weakref.finalize(self, self._device.unload, handle).atexit = False
+        return handle
 
     def function(self, name: str) -> driver.Function:
-        return self._device.function(self._handle, name)
-
-
-_lock = fork_safe_lock()
-_loaded: weakref.WeakValueDictionary[tuple[int, str], Module] = weakref.WeakValueDictionary()
-_recent: deque[Module] = deque(maxlen=_KEPT_WHILE_UNUSED)
-
-
-def _build(llvm_ir: str) -> bytes:
-    from ...compiler.cuda.nvptx import ptx  # noqa: PLC0415 - with a warm cache, LLVM is never loaded
-
-    return ptx(llvm_ir, Gpu()).encode()
+        with self._device:
+            return self._device.function(self._handle, name)
 
 
 def load(device: driver.Device, key: str, source: Callable[[], str]) -> Module:
-    """The module that `key` identifies. `source` gives its LLVM IR if that is needed."""
-    name = disk_cache.entry_name(key, Gpu())
-    with _lock, uninterrupted():
-        if module := _loaded.get((device.ordinal, name)):
-            disk_cache.verify_hit(module.source_digest, source)
-            return module
-        built = disk_cache.find_or_build(name, source, _build)
-        counts.compiled += built.is_new
-        counts.loaded += not built.is_new
-    module = _loaded[device.ordinal, name] = Module(device, built)
-    _recent.append(module)
-    return module
+    return code_cache.fetch(key, Cuda(), source, functools.partial(Module, device), device.ordinal)

@@ -10,9 +10,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from ...compiler.cuda.target import VECTOR_BYTES, Gpu
-from ...compiler.graph import Graph
+from ...compiler.backends.cuda.backend import Cuda
+from ...compiler.backends.cuda.target import VECTOR_BYTES
 from ...compiler.interruptions import uninterrupted
+from ...compiler.ir.graph import Graph
 from ...compiler.loops.program import Update, may_run_long
 from ...compiler.pipeline import build_program
 from .. import profiling
@@ -47,44 +48,37 @@ class GpuCompiled:
 
     def __init__(self, graph: Graph, updates: Sequence[Update], gpu: int, progress: Progress) -> None:
         self.gpu, self._device = gpu, driver.device(gpu)
-        program = build_program(graph, Gpu(), updates, progress.advance)
-        buffers = list(dict.fromkeys([*program.inputs, *program.outputs]))
-        positions = {buffer: position for position, buffer in enumerate(buffers)}
-        self._types = [node.type for node in graph.inputs]
-        self._returned = [positions[buffer] for buffer in program.outputs]
-        self._outputs = [
-            (new.nbytes, old and positions[old.input], bool(old and old.is_partial))
-            for new in buffers[len(program.inputs) :]
-            for old in [program.overwrites.get(new)]
-        ]
+        program = build_program(graph, Cuda(), updates, progress.advance)
+        self._types, self._outputs = [node.type for node in graph.inputs], program.results
+        self._returned = [program.slots[buffer] for buffer in program.outputs]
         replaced = [old for _, old, _ in self._outputs if old is not None]
         # Ctrl-C has to wait for a call that overwrites an input, and must not wait for a long loop.
-        self.overwritable: Sequence[int] = () if any(map(may_run_long, program.steps)) else replaced
+        self.donatable: Sequence[int] = () if any(map(may_run_long, program.steps)) else replaced
 
         kept = {*self._returned, *replaced}
         small = [n for n, buffer in enumerate(program.inputs) if 0 < buffer.nbytes <= VECTOR_BYTES and n not in kept]
-        first = -(-8 * (len(buffers) + 2) // VECTOR_BYTES)
+        first = -(-8 * (len(program.slots) + 2) // VECTOR_BYTES)
         self._scalar_offsets = {position: (first + n) * VECTOR_BYTES for n, position in enumerate(small)}
         self._words = np.zeros((first + len(small)) * VECTOR_BYTES // 8, np.int64)
         self._uploaded = b""
         self._table = pool(gpu).allocate(self._words.nbytes)
-        slots = {buffer: position + 1 for buffer, position in positions.items()}
+        slots = {buffer: position + 1 for buffer, position in program.slots.items()}
         self._launches = Launches(program, slots, self._device, self._table.pointer, progress)
         self._graphs: OrderedDict[Hashable, graphs.Graph | None] = OrderedDict()
         weakref.finalize(self, _destroy_all, self._graphs).atexit = False
 
     def __call__(
-        self, inputs: Sequence[Buffer], then: Callable[[list[Buffer]], Outcome], given_up: Container[int] = ()
+        self, inputs: Sequence[Buffer], then: Callable[[list[Buffer]], Outcome], donated: Container[int] = ()
     ) -> Outcome:
         with self._device:
-            buffers, addresses = self._buffers(inputs, given_up)
+            buffers, addresses = self._buffers(inputs, donated)
             outputs = [buffers[n].copy(self._types[n]) if buffers[n].is_exposed else buffers[n] for n in self._returned]
             arena = pool(self.gpu).allocate(self._launches.arena_bytes)
             is_shared = any(buffer.gpu is not None and buffer.was_exposed for buffer in buffers[: len(inputs)])
             if is_shared:
                 self._device.wait_for(driver.LEGACY_STREAM)
             queue = self._prepare([0, *addresses, arena.pointer])
-            with uninterrupted() if given_up else contextlib.nullcontext():
+            with uninterrupted() if donated else contextlib.nullcontext():
                 queue()
                 counts.launched += self._launches.count
                 if is_shared:
@@ -95,7 +89,7 @@ class GpuCompiled:
         if self._launches.has_checks:
             failures(self.gpu).raise_any()
 
-    def _buffers(self, inputs: Sequence[Buffer], given_up: Container[int]) -> tuple[list[Buffer], list[int]]:
+    def _buffers(self, inputs: Sequence[Buffer], donated: Container[int]) -> tuple[list[Buffer], list[int]]:
         """The inputs and the outputs, and their addresses on this GPU."""
         buffers, addresses = list(inputs), []
         for position, (buffer, type) in enumerate(zip(inputs, self._types, strict=True)):
@@ -108,8 +102,8 @@ class GpuCompiled:
                 addresses.append(own.pointer)
         for nbytes, replaced, is_partial in self._outputs:
             old = None if replaced is None else buffers[replaced]
-            if isinstance(old, DeviceBuffer) and (replaced in given_up or is_partial):
-                new = old if replaced in given_up else old.copy()
+            if isinstance(old, DeviceBuffer) and (replaced in donated or is_partial):
+                new = old if replaced in donated else old.copy()
                 new.forget_host_copy()
             else:
                 new = pool(self.gpu).allocate(nbytes)

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from ...compiler.graph import Node, Origin
+from ...compiler.ir.graph import Node, Origin
 from ..table import bad_index
 from . import driver
 
@@ -12,7 +12,7 @@ from . import driver
 class Failures:
     def __init__(self, device: driver.Device) -> None:
         self._device, self._numbers = device, dict[tuple[int, int, Origin | None], int]()
-        self.record = device.allocate(16)  # see `compiler/cuda/checks.py`
+        self.record = device.allocate(16)  # see `compiler/backends/cuda/checks.py`
         device.memset(self.record, 0, 16)
         self.may_have_one = False
 

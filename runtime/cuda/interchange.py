@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...compiler.cuda.target import VECTOR_BYTES
-from ...compiler.dtypes import DType, Shape
-from ...compiler.graph import Type
+from ...compiler.backends.cuda.target import VECTOR_BYTES
+from ...compiler.ir.dtypes import DType, Shape
+from ...compiler.ir.graph import Type
 from . import driver
 from .memory import DeviceBuffer
 

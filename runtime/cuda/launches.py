@@ -6,15 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...compiler.cuda import checks
-from ...compiler.cuda.kernel import ENTRY, SLOT_BITS, GpuKernel
-from ...compiler.cuda.target import Gpu
-from ...compiler.dtypes import BOOL, INT64, Array
-from ...compiler.graph import Type
+from ...compiler.backends.cuda import checks
+from ...compiler.backends.cuda.backend import Cuda
+from ...compiler.backends.cuda.kernel import ENTRY, SLOT_BITS
+from ...compiler.ir.dtypes import BOOL, INT64, Array
+from ...compiler.ir.graph import Type
 from ...compiler.loops import program as steps
-from ...compiler.loops.ir import Buffer, Kernel
+from ...compiler.loops.ir import Buffer, Kernel, aligned
 from ...compiler.loops.summary import summarize
-from ...compiler.passes.memory import aligned
 from ...compiler.primitives import result_types
 from .. import profiling
 from ..progress import Progress
@@ -48,7 +47,7 @@ class Launches:
         everything = list(steps.every_step(program.steps))
         for step in everything:
             if isinstance(step, Kernel):
-                kernel = GpuKernel(step, Gpu())
+                kernel = Cuda().generate(step)
                 self._modules.append(code.load(device, kernel.key, kernel.llvm_ir))
                 more = (scratch << SLOT_BITS | self._arena_slot,) * bool(kernel.scratch_bytes)
                 self._launches[step] = _Launch(self._modules[-1].function(ENTRY), step.tiles, kernel.threads, more)

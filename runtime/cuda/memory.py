@@ -10,8 +10,8 @@ from collections import defaultdict, deque
 
 import numpy as np
 
-from ...compiler.dtypes import Array
-from ...compiler.graph import Type
+from ...compiler.ir.dtypes import Array
+from ...compiler.ir.graph import Type
 from .. import buffers
 from ..buffers import Buffer, block_size
 from ..stats import allocated

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ...compiler.dtypes import BOOL, FLOAT16, FLOAT32, UINT8, Array
-from ...compiler.graph import Type
+from ...compiler.ir.dtypes import BOOL, FLOAT16, FLOAT32, UINT8, Array
+from ...compiler.ir.graph import Type
 from ...compiler.regions.collective import Exchange
 from .world import world
 

@@ -1,54 +1,29 @@
 """The conditions under which a random program is compiled and run. Each is a list of context managers."""
 
-import dataclasses
 from unittest import mock
 
 from checked_mode import checked_memory
 
 from nabla_lite._jit import replay
 from nabla_lite._recording import lazy
-from nabla_lite.compiler import limits
-from nabla_lite.compiler.cpu import kernel, matmul_plan, prefetch
-from nabla_lite.compiler.cpu.target import Target
-from nabla_lite.compiler.passes import (
-    bulges,
-    deep_matmul,
-    definitions,
-    layouts,
-    lower,
-    memory,
-    recompute,
-    short_axes,
-    thin_matmul,
-    tile,
-)
+from nabla_lite.compiler import costs
 from nabla_lite.runtime import disk_cache
 
-SMALL_TILES = dataclasses.replace(
-    limits.CPU, map_tile=40, reducing_tile=40, most_partials=8, fewest_rows_to_a_partial=2
-)
+# Tiles, threads and some passes come into play only on large tensors. These have them act on small ones.
+MINIATURE = {
+    "first_cache": 2**8, "second_cache": 2**11, "core_cache": 0, "last_cache": 0, "worth_threads": 0,
+    "much_later": 1, "worth_reusing_an_output": 1, "long_life": 0,
+    "large": 8, "vector_axis": 2, "long_reduction": 16, "large_reduction": 2**7,
+    "most_partials": 8, "fewest_rows_to_a_partial": 2, "map_tile": 40, "reducing_tile": 40,
+    "smallest_matmul_tile": (6, 16), "small_matmul": 1, "small_operand": 2**8, "inner_block": 2**7,
+    "long_columns": 8, "split_k_piece": 16,
+    "smallest_scores": 1, "wide": 1, "wide_in_a_batch": 1, "attention_rows": 12,
+}  # fmt: skip
 
 
 def miniature():
-    """Tiles, threads and some passes come into play only on large tensors. This has them act on small ones."""
-    thresholds = {
-        Target: {"limits": SMALL_TILES},
-        bulges: {"_SMALLEST": 1, "_WIDE": 1, "_WIDE_IN_A_BATCH": 1},
-        deep_matmul: {"_SHORTEST_PIECE": 16},
-        definitions: {"_SMALL_OPERAND": 2**8, "_LONG_REDUCTION": 16, "_LARGE_REDUCTION": 2**7},
-        kernel: {"_WORTH_THREADS": 0},
-        layouts: {"_LARGE": 8, "_SHORTEST": 2},
-        lower: {"_BEYOND_THE_CACHE": 0},
-        matmul_plan: {"_PANELS_BYTES": 2**11, "_BLOCK_BYTES": 2**7, "_IN_FIRST_CACHE": 2**8},
-        memory: {"_WORTH_LODGING": 1, "_LONG_LIFE": 0},
-        prefetch: {"_STAYS_IN_CACHE": 0},
-        recompute: {"_LARGE": 1, "MUCH_LATER": 1},
-        short_axes: {"_LARGE": 8},
-        thin_matmul: {"_LONG": 8},
-        tile: {"_BULGE_ROWS": 12, "_SMALLEST_MATMUL_TILE": (6, 16), "_SMALL_MATMUL": 1},
-        disk_cache: {"_generator_version": lambda: b"miniature"},
-    }
-    return [mock.patch.multiple(module, **values) for module, values in thresholds.items()]
+    version = mock.patch.object(disk_cache, "_generator_version", return_value=b"miniature")
+    return [mock.patch.multiple(costs.CPU, **MINIATURE), version]
 
 
 MODES = {

@@ -1,0 +1,1 @@
+"""Code generation, with a folder and a `Backend` for each kind of device."""

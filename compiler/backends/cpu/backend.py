@@ -1,0 +1,37 @@
+"""The CPU's back end."""
+
+import functools
+
+from ...backend import Backend
+from ...expand.split_k import split_k
+from ...interruptions import uninterrupted
+from ...loops.ir import Kernel
+from ...schedule.flash_attention import rematerialize_attention
+from ...simplify.shared_weights import share_weights
+from .kernel import CpuKernel
+from .target import Target
+
+
+class Cpu(Target, Backend):
+    passes = frozenset([split_k, share_weights, rematerialize_attention])
+
+    def generate(self, kernel: Kernel) -> CpuKernel:
+        return CpuKernel(kernel, self)
+
+    def machine_code(self, llvm_ir: str) -> bytes:
+        from ...llvm import numba_library  # noqa: PLC0415 - with a warm cache, Numba is never imported
+
+        return numba_library.object_code(llvm_ir, self)
+
+    def assembly(self, llvm_ir: str) -> str:
+        from ...llvm import numba_library  # noqa: PLC0415
+
+        return numba_library.assembly(llvm_ir, self)
+
+
+@functools.cache
+@uninterrupted()
+def host() -> Cpu:
+    import llvmlite.binding as llvm  # noqa: PLC0415 - loading LLVM would double the time of `import nabla_lite`
+
+    return Cpu(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())

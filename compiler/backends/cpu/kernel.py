@@ -1,0 +1,96 @@
+"""Emits a whole kernel, as
+
+    void kernel(void **arguments, int64 first_tile, int64 end_tile, void *scratch)
+
+which runs a range of tiles. The runtime shares the tiles out among its threads, each with scratch memory of its own.
+"""
+
+from ...ir.dtypes import INT64, UINT8
+from ...llvm.builder import Function, Module
+from ...llvm.memory import Pointer
+from ...llvm.scope import Scope
+from ...llvm.values import Value, count
+from ...loops.fingerprint import fingerprint
+from ...loops.ir import Buffer, GridStride, Kernel, Matmul, Sort, Stage, aligned, reads
+from .matmul import MatmulEmitter, pack_early
+from .matmul_plan import MatmulPlan
+from .nest import NestEmitter
+from .prefetch import plan_prefetches
+from .sort import SortEmitter, sort_scratch_bytes
+from .target import Target
+
+ENTRY = "kernel"
+
+
+class CpuKernel:
+    def __init__(self, kernel: Kernel, target: Target) -> None:
+        self.kernel, self.target = kernel, target
+        self._matmuls = {x: MatmulPlan(x, target, kernel.grid_stride) for x in kernel.stages if isinstance(x, Matmul)}
+        self._offsets: dict[Buffer | Stage, int] = {}
+        self.scratch_bytes = 0
+        sizes: dict[Buffer | Stage, int] = {buffer: buffer.nbytes for buffer in kernel.buffers if buffer.is_scratch}
+        sizes.update((stage, plan.scratch_bytes) for stage, plan in self._matmuls.items())
+        sizes.update((stage, sort_scratch_bytes(stage)) for stage in kernel.stages if isinstance(stage, Sort))
+        for user, size in sizes.items():
+            self._offsets[user] = self.scratch_bytes
+            self.scratch_bytes += aligned(size)
+
+    @property
+    def key(self) -> str:
+        return fingerprint(self.kernel)
+
+    @property
+    def is_parallel(self) -> bool:
+        return self.kernel.tiles > 1 and self.kernel.work > self.target.costs.worth_threads
+
+    def llvm_ir(self) -> str:
+        width = 8 * self.target.vector_bytes
+        code = Function(
+            Module(),
+            ENTRY,
+            "void",
+            "ptr %arguments, i64 %first_tile, i64 %end_tile, ptr %scratch",
+            f'"min-legal-vector-width"="{width}" "prefer-vector-width"="{width}"',
+        )
+        scratch = Pointer(code, "%scratch", UINT8)
+        pointers = {
+            buffer: Pointer(code, code.let(f"load ptr, {Pointer(code, '%arguments', INT64) + position}"), buffer.dtype)
+            for position, buffer in enumerate(self.kernel.arguments)
+        }
+        for buffer in self.kernel.buffers:
+            if buffer.is_scratch:
+                pointers[buffer] = (scratch + self._offsets[buffer]).viewed_as(buffer.dtype)
+
+        prefetches = plan_prefetches(self.kernel, self.target.costs.core_cache)
+        unread = {buffer for buffer in self.kernel.arguments if buffer.is_streamed}
+        unread -= {buffer.whole for stage in self.kernel.stages for buffer in reads(stage)}
+
+        def emit(stage: Stage, scope: Scope) -> None:
+            if isinstance(stage, Matmul):
+                MatmulEmitter(self._matmuls[stage], scope, scratch + self._offsets[stage]).emit()
+            elif isinstance(stage, Sort):
+                SortEmitter(stage, scratch + self._offsets[stage]).emit(scope, stage.rows)
+            else:
+                NestEmitter(stage, self.target, prefetches.get(stage, ()), unread).emit(scope)
+
+        def emit_grid_stride(grid_stride: GridStride, scope: Scope) -> None:
+            for plan in self._matmuls.values():
+                if plan.is_packed_early:
+                    pack_early(plan, scope, scratch + self._offsets[plan.stage])
+            with count(code, grid_stride.var.extent, grid_stride.step, scope.first_lane(grid_stride.start)) as position:
+                inner = scope.bind(grid_stride.var, position)
+                for stage in grid_stride.stages:
+                    emit(stage, inner)
+
+        with count(code, Value(code, "%end_tile", INT64), start=Value(code, "%first_tile", INT64)) as tile:
+            scope = Scope(code, pointers, has_narrowing_stores=width == 512).in_tile(self.kernel.grid, tile)
+            grid_stride = self.kernel.grid_stride
+            for stage in self.kernel.stages:
+                if not grid_stride or stage not in grid_stride.stages:
+                    emit(stage, scope)
+                elif stage is grid_stride.stages[0]:
+                    emit_grid_stride(grid_stride, scope)
+        if unread:
+            code.do("fence seq_cst")
+        code.do("ret void")
+        return str(code.module)

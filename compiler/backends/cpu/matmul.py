@@ -1,0 +1,203 @@
+"""Emits one tile of a matrix product.
+
+    for each block of the inner axis:          short enough that the packed operands stay in cache
+        pack the right operand into panels of columns, and the left into strips of rows, where that pays
+        for each strip, for each panel:
+            keep strip x panel in registers, and add one outer product for each inner step
+
+The operands are expressions, so packing is where any view of them is resolved. It also pads ragged edges,
+which lets one unmasked inner loop serve every shape.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from ...ir.dtypes import INT64, UINT64
+from ...llvm.memory import Pointer
+from ...llvm.scope import Scope, may_be_ragged
+from ...llvm.values import Value, Variable, constant, count
+from ...loops.index import Expr, ordered
+from ...loops.ir import Load, Loop, Matmul, Position
+from .matmul_plan import STRIP_LANES, MatmulPlan, inner_part, runs_along
+
+_AHEAD = 8  # inner steps
+
+
+def pack_early(plan: MatmulPlan, scope: Scope, scratch: Pointer) -> None:
+    """All of the right operand, whatever limits each step of the sweep may have."""
+    stage = plan.stage
+    rows, columns, inner = (Loop(loop.var) for loop in stage.loops)
+    whole = replace(stage, rows=rows, columns=columns, inner=inner, left=stage.right)
+    MatmulEmitter(plan, scope, scratch, whole).pack_right(constant(scope.code, 0, INT64), inner.var.extent)
+
+
+class MatmulEmitter:
+    def __init__(self, plan: MatmulPlan, scope: Scope, scratch: Pointer, stage: Matmul | None = None) -> None:
+        self.plan, self.stage, self.code = plan, stage or plan.stage, scope.code
+        self.scope = scope.emit(self.stage.expressions)
+        self.table, self.panels = scratch.viewed_as(INT64), (scratch + plan.table_bytes).viewed_as(plan.dtype)
+        self.strips = self.panels + plan.panels * plan.panel_stride
+        self.rows, self.columns = scope.extent(self.stage.rows), scope.extent(self.stage.columns)
+
+    def emit(self) -> None:
+        plan = self.plan
+        with self.blocks(self.stage.inner, plan.block) as (start, depth):
+            if plan.packs_right and not plan.is_packed_early:
+                self.pack_right(start, depth)
+            if plan.packed_strips:
+                self.pack_left(start, depth)
+            elif plan.table_bytes:
+                self.fill_table(start, depth)
+            with (
+                self.blocks(self.stage.columns, plan.column_block) as (first, width),
+                count(self.code, self.rows, plan.strip) as row,
+            ):
+                left = self.left_reader(start, row)
+                with count(self.code, width, plan.panel) as offset:
+                    column = first + offset
+                    self.add_to_result(self.multiply(left, self.right_reader(start, column), depth), start, row, column)
+
+    @contextmanager
+    def blocks(self, loop: Loop, size: int) -> Iterator[tuple[Value, Value | int]]:
+        """A loop over the start and the length of each block."""
+        total = self.scope.extent(loop)
+        if loop.var.extent <= size:
+            yield constant(self.code, 0, INT64), total
+        else:
+            with count(self.code, total, size) as start:
+                yield start, (start.like(total) - start).at_most(size) if may_be_ragged(loop, size) else size
+
+    def vector_at(self, scope: Scope, loop: Loop, first: Value, lanes: int, ragged: bool) -> Scope:
+        return scope.bind(loop.var, first, lanes, first.like(self.scope.extent(loop)) - first if ragged else None)
+
+    def operand(self, scope: Scope, operand: Expr) -> Value:
+        return scope.emit(ordered([operand]))[operand]
+
+    def prefetch(self, scope: Scope, operand: Expr, lanes: int) -> None:
+        """Each inner step is a short run in a new place, which the hardware would not foresee."""
+        if (
+            isinstance(operand, Load)
+            and operand.buffer.nbytes > self.plan.costs.second_cache
+            and not operand.buffer.is_scratch
+        ):
+            stride = operand.index.stride(self.stage.inner.var)
+            if stride and scope.vector and runs_along(operand, scope.vector.var):
+                scope.address(operand.buffer, operand.index + _AHEAD * stride).prefetch(lanes)
+
+    def pack_left(self, start: Value, depth: Value | int) -> None:
+        stage, plan = self.stage, self.plan
+        with count(self.code, depth) as step, count(self.code, self.rows, plan.strip) as row:
+            scope = self.vector_at(self.scope.bind(stage.inner.var, start + step), stage.rows, row, STRIP_LANES, True)
+            packed = self.operand(scope, stage.left).spread(STRIP_LANES)
+            self.prefetch(scope, stage.left, STRIP_LANES)
+            (self.packed_strip(row) + step * STRIP_LANES).store(packed)
+
+    def fill_table(self, start: Value, depth: Value | int) -> None:
+        assert isinstance(self.stage.left, Load)
+        inner = self.stage.inner.var
+        offset = Position(inner_part(self.stage.left.index, inner))
+        with count(self.code, depth) as step:
+            (self.table + step).store(self.operand(self.scope.bind(inner, start + step), offset))
+
+    def packed_strip(self, row: Value) -> Pointer:
+        return self.strips + row / self.plan.strip * self.plan.strip_stride
+
+    def packed_panel(self, column: Value) -> Pointer:
+        return self.panels + (column.bits_as(UINT64) / self.plan.panel).bits_as(INT64) * self.plan.panel_stride
+
+    def pack_right(self, start: Value, depth: Value | int) -> None:
+        stage, width = self.stage, self.plan.panel
+        if runs_along(stage.right, stage.inner.var):
+            self.pack_transposed_right(start, depth)
+            return
+        with count(self.code, depth) as step, count(self.code, self.columns, width) as column:
+            scope = self.scope.bind(stage.inner.var, start + step)
+            scope = self.vector_at(scope, stage.columns, column, width, may_be_ragged(stage.columns, width))
+            (self.packed_panel(column) + step * width).store(self.operand(scope, stage.right).spread(width))
+            self.prefetch(scope, stage.right, width)
+
+    def pack_transposed_right(self, start: Value, depth: Value | int) -> None:
+        """Read square blocks along the inner axis, where the operand is contiguous, and transpose them in registers."""
+        stage, width, lanes = self.stage, self.plan.panel, self.plan.lanes
+        with (
+            count(self.code, self.columns, width) as column,
+            count(self.code, width, lanes) as group,
+            count(self.code, depth, lanes) as step,
+        ):
+            scope = self.vector_at(self.scope, stage.inner, start + step, lanes, may_be_ragged(stage.inner, lanes))
+            columns = [column + group + n for n in range(lanes)]
+            if may_be_ragged(stage.columns, width):
+                columns = [position.at_most(column.like(self.columns) - 1) for position in columns]
+            block = [self.operand(scope.bind(stage.columns.var, position), stage.right) for position in columns]
+            corner = self.packed_panel(column) + (step * width + group)
+            for n, vector in enumerate(transposed(block)):
+                (corner + n * width).store(vector)
+
+    def left_reader(self, start: Value, row: Value) -> Callable[[int, Value], Value]:
+        """A function from (row in the strip, inner step) to the left operand there."""
+        if self.plan.packed_strips:
+            strip = self.packed_strip(row)
+            return lambda n, step: (strip + (step * STRIP_LANES + n)).load()
+        rows = [row + n for n in range(self.plan.strip)]
+        if may_be_ragged(self.stage.rows, self.plan.strip):  # the last row stands in for those past the edge
+            rows = [position.at_most(row.like(self.rows) - 1) for position in rows]
+        left, inner = self.stage.left, self.stage.inner.var
+        assert isinstance(left, Load)
+        scopes = [self.scope.bind(self.stage.rows.var, position).bind(inner, start) for position in rows]
+        index = left.index - inner_part(left.index, inner) if self.plan.table_bytes else left.index
+        starts = [scope.emit(ordered(index.terms)).address(left.buffer, index) for scope in scopes]
+        return lambda n, step: (starts[n] + ((self.table + step).load() if self.plan.table_bytes else step)).load()
+
+    def right_reader(self, start: Value, column: Value) -> Callable[[Value], Value]:
+        """A function from the inner step to a panel's width of the right operand there."""
+        plan, right, inner = self.plan, self.stage.right, self.stage.inner.var
+        if plan.packs_right:
+            packed = self.packed_panel(column) + (start * plan.panel if plan.is_packed_early else 0)
+            return lambda step: (packed + step * plan.panel).load(plan.panel)
+        columns = self.stage.columns
+        scope = self.vector_at(self.scope, columns, column, plan.panel, may_be_ragged(columns, plan.panel))
+        assert isinstance(right, Load)
+        assert scope.vector
+        first, mask = scope.bind(inner, start).address(right.buffer, right.index), scope.vector.mask
+        return lambda step: (first + step * right.index.terms[inner]).load(plan.panel, mask)
+
+    def multiply(
+        self, left: Callable[[int, Value], Value], panel: Callable[[Value], Value], depth: Value | int
+    ) -> list[Value]:
+        plan = self.plan
+        totals = [Variable(constant(self.code, 0, plan.dtype, plan.panel)) for _ in range(plan.strip)]
+        with count(self.code, depth, plan.unroll) as first:
+            for step in (first + n for n in range(plan.unroll)):
+                right = panel(step)
+                for n, total in enumerate(totals):
+                    if plan.dtype.kind == "f":
+                        total.set(left(n, step).intrinsic("fmuladd", right, total.get()))
+                    else:
+                        total.set(left(n, step) * right + total.get())
+        return [total.get() for total in totals]
+
+    def add_to_result(self, totals: list[Value], start: Value, row: Value, column: Value) -> None:
+        stride = constant(self.code, self.stage.row_stride, INT64)
+        corner = self.scope.pointers[self.stage.result] + (row * stride + column)
+        places = [corner + n * self.stage.row_stride for n in range(len(totals))]
+        sums = list(map(Variable, totals))
+        with self.code.when(start >= (0 if self.stage.accumulate else 1)):
+            for place, total in zip(places, sums, strict=True):
+                total.set(total.get() + place.load(self.plan.panel))
+        for place, total in zip(places, sums, strict=True):
+            place.store(total.get())
+
+
+def transposed(vectors: list[Value]) -> list[Value]:
+    """A square block with its rows and columns swapped. Each round swaps one bit of the row with one of the lane."""
+    size = len(vectors)
+    vectors = list(vectors)
+    for bit in (1 << n for n in range(size.bit_length() - 1)):
+        low = [size + lane - bit if lane & bit else lane for lane in range(size)]
+        high = [pick + bit for pick in low]
+        for row in range(size):
+            if not row & bit:
+                first, second = vectors[row], vectors[row + bit]
+                vectors[row], vectors[row + bit] = first.shuffle(low, second), first.shuffle(high, second)
+    return vectors

@@ -1,0 +1,84 @@
+"""Decides how a matmul stage is blocked, and which of its operands are packed."""
+
+from ...costs import CostModel
+from ...ir.dtypes import INT64
+from ...llvm.scope import may_be_ragged
+from ...loops.index import Expr, Index, Var, ordered
+from ...loops.ir import GridStride, Load, Matmul, aligned, writes
+from .target import Target
+
+_STREAMS = 8  # rows of a large operand that are read side by side
+STRIP_LANES = 8  # a packed strip of rows is padded to this, to be written as one vector
+
+
+def runs_along(operand: Expr, var: Var) -> bool:
+    strides = [expr.index.stride(var) for expr in ordered([operand]) if isinstance(expr, Load)]
+    return bool(strides) and all(stride == 1 for stride in strides)
+
+
+def inner_part(index: Index, inner: Var) -> Index:
+    return Index({term: factor for term, factor in index.terms.items() if inner in term.variables})
+
+
+def _is_tabled(stage: Matmul) -> bool:
+    """Whether the left operand lies at one offset for the row plus an irregular one for the inner step.
+
+    The windows of a convolution do. A table of the second offsets then serves every row.
+    """
+    left, inner = stage.left, stage.inner.var
+    if not isinstance(left, Load) or left.guarded or left.index.stride(inner) is not None:
+        return False
+    return all(stage.rows.var not in term.variables for term in inner_part(left.index, inner).terms)
+
+
+def _reads_right_in_place(stage: Matmul, panel: int, costs: CostModel) -> bool:
+    right = stage.right
+    if not isinstance(right, Load) or right.guarded:
+        return False
+    if right.index.stride(stage.columns.var) != 1 or not (stride := right.index.stride(stage.inner.var)):
+        return False
+    span = abs(stride) * stage.inner.var.extent * right.dtype.itemsize
+    return stage.rows.var.extent <= costs.few_rows or (
+        span <= costs.first_cache and not may_be_ragged(stage.columns, panel)
+    )
+
+
+def _is_steady(operand: Expr, grid_stride: GridStride) -> bool:
+    written = {buffer.whole for stage in grid_stride.stages for buffer in writes(stage)}
+    loaded = (expr.buffer.whole for expr in ordered([operand]) if isinstance(expr, Load))
+    return grid_stride.var not in operand.variables and written.isdisjoint(loaded)
+
+
+class MatmulPlan:
+    """The block sizes of one matmul stage, and the scratch memory that it packs into."""
+
+    def __init__(self, stage: Matmul, target: Target, grid_stride: GridStride | None) -> None:
+        self.stage, self.dtype = stage, stage.result.dtype
+        self.lanes, self.costs = target.lanes(self.dtype), (costs := target.costs)
+        self.strip, self.panel = target.register_tile(self.dtype, stage.rows.var.extent, stage.columns.var.extent)
+
+        depth = stage.inner.var.extent
+        blocks = -(-depth * self.dtype.itemsize // costs.inner_block)
+        self.block = -(-depth // (blocks * self.lanes)) * self.lanes  # even blocks, of whole vectors
+        self.packs_right = not _reads_right_in_place(stage, self.panel, costs)
+        if not self.packs_right and isinstance(stage.right, Load) and stage.right.buffer.nbytes > costs.second_cache:
+            self.block = min(self.block, _STREAMS)
+        self.unroll = 1 if may_be_ragged(stage.inner, 2) else 2  # more gains nothing, and slows the compiler
+        # Every strip goes through these panels before any goes further, so that they stay in cache.
+        self.column_block = max(1, costs.second_cache // (self.block * self.panel * self.dtype.itemsize)) * self.panel
+
+        # A right operand that is the same throughout a sweep is packed whole, before it.
+        self.is_packed_early = self.packs_right and grid_stride is not None and _is_steady(stage.right, grid_stride)
+        packed_depth = -(-depth // self.lanes) * self.lanes if self.is_packed_early else self.block
+
+        self.table_bytes = aligned(self.block * INT64.itemsize) if _is_tabled(stage) else 0
+        direct = self.table_bytes or (isinstance(stage.left, Load) and runs_along(stage.left, stage.inner.var))
+        self.packed_strips = 0 if direct else -(-stage.rows.var.extent // self.strip)
+        self.panels = -(-stage.columns.var.extent // self.panel) if self.packs_right else 0
+        # Off a power of two, to spread over the cache's sets.
+        self.strip_stride, self.panel_stride = (self.block + 2) * STRIP_LANES, (packed_depth + 2) * self.panel
+
+    @property
+    def scratch_bytes(self) -> int:
+        packed = self.panels * self.panel_stride + self.packed_strips * self.strip_stride
+        return self.table_bytes + packed * self.dtype.itemsize

@@ -1,0 +1,41 @@
+"""The CPU that code is generated for."""
+
+import functools
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ...costs import CPU, CostModel
+from ...ir.dtypes import DType
+
+MATMUL_ROWS = 6
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: str
+    costs: ClassVar[CostModel] = CPU
+
+    @functools.cached_property
+    def _enabled(self) -> frozenset[str]:
+        return frozenset(feature[1:] for feature in self.features.split(",") if feature.startswith("+"))
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86")
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if "avx512f" in self._enabled else 32 if "avx" in self._enabled else 16
+
+    def lanes(self, dtype: DType) -> int:
+        """Narrow types get no more lanes than float32, since most of their arithmetic is widened."""
+        return self.vector_bytes // max(4, dtype.itemsize)
+
+    def register_tile(self, dtype: DType, rows: int, columns: int) -> tuple[int, int]:
+        """The block of a matmul's result that is held in registers: 12 of 16, or 24 of 32, the rest for operands."""
+        most = 2 if self.is_x86 and self.vector_bytes < 64 else 4
+        vectors = next((n for n in (1, 2) if n * self.lanes(dtype) >= columns), most)
+        heights = range(MATMUL_ROWS, 3 if rows < 8 * MATMUL_ROWS else MATMUL_ROWS - 1, -1)
+        return min(rows, min(heights, key=lambda height: -rows % height)), vectors * self.lanes(dtype)

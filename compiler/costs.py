@@ -1,0 +1,119 @@
+"""The cost model: the machine's figures, and each threshold that a pass or a code generator decides by.
+
+Sizes count elements unless they say bytes. Work is in the units of `Primitive.cost`, about one instruction for one
+element. Nothing here depends on the number of threads, so a program gives the same bits however it is shared out.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+from .ir.graph import Kind, Node
+
+
+@dataclass
+class CostModel:
+    """The defaults are a CPU's."""
+
+    # The machine, in bytes
+    first_cache: int = 2**13  # the share of each cache that one operand can count on
+    second_cache: int = 2**18
+    core_cache: int = 2**20  # a larger value is worth prefetching, and worth computing twice to save memory
+    last_cache: int = 12 * 2**20  # larger results are streamed past the caches
+    scratch: int = 2**62  # tiles shrink until their scratch fits
+    worth_threads: int = 100_000  # work: about ten microseconds
+
+    # Storing or inlining
+    cheap: int = 6  # up to this work, computing a value again beats storing it
+    cheap_to_broadcast: int = 6
+    often: int = 256  # reads of each element, for which even a copy pays
+    hoists_scalars: bool = True  # out of a tile's loops, of which a GPU's thread takes only a step or two
+    dearest_to_rematerialize: int = 64
+    much_later: int = 3  # matmuls
+    worth_reusing_an_output: int = 2**18  # bytes
+    long_life: int = 8  # steps
+
+    # Axes
+    large: int = 2**14  # below this, special loops cost more to compile than they save
+    short_axis: int = 4  # is unrolled
+    vector_axis: int = 8  # the shortest that is worth running along
+    long_reduction: int = 512  # leading axes this long, of an operand this large, are split among tiles
+    large_reduction: int = 2**15
+    most_partials: int = 256
+    fewest_rows_to_a_partial: int = 32
+    combining_tile: int = 2**62  # of the kernel that adds up the partial results
+    # Where one block of threads takes a whole row, a few long rows are cut into pieces. A running sum has only a warp.
+    few_reduced_rows: int = 128
+    long_reduced_row: int = 2**16
+    reduced_piece: int = 2**13
+    few_running_rows: int = 4096
+    running_piece: int = 1024
+
+    # Tiles. A row is never divided, so fusion must not make a long one unless there are several to share out.
+    map_tile: int = 4096
+    reducing_tile: int = 4096
+    long_row: int = 2**17
+    longest_row: int = 2**22
+    several_rows: int = 4
+    outer_run: int = 32  # whole cache lines along a contiguous axis, when that is not the last one
+
+    # Matmuls
+    matmul_tile: tuple[int, int] = (288, 256)
+    smallest_matmul_tile: tuple[int, int] = (48, 64)
+    few_rows: int = 16  # a matmul with no more is bound by reading its right operand
+    thin_tile_widths: tuple[int, int] = (384, 2048)  # so that it reads that in long runs
+    enough_matmul_tiles: int = 8
+    small_matmul: int = 2**17  # multiplications that are not worth dividing
+    small_operand: int = 2**16  # with no larger a right operand, a tile loses little by having whole rows
+    inner_block: int = 1024  # bytes of one row along the inner axis
+    long_columns: int = 256  # a vector times a matrix this large stays a matmul
+    split_k_result: int = 2**13  # the largest that is split
+    split_k_piece: int = 1024  # the shortest
+    many_products: int = 4  # of one matrix
+
+    # Attention
+    smallest_scores: int = 2**18
+    deepest_head: int = 128  # inner axis that is cheap to multiply along a second time
+    widest_exit: int = 256
+    wide: int = 8  # times the inner axis. One matrix is likely a layer's, and faster in square tiles.
+    wide_in_a_batch: int = 2
+    attention_rows: int = 48
+
+    def is_large(self, node: Node) -> bool:
+        return node.nbytes >= self.core_cache
+
+    def is_wide(self, node: Node) -> bool:
+        """Whether it is a matmul whose result is far larger than its operands, as attention's scores are."""
+        if node.op.kind is not Kind.MATMUL or node.dtype.kind != "f" or node.size < self.smallest_scores:
+            return False
+        (rows, columns), inner = node.shape[-2:], node.inputs[0].shape[-1]
+        if node.size > rows * columns:
+            return 0 < inner <= self.deepest_head and min(rows, columns) >= self.wide_in_a_batch * inner
+        return 0 < inner <= self.deepest_head and self.wide * inner <= columns <= 2 * rows
+
+    def split_axes(self, reduction: Node) -> list[int]:
+        """The leading axes that it reduces, if it pays for each tile to take some of their rows."""
+        leading, x = (
+            list(itertools.takewhile(lambda axis: reduction.shape[axis] == 1, range(reduction.ndim))),
+            reduction.inputs[0],
+        )
+        return (
+            leading
+            if x.size > self.large_reduction and math.prod(x.shape[: len(leading)]) >= self.long_reduction
+            else []
+        )
+
+
+CPU = CostModel()
+GPU = CostModel(
+    scratch=40 * 1024,  # of the 48 KB of static shared memory, the rest being for reductions
+    cheap=32,
+    hoists_scalars=False,
+    most_partials=2048,
+    fewest_rows_to_a_partial=8,
+    combining_tile=8,  # one sector, so that there are enough blocks
+    map_tile=1024,
+    long_row=2**13,
+    longest_row=2**17,
+    several_rows=32,
+)

@@ -1,0 +1,41 @@
+"""Split each index check into arithmetic that makes the index safe, and one test that fails the program.
+
+Afterwards a bad index touches no memory that it should not, and the only effects left are `fail_if_nonzero` nodes.
+The arithmetic is pure, so it fuses like any other.
+"""
+
+from .. import primitives as p
+from ..backend import Job
+from ..ir.dtypes import UINT64
+from ..ir.graph import Graph, Kind, Node, stamp
+from ..ir.rewrite import rewrite
+
+
+def expand_checks(graph: Graph, job: Job) -> Graph:
+    failures: list[Node] = []
+
+    def rule(node: Node) -> Node:
+        if node.op is not p.check_index:
+            return node
+        (indices,), length = node.inputs, node.params["length"]
+        if _known_to_fit(indices, length):
+            return indices
+        wraps = node.params.get("wraps", True)
+        wrapped = p.where(p.less(indices, 0), p.add(indices, length), indices) if wraps else indices
+        fits = p.less(p.cast(wrapped, dtype=UINT64), length)
+        # 0 is never a bad index, so it can stand for "none".
+        offenders = p.cast(p.where(fits, 0, indices), dtype=UINT64)
+        offender = p.reduce_max(offenders, axes=tuple(range(indices.ndim)))
+        failures.append(stamp(p.fail_if_nonzero(offender, axis=node.params["axis"], length=length), node.origin))
+        return p.where(fits, wrapped, 0)
+
+    expanded = rewrite(graph, rule)
+    return Graph(expanded.inputs, expanded.outputs, tuple(failures))
+
+
+def _known_to_fit(indices: Node, length: int) -> bool:
+    while indices.op.kind is Kind.VIEW:
+        indices = indices.inputs[0]
+    if indices.op is p.literal:
+        return bool(0 <= p.constant(indices) < length)
+    return indices.op is p.iota and indices.size <= length

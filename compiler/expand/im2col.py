@@ -1,0 +1,33 @@
+"""Write each convolution as a matmul whose left operand is the windows of the input.
+
+Those are a view, which the matmul reads where it lies, so no matrix of patches is ever built.
+"""
+
+import math
+
+from .. import primitives as p
+from ..backend import Job
+from ..ir.graph import Graph, Node
+from ..ir.rewrite import rewrite
+from ..primitives.convolution import SPACE
+
+
+def im2col(graph: Graph, job: Job) -> Graph:
+    return rewrite(graph, _expand) if any(node.op is p.conv for node in graph.nodes) else graph
+
+
+def _expand(node: Node) -> Node:
+    if node.op is not p.conv:
+        return node
+    x, w = node.inputs
+    if not (node.size and w.size):
+        return p.full_like(node, 0)
+    groups, examples, outputs, *lengths = node.shape
+    inner = math.prod(w.shape[2:])
+
+    patches = p.sliding(x, w.shape[SPACE:], **node.params)
+    patches = p.permute(patches, axes=(0, 1, *range(SPACE, patches.ndim, 2), *range(2, patches.ndim, 2)))
+    left = p.reshape_to(patches, (groups, examples * math.prod(lengths), inner))
+    right = p.permute(p.reshape_to(w, (groups, outputs, inner)), axes=(0, 2, 1))
+    product = p.reshape_to(p.matmul(left, right), (groups, examples, *lengths, outputs))
+    return p.permute(product, axes=(0, 1, node.ndim - 1, *range(2, node.ndim - 1)))

@@ -1,0 +1,31 @@
+"""For a GPU: make each scatter right in any order, so that all of its updates can be applied at once.
+
+Additions become atomic, which needs 32 bits. Of several writes to one place the last must win, so a first scatter finds
+the last turn for each place, and then all of them write that turn's value.
+"""
+
+from .. import primitives as p
+from ..backend import Job
+from ..ir.dtypes import INT32, INT64
+from ..ir.graph import Graph, Node
+from ..ir.rewrite import rewrite
+
+
+def parallelize_scatters(graph: Graph, job: Job) -> Graph:
+    return rewrite(graph, _unordered) if any(node.op is p.scatter for node in graph.nodes) else graph
+
+
+def _unordered(node: Node) -> Node:
+    if node.op is not p.scatter:
+        return node
+    x, updates, *indices = node.inputs
+    if node.params["accumulate"]:
+        wide = x.dtype if x.dtype.itemsize >= 4 else INT32
+        return p.convert(p.scatter(p.convert(x, wide), p.convert(updates, wide), *indices, accumulate=True), x.dtype)
+    count, places = indices[0].size, x.shape[: len(indices)]
+    if count < 2:
+        return node
+    turns = p.reshape_to(p.iota(shape=(count,)), indices[0].shape)
+    last = p.gather(p.scatter(p.full(places, 0, INT64), turns, *indices, accumulate="max"), *indices)
+    winners = p.gather(p.reshape_to(updates, (count, *x.shape[len(places) :])), last)
+    return p.scatter(x, winners, *indices, accumulate=False)

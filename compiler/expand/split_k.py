@@ -1,0 +1,35 @@
+"""For a CPU: split the inner axis of a matmul whose result is too small to share among threads.
+
+The pieces become a batch, and their products are summed. The gradient of a layer's weights is often such a matmul.
+"""
+
+from .. import primitives as p
+from ..backend import Job
+from ..costs import CostModel
+from ..ir.graph import Graph, Node
+from ..ir.rewrite import rewrite
+
+_PIECES = range(16, 1, -1)
+
+
+def split_k(graph: Graph, job: Job) -> Graph:
+    return rewrite(graph, lambda x: _split(x, job.costs)) if any(_pieces(x, job.costs) for x in graph.nodes) else graph
+
+
+def _pieces(node: Node, costs: CostModel) -> int | None:
+    if node.op is not p.matmul or not 0 < node.size <= costs.split_k_result:
+        return None
+    inner = node.inputs[0].shape[-1]
+    return next((count for count in _PIECES if inner % count == 0 and inner >= count * costs.split_k_piece), None)
+
+
+def _split(node: Node, costs: CostModel) -> Node:
+    if not (count := _pieces(node, costs)):
+        return node
+    (left, right), (*batch, rows, columns), axis = node.inputs, node.shape, node.ndim - 2
+    length = left.shape[-1] // count
+    left = p.permute(
+        p.reshape(left, shape=(*batch, rows, count, length)), axes=(*range(axis), axis + 1, axis, axis + 2)
+    )
+    products = p.matmul(left, p.reshape(right, shape=(*batch, count, length, columns)))
+    return p.reshape_to(p.reduce_sum(products, axes=(axis,)), node.shape)

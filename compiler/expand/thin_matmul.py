@@ -1,0 +1,51 @@
+"""Write a matmul that has an axis of length 1 as a product and a sum.
+
+It uses each element of its larger operand once, so a register tile would gain nothing, and as a sum it fuses further.
+"""
+
+from .. import primitives as p
+from ..backend import Job
+from ..ir.graph import Graph, Node
+from ..ir.rewrite import rewrite
+
+
+def unfold_thin_matmuls(graph: Graph, job: Job) -> Graph:
+    def is_chosen(node: Node) -> bool:
+        if job.backend.calls_blas:  # which has no integers
+            return _is_thin(node) or (node.op is p.matmul and node.dtype.kind != "f")
+        return _is_thin(node) and not _goes_down_columns(node, job.costs.long_columns)
+
+    return rewrite(graph, lambda x: _unfold(x) if is_chosen(x) else x) if any(map(is_chosen, graph.nodes)) else graph
+
+
+def _is_thin(node: Node) -> bool:
+    return node.op is p.matmul and 1 in (*node.shape[-2:], node.inputs[0].shape[-1])
+
+
+def _goes_down_columns(node: Node, length: int) -> bool:
+    """A CPU's matmul reads a large matrix a few rows at a time, which is faster than its column sum does."""
+    right = node.inputs[1]
+    return min(right.shape[-2:]) >= length and not _is_transposed(right)
+
+
+def _is_transposed(x: Node) -> bool:
+    while x.op in (p.reshape, p.broadcast) and x.inputs[0].shape[-2:] == x.shape[-2:]:
+        x = x.inputs[0]
+    return x.op is p.permute and x.params["axes"][-1] != x.ndim - 1
+
+
+def _unfold(node: Node) -> Node:
+    """The axes of the product are in the order that the larger operand has them in memory."""
+    left, right = node.inputs
+    *batch, rows, inner = left.shape
+    columns, first = right.shape[-1], len(batch)
+    shape = (*batch, rows, inner, columns)
+    factors = [
+        p.broadcast_to(p.reshape_to(left, (*batch, rows, inner, 1)), shape),
+        p.broadcast_to(p.reshape_to(right, (*batch, 1, inner, columns)), shape),
+    ]
+    order = (0, 1, 2)
+    if inner > 1 and _is_transposed(right if rows == 1 else left):
+        order = (0, 2, 1) if rows == 1 else (1, 0, 2)
+        factors = [p.permute(x, axes=(*range(first), *(first + axis for axis in order))) for x in factors]
+    return p.reshape_to(p.reduce_sum(p.multiply(*factors), axes=(first + order.index(1),)), node.shape)

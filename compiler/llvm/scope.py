@@ -1,0 +1,222 @@
+"""Emits the loop IR's expressions at one point in a kernel, where some loop variables have values.
+
+At most one variable is a vector, standing for consecutive steps of its loop. Expressions that depend on it have that
+many lanes, and all others stay scalar.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+from typing import Self
+
+from ..ir.dtypes import INT32, INT64, UINT32, UINT64
+from ..loops.index import Expr, Index, Quotient, Var
+from ..loops.ir import Apply, Buffer, Constant, Indirect, Load, Loop, Position, Within
+from .builder import Function
+from .casts import cast
+from .memory import Pointer
+from .values import Value, Variable, constant, lane_numbers, select
+
+
+@dataclass(frozen=True)
+class Vector:
+    var: Var
+    lanes: int
+    limit: Value | int | None  # how many lanes are inside the loop, if not all are
+    mask: Value | None  # those lanes
+
+
+def may_be_ragged(loop: Loop, lanes: int) -> bool:
+    """Whether the loop can end part of the way through a vector."""
+    lengths = [loop.var.extent, *([loop.limit.constant, *loop.limit.terms.values()] if loop.limit else [])]
+    return any(length % lanes for length in lengths)
+
+
+def _divided(number: Value, divisor: int, most: int) -> Value:
+    """For a number from 0 to `most`. A division of 32 bits is several times as fast as one of 64."""
+    return cast(cast(number, UINT32 if max(most, divisor) < 2**31 else UINT64) / divisor, INT64)
+
+
+class Scope:
+    widest_shuffled_stride = 2
+
+    def __init__(self, code: Function, pointers: dict[Buffer, Pointer], has_narrowing_stores: bool = False) -> None:
+        self.code, self.pointers, self._has_narrowing_stores = code, pointers, has_narrowing_stores
+        self.vector: Vector | None = None
+        self._values: dict[Expr, Value] = {}  # for the vector variable, its first lane
+        self._bound: frozenset[Var] = frozenset()
+
+    def child(self) -> Self:
+        """For a branch: what is emitted there cannot be used after it."""
+        inner = copy.copy(self)
+        inner._values = dict(self._values)
+        return inner
+
+    def in_tile(self, grid: Sequence[Var], tile: Value) -> Self:
+        scope = self
+        for var in reversed(grid):
+            outer = tile.like(0) if var is grid[0] else _divided(tile, var.extent, math.prod(x.extent for x in grid))
+            scope, tile = scope.bind(var, tile - outer * var.extent), outer
+        return scope
+
+    def bind(self, var: Var, value: Value, lanes: int = 1, remaining: Value | int | None = None) -> Self:
+        """The scope inside a loop over `var`. If `remaining` is given, only that many lanes are inside the loop."""
+        inner = self.child()
+        inner._values[var], inner._bound = value, self._bound | {var}
+        if lanes > 1:
+            limit = cast(remaining.at_most(lanes), INT32) if isinstance(remaining, Value) else remaining
+            inner.vector = Vector(var, lanes, limit, None if limit is None else lane_numbers(self.code, lanes) < limit)
+        return inner
+
+    def emit(self, expressions: Iterable[Expr]) -> Self:
+        """Emit those that can be computed here and have not been. Called in each loop, this hoists invariants."""
+        for expr in expressions:
+            if expr not in self._values and expr.variables <= self._bound:
+                self._values[expr] = self._compute(expr)
+        return self
+
+    def __getitem__(self, expr: Expr) -> Value:
+        return self._values[expr]
+
+    def extent(self, loop: Loop) -> Value | int:
+        return loop.var.extent if loop.limit is None else self.first_lane(loop.limit).at_most(loop.var.extent)
+
+    def _compute(self, expr: Expr) -> Value:
+        match expr:
+            case Apply():
+                operands = [self[operand] for operand in expr.operands]
+                if not expr.op.accepts_filler and self.vector and (mask := self.vector.mask) is not None:
+                    operands = [x if x.lanes == 1 else select(mask, x, x.lane(0)) for x in operands]
+                return expr.op.emit(*operands, **expr.params)
+            case Constant():
+                return constant(self.code, expr.number, expr.dtype)
+            case Load():
+                return self.load(expr.buffer, expr.index, expr.guarded)
+            case Within():
+                return self._within(expr.index, expr.length)
+            case Quotient():
+                # Shifted above zero, floor division is the cheaper unsigned kind.
+                shift = max(0, -expr.low)
+                dividend = expr.index + shift * expr.divisor
+                return _divided(self._all_lanes(dividend), expr.divisor, dividend.high) - shift
+            case Indirect():
+                return self[expr.operands[0]]
+        assert isinstance(expr, Position)
+        return self._all_lanes(expr.index)
+
+    def _stride(self, index: Index) -> int | None:
+        return index.stride(self.vector.var) if self.vector else 0
+
+    def first_lane(self, index: Index) -> Value:
+        """The index with the vector variable at its first lane. Other terms may have lanes of their own."""
+        outermost_first = sorted(index.terms.items(), key=lambda term: -abs(term[1]))
+        parts = [self[term] if factor == 1 else self[term] * factor for term, factor in outermost_first]
+        if index.constant or not parts:
+            parts.append(constant(self.code, index.constant, INT64))
+        return reduce(add, parts)
+
+    def _all_lanes(self, index: Index) -> Value:
+        first = self.first_lane(index)
+        if self.vector and self.vector.var in index.terms:
+            return first + lane_numbers(self.code, self.vector.lanes, INT64) * index.terms[self.vector.var]
+        return first
+
+    def _within(self, index: Index, length: int) -> Value:
+        if self.vector is None or self._stride(index) != 1:
+            return self._all_lanes(index).bits_as(UINT64) < length
+        return self._lanes_between(*self._lanes_inside(index, length))
+
+    def _lanes_inside(self, index: Index, length: int) -> list[Value]:
+        """The first lane at which a consecutive index is in range, and the first after that at which it is not."""
+        assert self.vector is not None
+        first = self.first_lane(index)
+        return [cast(edge.at_least(0).at_most(self.vector.lanes), INT32) for edge in (-first, length - first)]
+
+    def _lanes_between(self, start: Value, stop: Value) -> Value:
+        assert self.vector is not None
+        numbers = lane_numbers(self.code, self.vector.lanes)
+        return (numbers >= start) & (numbers < stop)
+
+    def opaque(self, number: Value) -> Value:
+        """For the bounds of a mask, since LLVM's x86 back end has two faults with constant ones.
+
+        It drops a load's mask if it finds out late that no lane is on. And under AVX-512, a store that narrows its
+        value, and has one lane on, writes that lane at its old width.
+        """
+        return number.derive(f'call {number.type} asm "", "=r,0"({number}) nounwind memory(none)')
+
+    def address(self, buffer: Buffer, index: Index) -> Pointer:
+        return self.pointers[buffer] + self.first_lane(index)
+
+    def load(self, buffer: Buffer, index: Index, guarded: bool = False) -> Value:
+        pointer, stride = self.pointers[buffer], self._stride(index)
+        if stride == 0:
+            offset = self.first_lane(index)
+            return (pointer + (select(self._within(index, buffer.size), offset, 0) if guarded else offset)).load()
+
+        assert self.vector is not None
+        mask, lanes = self.vector.mask, self.vector.lanes
+        if stride and stride != 1 and mask is None:
+            return (
+                self._guarded_strided_load(buffer, index, stride) if guarded else self._strided(buffer, index, stride)
+            )
+        if guarded and mask is None and buffer.size % lanes == 0 and index.starts_whole_vectors(self.vector.var, lanes):
+            first = self.first_lane(index)  # the vector is wholly inside or wholly outside
+            return (pointer + select(first.bits_as(UINT64) < buffer.size, first, 0)).load(lanes)
+        if guarded and stride == 1:
+            start, stop = self._lanes_inside(index, buffer.size)
+            stop = stop if self.vector.limit is None else stop.at_most(self.vector.limit)
+            mask = self._lanes_between(self.opaque(start), self.opaque(stop))
+        elif guarded:
+            inside = self._within(index, buffer.size)
+            mask = inside if mask is None else mask & inside
+        if stride == 1:
+            return self.address(buffer, index).load(lanes, mask)
+        return pointer.gather(self._all_lanes(index), mask)
+
+    def _strided(self, buffer: Buffer, index: Index, stride: int) -> Value:
+        assert self.vector is not None
+        first, lanes = self.address(buffer, index), self.vector.lanes
+        if abs(stride) <= self.widest_shuffled_stride:  # load the whole span, and keep some of it
+            lowest = min(0, (lanes - 1) * stride)
+            span = (first + lowest).load((lanes - 1) * abs(stride) + 1)
+            return span.shuffle([lane * stride - lowest for lane in range(lanes)])
+        loaded = constant(self.code, 0, buffer.dtype, lanes)
+        for lane in range(lanes):
+            loaded = loaded.with_lane(lane, (first + lane * stride).load())
+        return loaded
+
+    def _guarded_strided_load(self, buffer: Buffer, index: Index, stride: int) -> Value:
+        """Most vectors lie wholly inside the buffer or wholly outside it, and need no gather."""
+        assert self.vector is not None
+        reach, first = (self.vector.lanes - 1) * stride, self.first_lane(index)
+        lowest, highest = first + min(0, reach), first + max(0, reach)
+        loaded = Variable(constant(self.code, 0, buffer.dtype, self.vector.lanes))
+        is_inside = (lowest >= 0) & (highest < buffer.size)
+        with self.code.when(is_inside):
+            loaded.set(self._strided(buffer, index, stride))
+        with self.code.when(~is_inside & (highest >= 0) & (lowest < buffer.size)):
+            loaded.set(self.pointers[buffer].gather(self._all_lanes(index), self._within(index, buffer.size)))
+        return loaded.get()
+
+    def store(self, buffer: Buffer, index: Index, value: Value) -> None:
+        pointer, stride = self.pointers[buffer], self._stride(index)
+        if self.vector is None:
+            self.address(buffer, index).store(value)
+        elif stride == 1:
+            mask, limit = self.vector.mask, self.vector.limit
+            if limit is not None and self._has_narrowing_stores:
+                bound = limit if isinstance(limit, Value) else constant(self.code, limit, INT32)
+                mask = lane_numbers(self.code, self.vector.lanes) < self.opaque(bound)
+            self.address(buffer, index).store(value.spread(self.vector.lanes), mask)
+        elif stride and self.vector.mask is None:
+            first = self.address(buffer, index)
+            for lane in range(self.vector.lanes):
+                (first + lane * stride).store(value.lane(lane))
+        else:
+            pointer.scatter(self._all_lanes(index), value.spread(self.vector.lanes), self.vector.mask)

@@ -1,0 +1,81 @@
+"""Turn the groups into steps: a buffer for each value that outlives its kernel, the kernels, and the checks."""
+
+from collections import ChainMap, deque
+from dataclasses import replace
+
+from .. import primitives as p
+from ..backend import Backend, Job
+from ..ir.graph import Node, Type, stamp
+from ..loops.ir import Buffer, Kernel
+from ..loops.program import Check, Program, Step
+from ..loops.refusals import Refusal
+from ..primitives.shapes import behind_reshapes
+from ..schedule.accesses import analyse
+from ..schedule.blas import lower_gemm
+from ..schedule.definitions import Reduce
+from ..schedule.schedule import Group, Schedule
+from ..schedule.tiling import tile
+from .kernels import KernelLowering
+from .regions import lower_region
+
+
+def lower(schedule: Schedule, job: Job) -> Program:
+    graph, stored = schedule.graph, schedule.stored
+    if job.buffers is None:
+        memory = {node: Buffer(node.dtype, node.size, holds=node) for node in (*graph.inputs, *job.donors(graph))}
+    else:
+        memory = dict(zip((*graph.inputs, *graph.outputs), job.buffers, strict=True))
+    checks = deque((behind_reshapes(effect.inputs[0]), effect) for effect in graph.effects)
+    outputs, handed_on = set(map(behind_reshapes, graph.outputs)), schedule.read_between_groups()
+    in_memory, unread = outputs | handed_on, outputs - handed_on - memory.keys()
+    streamed = unread if sum(node.nbytes for node in unread) >= job.costs.last_cache else ()
+    memory.update((x, Buffer(x.dtype, x.size, is_streamed=x in streamed, holds=x)) for x in in_memory - memory.keys())
+    results = {(node.inputs[0], node.params["index"]): memory[node] for node in in_memory if node.op is p.result}
+
+    steps: list[Step] = []
+    computed = set(graph.inputs)
+    for group in schedule.groups:
+        node = next(iter(group.members)).node
+        if isinstance(node.op, p.Region):
+            given = [results.get((node, x.params["index"])) or Buffer(x.dtype, x.size) for x in p.results(node)]
+            steps.append(lower_region(node, [memory[behind_reshapes(x)] for x in node.inputs], given, job.lower_body))
+        elif node.op is p.matmul and job.backend.calls_blas:
+            steps.append(lower_gemm(node, stored, memory))
+        elif node.op is not p.result:
+            steps += _kernels(group, memory, stored, job.backend)
+        computed.update(member.node for member in group.members)
+        while checks and checks[0][0] in computed:
+            offender, effect = checks.popleft()
+            steps.append(Check(memory[offender], effect))
+    assert not checks
+    ends = (tuple(memory[behind_reshapes(node)] for node in nodes) for nodes in (graph.inputs, graph.outputs))
+    return Program(graph, next(ends), next(ends), tuple(steps))
+
+
+def _kernels(group: Group, memory: dict[Node, Buffer], stored: set[Node], backend: Backend) -> list[Kernel]:
+    """The group's kernel, and one more to finish each split reduction."""
+    split = [member for member in group.members if member.split]
+    most_rows, costs = group.rows, backend.costs
+    while tiling := group.tiling:
+        parts = {
+            x.node: tiling.grid_stride.extent if tiling.grid_stride and x.node.op is p.matmul else tiling.tiles
+            for x in split
+        }
+        operands = {x: p.parameter(type=Type((count, x.size), x.dtype)) for x, count in parts.items() if count > 1}
+        partials = {node: Buffer(node.dtype, operand.size, holds=operand) for node, operand in operands.items()}
+        kernels = [KernelLowering(group, tiling, ChainMap(partials, memory), stored, backend).kernel()]
+        scratch = sum(buffer.nbytes for buffer in kernels[0].buffers if buffer.is_scratch)
+        most_rows = min(most_rows, tiling.rows_in_tile) // 2
+        if scratch <= costs.scratch or most_rows < (costs.fewest_rows_to_a_partial if split else 1):
+            break
+        group.tiling = tile(group, costs, most_rows)  # only now is it known that the scratch does not fit
+    refusals = tuple((memory[node], refusal) for node, refusal in group.refusals.items() if node in memory)
+    kernels[0] = replace(kernels[0], refusals=refusals)
+    for node, buffer in partials.items():
+        operand, reduction = operands[node], p.reduce_sum if node.op is p.matmul else node.op
+        total = Reduce(stamp(reduction(operand, axes=(0,)), node.origin))
+        alone = Group(0, total.rows, {total: analyse(total, {operand}, {})})
+        tiling_alone = tile(alone, costs, min(costs.combining_tile, node.size))
+        finish = KernelLowering(alone, tiling_alone, {operand: buffer, total.node: memory[node]}, {operand}, backend)
+        kernels.append(replace(finish.kernel(), nodes=(total.node,), refusals=((buffer, Refusal.UNFINISHED),)))
+    return kernels

@@ -1,0 +1,1 @@
+"""Passes that give a program's buffers their memory."""

@@ -1,1 +1,0 @@
-"""One pass a file. `compiler/pipeline.py` puts them in order."""

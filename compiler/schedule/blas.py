@@ -1,0 +1,51 @@
+"""For a GPU: each matmul goes to cuBLAS, which takes a batch of matrices that are evenly spaced in memory."""
+
+import itertools
+from collections.abc import Container, Mapping
+from typing import NamedTuple
+
+from ..ir.graph import Node
+from ..loops.elements import probe
+from ..loops.ir import Buffer, Load
+from ..loops.program import Gemm, Matrices
+
+
+class _Layout(NamedTuple):
+    source: Node
+    start: int
+    leading: int
+    batch_stride: int
+    transposed: bool
+
+
+def _layout(operand: Node, stored: Container[Node]) -> _Layout | None:
+    """How `operand` lies in a stored node, if it is a view that cuBLAS can read."""
+    variables, element, loads = probe(operand, stored)
+    *batch, rows, columns = variables
+    if not isinstance(element, Load) or not element.index.terms.keys() <= set(variables):
+        return None
+    strides = {var: element.index.terms.get(var, 0) for var in variables}
+    batch = [var for var in batch if var.extent > 1]
+    batch_stride = strides[batch[-1]] if batch else 0
+    if batch_stride < 0 or any(strides[a] != strides[b] * b.extent for a, b in itertools.pairwise(batch)):
+        return None
+    for outer, inner in ((rows, columns), (columns, rows)):
+        if strides[inner] == 1 and strides[outer] >= inner.extent:
+            return _Layout(loads[-1][0], element.index.constant, strides[outer], batch_stride, outer is columns)
+    return None
+
+
+def suits_library(operand: Node, stored: Container[Node]) -> bool:
+    return _layout(operand, stored) is not None
+
+
+def lower_gemm(node: Node, stored: Container[Node], memory: Mapping[Node, Buffer]) -> Gemm:
+    def matrices(operand: Node) -> Matrices:
+        layout = _layout(operand, stored)
+        assert layout
+        whole = memory[layout.source]
+        window = Buffer(whole.dtype, whole.size - layout.start, base=whole, start=layout.start)
+        return Matrices(window, layout.leading, layout.batch_stride, layout.transposed)
+
+    left, right = map(matrices, node.inputs)
+    return Gemm(left, right, memory[node], node)

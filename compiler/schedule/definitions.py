@@ -1,0 +1,213 @@
+"""Describe each stored node as one or more definitions: a domain to loop over, and what to write at each point.
+
+Fusion and tiling see a domain as flat, and name a place to cut it by the number of rows that the cut makes. A domain
+of shape (8, 16, 32) can be cut into 1, 8, 128 or 4096 rows. So reshapes come between no two definitions.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from operator import mul
+
+from .. import primitives as p
+from ..backend import Job
+from ..ir.dtypes import Shape
+from ..ir.graph import Graph, Kind, Node
+from ..loops.elements import Elements, Indices
+from ..loops.index import ZERO, Expr, Index, flatten, unflatten
+from ..loops.ir import Order, as_index
+from ..primitives.shapes import behind_reshapes
+from .flash_attention import Attention, find_attention
+
+Body = tuple[list[Expr], Index]  # the values computed at a point, and the offset in the node that they go to
+
+_MOST_INLINED_PARTS = 4
+
+
+def is_assembled(node: Node) -> bool:
+    """Whether `node` is written part by part, instead of element by element."""
+    return node.op is p.scatter or (node.op is p.concat and len(node.inputs) > _MOST_INLINED_PARTS)
+
+
+def cuts(shape: Shape) -> list[int]:
+    return [1, *itertools.accumulate(shape, mul)]
+
+
+class Definition:
+    """Computes `node` element by element. The domain is `shape` with its axes in the order of `axes`."""
+
+    fuses = True
+    split = False  # the rows of the domain each hold a part of every element, so it is complete only after the kernel
+    attention: Attention | None = None
+    kept: tuple[int, int] | None = None  # for a reduction, the two cuts between which the result's axes lie
+
+    def __init__(self, node: Node, shape: Shape, axes: Sequence[int] | None = None) -> None:
+        self.node, self.shape, self.size = node, shape, math.prod(shape)
+        self.axes = list(range(len(shape)) if axes is None else axes)
+        self.domain = tuple(shape[axis] for axis in self.axes)
+        self.rows = set(cuts(self.domain))  # the cuts at which rows are independent of one another
+
+    def body(self, elements: Elements, index: Indices) -> Body:
+        at = self.in_shape(index)
+        return [elements.compute(self.node, at)], flatten(at, self.shape)
+
+    def in_shape(self, index: Indices) -> Indices:
+        return tuple(index[self.axes.index(axis)] for axis in range(len(index)))
+
+    @property
+    def is_transposed(self) -> bool:
+        """Whether the node's elements are made in another order than they lie in memory."""
+        return type(self) is Definition and self.axes != sorted(self.axes)
+
+    def turn_of(self, offset: Index) -> Index:
+        """Where the node's element at `offset` comes in the order that they are made."""
+        if not self.is_transposed:
+            return offset
+        at = unflatten(offset, self.shape)
+        return flatten([at[axis] for axis in self.axes], self.domain)
+
+    def order(self, cut: int) -> Order:
+        """That of the loop which ends at `cut`."""
+        return Order.FREE if self.kept is None or self.kept[0] < cut <= self.kept[1] else Order.REDUCING
+
+
+class Reduce(Definition):
+    """The domain is the operand with the reduced axes moved last.
+
+    Long leading axes stay first instead, so that memory is read in order and every thread has work. Such a reduction
+    is `split`: each tile writes a partial result, and a second kernel combines those.
+    """
+
+    def __init__(self, node: Node, split_axes: Sequence[int] = ()) -> None:
+        shape, reduced = node.inputs[0].shape, node.params["axes"]
+        self.split, length = bool(split_axes), math.prod(shape[axis] for axis in split_axes)
+        axes = sorted(range(node.ndim), key=lambda axis: -1 if axis in split_axes else axis in reduced)
+        super().__init__(node, shape, axes)
+        self.kept = (length, length * node.size) if self.split else (1, node.size)
+        self.rows = {cut for cut in self.rows if cut <= (length if self.split else node.size)}
+
+    def body(self, elements: Elements, index: Indices) -> Body:
+        at = self.in_shape(index)
+        place = flatten([i * (n > 1) for i, n in zip(at, self.node.shape, strict=True)], self.node.shape)
+        return [elements.read(self.node.inputs[0], at)], place
+
+
+class Along(Definition):
+    """A running sum or a sort. The domain is the operand with that axis moved last."""
+
+    fuses = False
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node, node.shape, sorted(range(node.ndim), key=lambda axis: axis == node.params["axis"]))
+        self.kept = (1, self.size // self.domain[-1])
+        self.rows = {cut for cut in self.rows if cut <= self.size // self.domain[-1]}
+
+    def body(self, elements: Elements, index: Indices) -> Body:
+        at = self.in_shape(index)
+        return [elements.read(self.node.inputs[0], at)], flatten(at, self.shape)
+
+    def order(self, cut: int) -> Order:
+        return Order.FREE if super().order(cut) is Order.FREE else Order.RUNNING
+
+
+class Product(Definition):
+    """A matmul. The domain is (batch..., row, column, inner), and the values are the two factors.
+
+    One that sums over the rows of a bulge is `split`, and has the inner axis before the row.
+    """
+
+    def __init__(self, node: Node, job: Job, attention: Attention | None) -> None:
+        self.fuses, self.split = not job.backend.calls_blas, attention is not None and attention.is_column_exit(node)
+        *batch, rows, columns = node.shape
+        inner, first = node.inputs[0].shape[-1], len(batch)
+        axes = (*range(first), first + 2, first, first + 1) if self.split else None
+        super().__init__(node, (*node.shape, inner), axes)
+        self.matrices, self.height = math.prod(batch), inner if self.split else rows
+        self.rows = {self.matrices * self.height} if attention or inner * columns <= job.costs.small_operand else set()
+        if not attention:
+            self.rows.add(node.size)
+
+    def factors(self, elements: Elements, at: Indices) -> list[Expr]:
+        (left, right), (*batch, row, column, inner) = self.node.inputs, at
+        return [elements.read(left, (*batch, row, inner)), elements.read(right, (*batch, inner, column))]
+
+    def body(self, elements: Elements, index: Indices) -> Body:
+        at = self.in_shape(index)
+        return self.factors(elements, at), flatten(at[:-1], self.node.shape)
+
+
+class Copy(Definition):
+    """Copies `source` into the part of `node` that begins at the offset `start`."""
+
+    fuses = False
+
+    def __init__(self, node: Node, source: Node, start: int = 0) -> None:
+        super().__init__(node, source.shape)
+        self.source, self.start = source, start
+
+    def body(self, elements: Elements, index: Indices) -> Body:
+        return [elements.read(self.source, index)], flatten(index, self.node.shape) + self.start
+
+
+class Scatter(Definition):
+    """Applies the updates. Any two may go to the same place, so on a CPU one thread takes them in order."""
+
+    fuses = False
+
+    def __init__(self, node: Node, is_parallel: bool) -> None:
+        super().__init__(node, node.inputs[1].shape)
+        self.rows = self.rows if is_parallel else {1}
+        self.kept = (node.inputs[2].size, self.size)
+
+    def body(self, elements: Elements, index: Indices) -> Body:
+        _, updates, *indices = self.node.inputs
+        rank = indices[0].ndim
+        picked = [
+            as_index(elements.read(operand, index[:rank]), 0, length - 1)
+            for operand, length in zip(indices, self.node.shape, strict=False)
+        ]
+        return [elements.read(updates, index)], flatten((*picked, *index[rank:]), self.node.shape)
+
+    def order(self, cut: int) -> Order:
+        return Order.FREE if super().order(cut) is Order.FREE else Order.SERIAL
+
+
+class Opaque(Definition):
+    """A region, or one of its results. To fusion it is only something that must come after its operands."""
+
+    fuses = False
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node, ())
+
+    def body(self, elements: Elements, index: Indices) -> Body:
+        operands = map(behind_reshapes, self.node.inputs)
+        return [elements.read(x, (ZERO,) * x.ndim) for x in operands], ZERO
+
+
+def define(graph: Graph, stored: set[Node], job: Job) -> list[Definition]:
+    attentions = {} if job.backend.calls_blas else find_attention(graph, job.costs)
+    nodes = (node for node in graph.nodes if node in stored and node.size)
+    definitions = [found for node in nodes for found in _definitions(node, attentions.get(node), job)]
+    for definition in definitions:
+        definition.attention = attentions.get(definition.node)
+    return definitions
+
+
+def _definitions(node: Node, attention: Attention | None, job: Job) -> list[Definition]:
+    if node.op.kind is Kind.REGION:
+        return [Opaque(node)]
+    if node.op.kind is Kind.REDUCE:
+        return [Reduce(node, job.costs.split_axes(node))]
+    if node.op.kind is Kind.ORDERED:
+        return [Along(node)]
+    if node.op is p.matmul:
+        return [Product(node, job, attention)]
+    if node.op is p.scatter:
+        return [Copy(node, node.inputs[0]), Scatter(node, is_parallel=job.backend.has_atomics)]
+    if is_assembled(node):
+        stride = math.prod(node.shape[node.params["axis"] + 1 :])
+        return [
+            Copy(node, part, start * stride) for part, start in zip(node.inputs, node.params["starts"], strict=True)
+        ]
+    return [Definition(node, node.shape)]

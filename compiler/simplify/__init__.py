@@ -1,0 +1,1 @@
+"""Passes that remove work and keep the values."""

@@ -1,0 +1,91 @@
+"""Differentiation, from graph to graph.
+
+Each primitive has one rule, its `jvp`, which gives forward mode. The tangents that it builds are linear in the input
+tangents, and reverse mode is that linear program transposed. Rules are written in primitives, so the results can be
+differentiated again. The nodes returned share those of the graph given, instead of computing them twice.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..ir.graph import TUPLE, Graph, Kind, Node, Primitive, ancestry, new_node, require, stamp
+from ..primitives import Region, add, parameter, result, result_types
+
+# Stands for a region's tangents in a program that is only going to be transposed. It is never run.
+_deferred = Primitive("deferred", Kind.REGION, infer=lambda *tangents, **params: TUPLE, numpy=NotImplementedError)
+
+
+def _defer(region: Node, *tangents: Node | None) -> list[Node | None]:
+    whole = _deferred(*filter(None, tangents), region=region, wanted=[tangent is not None for tangent in tangents])
+    types = enumerate(result_types(region))
+    return [new_node(result, (whole,), {"index": n}, type) if type.dtype.kind == "f" else None for n, type in types]
+
+
+def passes_gradients(node: Node) -> bool:
+    return node.op.jvp is not None and node.dtype.kind in "fO"
+
+
+def push_forward(graph: Graph, given: Mapping[Node, Node], defer_regions: bool = False) -> list[Node | None]:
+    """Forward mode: the outputs' tangents (None for zero), from those `given` to any nodes of the graph."""
+    tangents: dict[Node, Any] = dict(given)
+    for node in graph.nodes:
+        incoming = [tangents.get(operand) for operand in node.inputs]
+        if not passes_gradients(node) or all(t is None for t in incoming):
+            continue
+        assert node.op.jvp
+        rule = _defer if defer_regions and isinstance(node.op, Region) else node.op.jvp
+        tangent = rule(node, *incoming)
+        if isinstance(tangent, Node):
+            tangent = add(tangent, given[node]) if node in given else tangent
+            stamp(tangent, node.origin and node.origin.derivative)
+        if tangent is not None:
+            tangents[node] = tangent
+    return [tangents.get(output) for output in graph.outputs]
+
+
+def pull_back(graph: Graph, wrt: Sequence[Node], seeds: Sequence[Node | None]) -> list[Node | None]:
+    """Reverse mode: the cotangent (None for zero) of each node in `wrt`, from those of the outputs."""
+    if not wrt:
+        return []
+    probes = [parameter(type=node.type) for node in wrt]
+    tangents = push_forward(graph, dict(zip(wrt, probes, strict=True)), defer_regions=True)
+    nodes, _ = ancestry(filter(None, tangents), lambda node: node.serial < probes[0].serial)
+    linear = set(probes)
+    for node in nodes:
+        if not linear.isdisjoint(node.inputs):
+            linear.add(node)
+
+    cotangents: dict[Node, Node] = {}
+    of_results: defaultdict[Node, dict[int, Node]] = defaultdict(dict)
+
+    def contribute(node: Node | None, cotangent: Node | None, source: Node | None = None) -> None:
+        if node and cotangent:
+            cotangents[node] = add(cotangents[node], cotangent) if node in cotangents else cotangent
+            stamp(cotangents[node], source.origin if source else None)
+
+    for tangent, seed in zip(tangents, seeds, strict=True):
+        contribute(tangent, seed)
+    for node in reversed(nodes):
+        if node in of_results:
+            region, wanted = node.params["region"], node.params["wanted"]
+            incoming = list(map(of_results[node].get, range(len(result_types(region)))))
+            found = (g for g, wants in zip(region.op.reverse(region, incoming, wanted), wanted, strict=True) if wants)
+            for operand, cotangent in zip(node.inputs, found, strict=True):
+                contribute(operand, cotangent, node)
+        elif node in cotangents and node.op is result:
+            of_results[node.inputs[0]][node.params["index"]] = cotangents[node]
+        elif node in cotangents and node.inputs:
+            require(node.op.transpose, f"a derivative rule applied {node.op} to a tangent, but it is not linear")
+            assert node.op.transpose
+            for position, operand in enumerate(node.inputs):
+                if operand in linear:
+                    contribute(operand, node.op.transpose(node, cotangents[node], position), node)
+    return [cotangents.get(probe) for probe in probes]
+
+
+def gradients(graph: Graph, wrt: Sequence[Node], seeds: Sequence[Node]) -> tuple[list[Node], Graph]:
+    """The nodes of `wrt` that the outputs depend on, and a graph from the inputs and `seeds` to their gradients."""
+    found = pull_back(graph, wrt, seeds)
+    reached = {node: gradient for node, gradient in zip(wrt, found, strict=True) if gradient is not None}
+    return list(reached), Graph(tuple(dict.fromkeys((*graph.inputs, *seeds))), tuple(reached.values()))
