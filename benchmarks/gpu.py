@@ -44,7 +44,7 @@ def require_gpu(folder):
 
 
 def run_tests(seconds, folder):
-    if not (files := sorted(ROOT.glob("tests/test_gpu*.py"))):
+    if not (files := sorted(ROOT.glob("tests/**/test_gpu*.py"))):
         return "FAILED: there are none"
     status = run(["-m", "pytest", "--real-gpu", "-n", "auto", "-q", "--tb=short", *files], seconds, folder)
     return {0: "passed", None: f"FAILED to end in {seconds:.0f} s"}.get(status, "FAILED")

@@ -1,14 +1,11 @@
 """What the pipeline asks of a device, and what it tells each pass."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
 from .costs import CostModel
-from .ir.dtypes import DType
-from .ir.graph import Graph, Node
+from .ir import DType, Graph, Node
 from .loops.ir import Buffer, Kernel
 from .loops.program import Step, Update
 from .primitives.shapes import behind_reshapes

@@ -8,7 +8,7 @@ import itertools
 import math
 from dataclasses import dataclass
 
-from .ir.graph import Kind, Node
+from .ir import Kind, Node
 
 
 @dataclass
@@ -93,15 +93,10 @@ class CostModel:
 
     def split_axes(self, reduction: Node) -> list[int]:
         """The leading axes that it reduces, if it pays for each tile to take some of their rows."""
-        leading, x = (
-            list(itertools.takewhile(lambda axis: reduction.shape[axis] == 1, range(reduction.ndim))),
-            reduction.inputs[0],
-        )
-        return (
-            leading
-            if x.size > self.large_reduction and math.prod(x.shape[: len(leading)]) >= self.long_reduction
-            else []
-        )
+        leading = list(itertools.takewhile(lambda axis: reduction.shape[axis] == 1, range(reduction.ndim)))
+        (x,) = reduction.inputs
+        is_long = x.size > self.large_reduction and math.prod(x.shape[: len(leading)]) >= self.long_reduction
+        return leading if is_long else []
 
 
 CPU = CostModel()

@@ -21,7 +21,7 @@ from .expand.short_axes import unroll_short_axes
 from .expand.sorting_network import expand_sorts
 from .expand.split_k import split_k
 from .expand.thin_matmul import unfold_thin_matmuls
-from .ir.graph import Graph
+from .ir import Graph
 from .ir.verify import verify_graph
 from .loops.ir import Buffer
 from .loops.program import Program, Step, Update

@@ -5,28 +5,28 @@ The names in `__all__` are the public API. Every other module inside this packag
 
 import typing as _typing
 
-from . import data, distributed, linalg, nn, ops, optim, tree
+from . import _methods, _released, data, distributed, linalg, nn, ops, optim, tree  # noqa: F401
 from ._array import namespace as _namespace
 from ._array.devices import cuda, set_float32_matmul_precision
 from ._array.dtypes import get_default_dtype, set_default_dtype
 from ._array.namespace import *  # noqa: F403
 from ._checkpoints.reading import load
 from ._checkpoints.writing import save
-from ._core import realize
 from ._debug_print import debug_print
 from ._inspection.anomalies import detect_anomaly
 from ._inspection.graphs import show_graph, xpr
 from ._inspection.profiles import profile, stats
 from ._jit.jitted import jit
+from ._methods.hints import missing_from as _missing_from
+from ._methods.values import realize
 from ._random import get_rng_state, manual_seed, rand, rand_like, randint, randn, randn_like, randperm, set_rng_state
-from ._recording.modes import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 from ._sampling import multinomial
 from ._spellings.functions import as_tensor, is_tensor
 from ._spellings.graph import compute_gradients, find_topo_sort
-from ._spellings.hints import missing_from as _missing_from
 from ._spellings.methods import select_backend
 from ._spellings.op import Op, TensorOp, TensorTuple, TensorTupleOp
-from ._tensor import Tensor
+from ._tracing.modes import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from ._tracing.tensor import Tensor
 from ._transforms.control import cond, scan, while_loop
 from ._transforms.custom import checkpoint, custom_vjp
 from ._transforms.derivatives import grad, jvp, stop_gradient, value_and_grad, vjp

@@ -6,7 +6,7 @@ import platform
 from collections.abc import Iterator
 
 from . import __version__
-from ._inspection.wording import amount, counted
+from ._explain.wording import amount, counted
 from .compiler.backends.cpu.backend import host
 from .runtime import disk_cache, threads
 from .runtime.cuda import driver

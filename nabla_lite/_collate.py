@@ -9,23 +9,22 @@ from . import _tree
 from ._array.devices import placed
 from ._array.dtypes import as_dtype, common_dtype
 from ._array.operands import from_array, python_type
-from ._recording import lazy
-from ._recording.cell import Cell, here, new_tensor, peek
-from .compiler.ir.dtypes import Array
+from ._tracing import Tensor, here, lazy, new_tensor, peek
+from .compiler.ir import Array
 
 _WAY_OUT = "Change the items, or pass a collate_fn."
 
 
 def as_array(value: Any) -> Array:
     """For immediate use. A tensor is not exported, which would make its later operations copy it."""
-    return peek(value, "DataLoader") if isinstance(value, Cell) else np.asarray(value)
+    return peek(value, "DataLoader") if isinstance(value, Tensor) else np.asarray(value)
 
 
 def collate(items: Sequence[Any]) -> Any:
-    """A nest like each of the items, whose leaves are theirs, stacked."""
+    """A pytree like each of the items, whose leaves are theirs, stacked."""
     structure = _tree.flatten(items[0])[1]
     rows = [_leaves(item, structure) for item in items]
-    lazy.realize([here(leaf)._node for row in rows for leaf in row if isinstance(leaf, Cell)])
+    lazy.realize([here(leaf)._node for row in rows for leaf in row if isinstance(leaf, Tensor)])
     return _tree.unflatten(structure, [_stacked(column) for column in zip(*rows, strict=True)])
 
 

@@ -4,13 +4,10 @@ Each element is a hash (Threefry-2x32) of the seed, the number of the draw, and 
 depend on threads, fusion or `jit`, and the only state is two scalars, which traces capture like any other tensor.
 """
 
-from __future__ import annotations
-
 import math
 import operator
 import os
 import secrets
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,23 +18,19 @@ from ._array.dtypes import DTypeLike, as_dtype, or_default_float
 from ._array.manipulation import joined
 from ._array.operands import TensorLike, as_node, from_array, number
 from ._array.shifting import sliced
-from ._recording import lazy
-from ._recording.cell import Cell, adopt, read, record
-from ._recording.modes import modes
-from ._recording.placement import ANYWHERE
-from ._recording.turns import updates_in_place
-from ._recording.updates import update
+from ._tracing import lazy, read, record, update
+from ._tracing.modes import modes
+from ._tracing.placement import ANYWHERE
+from ._tracing.tensor import Tensor, adopt
+from ._tracing.turns import updates_in_place
 from .compiler import primitives as p
-from .compiler.ir.dtypes import FLOAT32, FLOAT64, INT64, UINT64, DType, Shape, extremes
-from .compiler.ir.graph import Node
+from .compiler.ir import Lengths, Node
+from .compiler.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT64, DType, extremes
 from .compiler.primitives.random import high_product, threefry
 
-if TYPE_CHECKING:
-    from ._tensor import Tensor
 
-
-def _state(initial: int) -> Cell:
-    cell = Cell()
+def _state(initial: int) -> Tensor:
+    cell = object.__new__(Tensor)
     adopt(cell, from_array(np.array(initial, UINT64)), None)
     return cell
 
@@ -61,8 +54,8 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_reseed_child)
 
 
-def is_counter(cell: Cell | None) -> bool:
-    """Whether this is the count of draws, or a trace's stand-in for it."""
+def is_counter(cell: Tensor | None) -> bool:
+    """Whether this is the count of draws, or a trace's tracer for it."""
     return cell is _counter or (
         cell is not None and cell._trace is not None and is_counter(cell._trace.outside_of(cell))
     )
@@ -112,13 +105,13 @@ def _flipped(seed: Node) -> Node:
 
 
 @updates_in_place
-def _next_key(counter: Cell) -> Node:
+def _next_key(counter: Tensor) -> Node:
     key = threefry(read(_seed), read(counter))
     update(counter, p.add(read(counter), 1), by_tracked=False)
     return key
 
 
-def bits(shape: Shape) -> Node:
+def bits(shape: Lengths) -> Node:
     """The next draw: 64 random bits for each element."""
     key, trace = _next_key(_counter), modes.trace
     while trace:
@@ -132,11 +125,11 @@ def bits(shape: Shape) -> Node:
 def _fraction(random: Node, dtype: DType) -> Node:
     """From 0 up to but not including 1, from the lowest bits: as many as `dtype` holds exactly."""
     steps = 2 ** (np.finfo(dtype).nmant + 1)
-    whole = p.bitwise_and(p.convert(random, INT64 if dtype == FLOAT64 else np.dtype("int32")), steps - 1)
+    whole = p.bitwise_and(p.convert(random, INT64 if dtype == FLOAT64 else INT32), steps - 1)
     return p.multiply(p.convert(whole, dtype), 1 / steps)
 
 
-def _request(name: str, shape: tuple[ShapeLike, ...], dtype: DTypeLike) -> tuple[Shape, DType]:
+def _request(name: str, shape: tuple[ShapeLike, ...], dtype: DTypeLike) -> tuple[Lengths, DType]:
     wanted = or_default_float(dtype)
     if wanted.kind != "f":
         raise TypeError(f"{name}: needs a floating-point dtype, not {wanted}")

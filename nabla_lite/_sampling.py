@@ -3,24 +3,18 @@
 It works in float64. A float32 draw has 2**24 values, too few to give each of 50,000 unlikely tokens its true chance.
 """
 
-from __future__ import annotations
-
 import math
 import operator
-from typing import TYPE_CHECKING
 
 from ._array import namespace as xp
 from ._array.devices import ANYWHERE
 from ._array.operands import TensorLike, as_node
 from ._jit.jitted import jit
 from ._random import rand
-from ._recording.cell import record
+from ._tracing import Tensor, record
 from ._transforms.vmap import vmap
 from .compiler import primitives as p
-from .compiler.ir.dtypes import FLOAT64
-
-if TYPE_CHECKING:
-    from ._tensor import Tensor
+from .compiler.ir import FLOAT64
 
 
 def multinomial(weights: TensorLike, num_samples: int, replacement: bool = False) -> Tensor:

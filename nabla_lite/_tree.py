@@ -1,4 +1,4 @@
-"""Nests of tuples, lists, dicts, named tuples and dataclasses, taken apart into their leaves and put together again."""
+"""Pytrees: tuples, lists, dicts, named tuples and dataclasses, taken apart into their leaves and put together again."""
 
 import dataclasses
 import operator
@@ -14,7 +14,7 @@ class Leaf:
     """A base for objects that have an identity, and so are never taken apart, even as dataclasses."""
 
 
-def is_nest(thing: Any) -> bool:
+def is_pytree(thing: Any) -> bool:
     """Whether `flatten` takes it apart."""
     kind = type(thing)
     is_record = hasattr(kind, "__dataclass_fields__") or (issubclass(kind, tuple) and hasattr(kind, "_fields"))
@@ -64,7 +64,7 @@ def count_leaves(structure: Structure) -> int:
 
 
 def paths(structure: Structure, root: str) -> list[str]:
-    """How each leaf is reached from a nest called `root`."""
+    """How each leaf is reached from a pytree called `root`."""
     if structure is None:
         return [root]
     kind, labels, children = structure

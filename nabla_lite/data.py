@@ -12,9 +12,8 @@ from . import _random
 from ._array.devices import placed
 from ._array.operands import from_array
 from ._collate import as_array, collate
-from ._recording.cell import new_tensor, record
-from ._recording.untraced import require_untraced
-from .compiler.ir.dtypes import UINT64, Array
+from ._tracing import new_tensor, record, require_untraced
+from .compiler.ir import UINT64, Array
 from .compiler.primitives.random import threefry
 from .runtime.mpi.world import World, world
 

@@ -9,14 +9,12 @@ from typing import Any, Literal
 import numpy as np
 
 from . import _random, _tree, tree
-from ._recording.backward import REPLICA
-from ._recording.exchanges import averaged, exchanged
-from ._recording.modes import no_grad
-from ._recording.untraced import require_untraced
-from ._tensor import Tensor
-from ._transforms.region import Nest
+from ._tracing import Tensor, no_grad, require_untraced
+from ._tracing.backward import REPLICA
+from ._tracing.exchanges import averaged, exchanged
+from ._transforms.region import Pytree
 from .compiler import primitives as p
-from .compiler.ir.dtypes import BOOL, INT64
+from .compiler.ir import BOOL, INT64
 from .nn import Module
 from .optim import Optimizer
 from .runtime.mpi.world import world
@@ -46,18 +44,18 @@ def barrier() -> None:
 
 
 def broadcast(x: Any, src: int = 0) -> Any:
-    """The value that rank `src` has for this tensor, or nest of tensors. Its gradient is the sum of all the ranks'."""
+    """The value that rank `src` has for this pytree of tensors. Its gradient is the sum of all the ranks'."""
     if not isinstance(src, int | np.integer) or not 0 <= src < world_size():
         raise ValueError(f"broadcast: src must be a rank from 0 to {world_size() - 1}, not {src!r}")
-    nest = Nest.of(x)
+    nest = Pytree.of(x)
     return nest.results(exchanged("broadcast", _purpose(f"broadcast(src={src})", nest), nest.nodes, int(src)))
 
 
 def all_reduce(x: Any, op: Literal["sum", "mean", "max"] = "sum") -> Any:
-    """Combine a tensor, or a nest of tensors, over the ranks, element by element. `x` itself is not changed."""
+    """Combine a tensor, or a pytree of tensors, over the ranks, element by element. `x` itself is not changed."""
     if op not in ("sum", "mean", "max"):
         raise ValueError(f'all_reduce: op must be "sum", "mean" or "max", not {op!r}')
-    nest = Nest.of(x)
+    nest = Pytree.of(x)
     purpose = _purpose(f"all_reduce(op={op!r})", nest)
     if op == "mean":
         return nest.results(averaged(purpose, nest.nodes))
@@ -66,12 +64,12 @@ def all_reduce(x: Any, op: Literal["sum", "mean", "max"] = "sum") -> Any:
 
 
 def all_gather(x: Any) -> Any:
-    """Every rank's value of a tensor, or of each in a nest, stacked along a new first axis."""
-    nest = Nest.of(x)
+    """Every rank's value of a tensor, or of each in a pytree, stacked along a new first axis."""
+    nest = Pytree.of(x)
     return nest.results(exchanged("gather", _purpose("all_gather", nest), nest.nodes))
 
 
-def _purpose(call: str, nest: Nest) -> str:
+def _purpose(call: str, nest: Pytree) -> str:
     """With the keys of any dicts, so that ranks which order them differently do not add one tensor to another."""
     structure, _ = nest.layout
     return f"{call} of {', '.join(_tree.paths(structure, 'x'))}," if structure else call

@@ -1,7 +1,5 @@
 """tiny-pytorch's operations, as classes and as functions. They compile and fuse like the array functions."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,4 +1,4 @@
-"""Nests of tuples, lists, dicts, named tuples and dataclasses."""
+"""Pytrees of tuples, lists, dicts, named tuples and dataclasses."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,7 @@ __all__ = ["map"]
 
 
 def map(f: Callable[..., Any], tree: Any, *rest: Any) -> Any:
-    """A nest like `tree`, with `f` of each leaf and of what stands in its place in the others. A None stays None."""
+    """A pytree like `tree`, with `f` of each leaf and of what stands in its place in the others. A None stays None."""
     leaves, structure = _tree.flatten(tree)
     others = [_tree.flatten_up_to(structure, other) for other in rest]
     return _tree.unflatten(

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.ir.dtypes import Array
-from ..compiler.ir.graph import Type
+from ..compiler.ir import Array, Type
 from ..compiler.loops.ir import ALIGNMENT
 from .stats import allocated
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 from ..compiler.backend import Backend
 from ..compiler.interruptions import uninterrupted
-from ..compiler.ir.graph import require
+from ..compiler.ir import require
 from ..compiler.pipeline import is_verifying
 from . import disk_cache
 from .locks import fork_safe_lock

@@ -7,8 +7,8 @@ from collections.abc import Callable, Container, Sequence
 from typing import Protocol, TypeVar
 
 from ..compiler.backends.cpu.backend import host
+from ..compiler.ir import Graph
 from ..compiler.ir.evaluate import evaluate, watch
-from ..compiler.ir.graph import Graph
 from ..compiler.ir.nans import NanWatch
 from ..compiler.loops.ir import aligned
 from ..compiler.loops.program import Result, Update

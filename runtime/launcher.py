@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ..compiler.backends.cpu.target import Target
-from ..compiler.ir.dtypes import BOOL, INT32, INT64, UINT8, DType
+from ..compiler.ir import BOOL, INT32, INT64, UINT8, DType
 from ..compiler.llvm.builder import Function, Module
 from ..compiler.llvm.memory import Pointer
 from ..compiler.llvm.values import Value, Variable, constant, count, scalar_type

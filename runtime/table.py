@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import math
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,8 +10,7 @@ import numpy as np
 
 from ..compiler.backends.cpu.backend import Cpu
 from ..compiler.backends.cpu.kernel import ENTRY
-from ..compiler.ir.dtypes import Array
-from ..compiler.ir.graph import Node, Origin, Type
+from ..compiler.ir import Array, Node, Origin, Type
 from ..compiler.loops import program as steps
 from ..compiler.loops.ir import Buffer, Kernel
 from ..compiler.loops.summary import summarize
@@ -151,7 +149,7 @@ def bad_index(index: int, axis: int, length: int, origin: Origin | None) -> Inde
 
 
 def _array_at(address: int, type: Type) -> Array:
-    memory = (ctypes.c_char * (math.prod(type.shape) * type.dtype.itemsize)).from_address(address)
+    memory = (ctypes.c_char * (type.nbytes)).from_address(address)
     return np.ndarray(type.shape, type.dtype, memoryview(memory))
 
 

@@ -26,7 +26,7 @@ def pytest_configure(config):
     if not config.getoption("--real-gpu"):
         importlib.import_module("simulated_gpu").install()
     if config.getoption("--all-on-gpu"):
-        for name in ("_recording.lazy", "_jit.replay"):
+        for name in ("_tracing.lazy", "_jit.replay"):
             importlib.import_module(f"nabla_lite.{name}").gpu_of = lambda nodes: 0
 
 

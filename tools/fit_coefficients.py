@@ -1,6 +1,6 @@
 """Fit the polynomials of the vector math. Needs mpmath.
 
-    python tools/fit_coefficients.py > compiler/codegen/coefficients.py && ruff format compiler
+    python tools/fit_coefficients.py > compiler/llvm/coefficients.py && ruff format compiler
 
 Each is a weighted least-squares fit at Chebyshev points, which comes close to the least maximum error.
 """

@@ -1,14 +1,15 @@
-"""Split each index check into arithmetic that makes the index safe, and one test that fails the program.
+"""Bounds-check lowering: splits each index check into arithmetic that makes the index safe, and one test.
 
-Afterwards a bad index touches no memory that it should not, and the only effects left are `fail_if_nonzero` nodes.
-The arithmetic is pure, so it fuses like any other.
+    before:  j = check_index(i, length=n)
+    after:   j = where(0 <= i < n, i, 0)      fail_if_nonzero(max(where(0 <= i < n, 0, i)))
+
+A bad index then touches no memory that it should not. The arithmetic is pure, so it fuses like any other, and the only
+effects left are the `fail_if_nonzero` nodes.
 """
 
 from .. import primitives as p
 from ..backend import Job
-from ..ir.dtypes import UINT64
-from ..ir.graph import Graph, Kind, Node, stamp
-from ..ir.rewrite import rewrite
+from ..ir import UINT64, Graph, Kind, Node, rewrite, stamp
 
 
 def expand_checks(graph: Graph, job: Job) -> Graph:

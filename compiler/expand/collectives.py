@@ -1,4 +1,7 @@
-"""Make each collective wait for the one that was recorded before it.
+"""Token threading: makes each collective depend on the one that was recorded before it.
+
+    before:  a = all_reduce(x)      b = all_reduce(y)
+    after:   a, token = all_reduce(x)      b = all_reduce(y, token)
 
 Ranks may compute different things in between, and still have to meet in the same order. Afterwards no pass can reorder
 collectives or merge two. A region that holds one counts as one.
@@ -8,8 +11,7 @@ from dataclasses import replace
 
 from .. import primitives as p
 from ..backend import Job
-from ..ir.graph import Graph, Node
-from ..ir.rewrite import rewrite
+from ..ir import Graph, Node, rewrite
 from ..regions.collective import communicates
 
 

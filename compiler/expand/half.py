@@ -1,10 +1,14 @@
-"""Compute float16 operations in float32, rounding after each. Afterwards float16 is only moved or converted."""
+"""Type promotion: computes float16 operations in float32, rounding after each.
+
+    before:  z: f16 = x * y
+    after:   z = f16(f32(x) * f32(y))
+
+Afterwards float16 is only moved or converted, so no back end needs arithmetic for it.
+"""
 
 from .. import primitives as p
 from ..backend import Job
-from ..ir.dtypes import FLOAT16, FLOAT32
-from ..ir.graph import Graph, Kind, Node
-from ..ir.rewrite import rewrite
+from ..ir import FLOAT16, FLOAT32, Graph, Kind, Node, rewrite
 
 _COMPUTES = (Kind.MAP, Kind.REDUCE, Kind.ORDERED, Kind.MATMUL, Kind.SCATTER)
 

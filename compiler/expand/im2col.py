@@ -1,14 +1,16 @@
-"""Write each convolution as a matmul whose left operand is the windows of the input.
+"""Implicit im2col: writes each convolution as a matmul whose left operand is the windows of the input.
 
-Those are a view, which the matmul reads where it lies, so no matrix of patches is ever built.
+    before:  y = conv(x, w)
+    after:   y = windows(x).reshape(pixels, k) @ w.reshape(channels, k).T
+
+The windows are a view, which the matmul reads where it lies, so no matrix of patches is ever built.
 """
 
 import math
 
 from .. import primitives as p
 from ..backend import Job
-from ..ir.graph import Graph, Node
-from ..ir.rewrite import rewrite
+from ..ir import Graph, Node, rewrite
 from ..primitives.convolution import SPACE
 
 

@@ -1,11 +1,14 @@
-"""Replace each `call` by its body, and drop the nodes that matter only to autodiff.
+"""Inlining: replaces each `call` by its body, and drops the nodes that matter only to autodiff.
 
-Afterwards the only regions are loops, branches and callbacks, so fusion sees across the user's functions.
+    before:  y = call(x, body = exp(in0))      z = stop_gradient(y) + 1
+    after:   z = exp(x) + 1
+
+Afterwards the only regions are loops, branches and callbacks, so fusion sees across the user's functions. The copy is
+made of plain nodes, without the front end's tape.
 """
 
 from ..backend import Job
-from ..ir.graph import Graph, Kind, Node
-from ..ir.rewrite import rewrite, substitute
+from ..ir import Graph, Kind, Node, rewrite, substitute
 from ..primitives import result
 from ..regions.calls import INLINED
 

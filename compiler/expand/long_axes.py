@@ -1,13 +1,15 @@
-"""For a GPU: cut a few long rows into many short ones, since one block of threads takes a whole row.
+"""Two-level reductions and scans: cuts a few long rows into many short ones, where a block of threads takes a row.
 
-A reduction becomes two. A running sum runs within each piece, and then adds the running sum of the pieces before.
+    before:  s = sum(x[n])
+    after:   s = sum(sum(x[n / 8192, 8192], axis=1))
+
+A running sum runs within each piece, and then adds the running sum of the pieces before.
 """
 
 from .. import primitives as p
 from ..backend import Job
 from ..costs import CostModel
-from ..ir.graph import Graph, Node
-from ..ir.rewrite import rewrite
+from ..ir import Graph, Node, rewrite
 from ..primitives.windows import along
 
 

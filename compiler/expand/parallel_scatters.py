@@ -1,14 +1,15 @@
-"""For a GPU: make each scatter right in any order, so that all of its updates can be applied at once.
+"""Conflict resolution: makes each scatter right in any order, so that a GPU can apply all of its updates at once.
 
-Additions become atomic, which needs 32 bits. Of several writes to one place the last must win, so a first scatter finds
-the last turn for each place, and then all of them write that turn's value.
+    before:  y = scatter(x, values, indices)
+    after:   last = scatter_max(0, iota, indices)[indices]      y = scatter(x, values[last], indices)
+
+Of several writes to one place the last must win, so all of them write its value. Additions become atomic instead, which
+needs 32 bits.
 """
 
 from .. import primitives as p
 from ..backend import Job
-from ..ir.dtypes import INT32, INT64
-from ..ir.graph import Graph, Node
-from ..ir.rewrite import rewrite
+from ..ir import INT32, INT64, Graph, Node, rewrite
 
 
 def parallelize_scatters(graph: Graph, job: Job) -> Graph:

@@ -1,12 +1,14 @@
-"""For a GPU: make each update keep its old value if an index check has failed.
+"""Predication: makes each update keep its old value if an index check has failed.
 
-The program cannot stop there, and the host has already pointed the tensors at its outputs.
+    before:  w' = w - g
+    after:   w' = where(all checks passed, w - g, w)
+
+A GPU's program cannot stop at the check, and the host has already pointed the tensors at its outputs.
 """
 
 from .. import primitives as p
 from ..backend import Job
-from ..ir.dtypes import BOOL
-from ..ir.graph import TUPLE, Graph, Kind, Node, Type, ancestry
+from ..ir import BOOL, TUPLE, Graph, Kind, Node, Type, ancestry
 from ..primitives.shapes import behind_reshapes
 
 # Whether every check has passed. Its operands are their offenders, which puts it after them.

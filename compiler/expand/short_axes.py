@@ -1,7 +1,10 @@
-"""Write out the short axes of large reductions, such as the x, y and z of a set of points.
+"""Unrolling: writes out the short last axis of a large reduction, such as the x, y and z of a set of points.
 
-A sum over three elements is two additions, which fuse like any map. A reduction that keeps a short last axis becomes
-one for each component, and each of those can then run along a long axis in vectors.
+    before:  r = sum(d[n, 3], axis=1)
+    after:   r = d[:, 0] + d[:, 1] + d[:, 2]
+
+Those additions fuse like any map. A reduction that keeps a short last axis becomes one for each component, and each of
+those can then run along a long axis in vectors.
 """
 
 from functools import reduce
@@ -9,8 +12,7 @@ from functools import reduce
 from .. import primitives as p
 from ..backend import Job
 from ..costs import CostModel
-from ..ir.graph import Graph, Kind, Node, stamp
-from ..ir.rewrite import rewrite
+from ..ir import Graph, Kind, Node, rewrite, stamp
 from ..primitives.windows import along
 
 _DEEPEST = 12  # how far back a component is followed

@@ -1,14 +1,15 @@
-"""For a GPU: write each sort as a bitonic network, which is a loop of one kernel that every element can run at once.
+"""Bitonic sort: writes each sort as a loop of one kernel that every element can run at once, as a GPU needs.
 
-At each step, position i compares with position i ^ mask, and the lower position keeps the lesser. Missing positions, up
-to a power of two, count as greatest, so they never move. Ties go by first position, which makes it stable.
+    before:  order = argsort(x)
+    after:   for mask in masks: position i compares with i ^ mask, and the lower position keeps the lesser
+
+Missing positions, up to a power of two, count as greatest, so they never move. Ties go by first position, which makes
+it stable.
 """
 
 from .. import primitives as p
 from ..backend import Job
-from ..ir.dtypes import FLOAT32, INT32, INT64
-from ..ir.graph import Graph, Node, Type
-from ..ir.rewrite import rewrite
+from ..ir import FLOAT32, INT32, INT64, Graph, Node, Type, rewrite
 from ..primitives import special
 from ..primitives.indexing import picked_along
 from ..regions.scan import scan

@@ -1,13 +1,15 @@
-"""For a CPU: split the inner axis of a matmul whose result is too small to share among threads.
+"""Split-K: divides the inner axis of a matmul whose result is too small to share among threads.
 
-The pieces become a batch, and their products are summed. The gradient of a layer's weights is often such a matmul.
+    before:  c[m, n] = a[m, 8k] @ b[8k, n]
+    after:   c = sum(a[8, m, k] @ b[8, k, n], axis=0)
+
+The gradient of a layer's weights is often such a matmul.
 """
 
 from .. import primitives as p
 from ..backend import Job
 from ..costs import CostModel
-from ..ir.graph import Graph, Node
-from ..ir.rewrite import rewrite
+from ..ir import Graph, Node, rewrite
 
 _PIECES = range(16, 1, -1)
 

@@ -1,12 +1,14 @@
-"""Write a matmul that has an axis of length 1 as a product and a sum.
+"""GEMV as a reduction: writes a matmul that has an axis of length 1 as a product and a sum.
+
+    before:  y[n, 1] = a[n, k] @ v[k, 1]
+    after:   y = sum(a * broadcast(v.T), axis=1)
 
 It uses each element of its larger operand once, so a register tile would gain nothing, and as a sum it fuses further.
 """
 
 from .. import primitives as p
 from ..backend import Job
-from ..ir.graph import Graph, Node
-from ..ir.rewrite import rewrite
+from ..ir import Graph, Node, rewrite
 
 
 def unfold_thin_matmuls(graph: Graph, job: Job) -> Graph:

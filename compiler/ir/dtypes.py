@@ -1,42 +1,65 @@
-"""The element types that the compiler handles. They are NumPy's own."""
+"""The element types that the compiler handles."""
 
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
-DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = np.ndarray[Any, Any]
-Shape: TypeAlias = tuple[int, ...]
 
-BOOL: DType = np.dtype("bool")
-INT32: DType = np.dtype("int32")
-INT64: DType = np.dtype("int64")
-UINT8: DType = np.dtype("uint8")
-UINT32 = np.dtype("uint32")
-UINT64: DType = np.dtype("uint64")
-FLOAT16: DType = np.dtype("float16")
-FLOAT32: DType = np.dtype("float32")
-FLOAT64: DType = np.dtype("float64")
 
-SUPPORTED = frozenset(
-    [BOOL, FLOAT16, FLOAT32, FLOAT64, *(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))]
-)
+@dataclass(frozen=True, eq=False, repr=False)
+class DType:
+    """There is one object for each. NumPy accepts it wherever it takes a dtype, and finds it equal to its own."""
+
+    name: str
+    kind: str  # "b", "i", "u" or "f"
+    itemsize: int
+    dtype: np.dtype[Any]  # what holds its elements in an array, and what users see
+
+    @staticmethod
+    def of(spec: Any) -> "DType":
+        """From anything that NumPy takes as a dtype. Raises KeyError if there is none for that."""
+        return spec if type(spec) is DType else _BY_NUMPY[np.dtype(spec)]
+
+    def scalar(self, number: Any) -> Any:
+        return self.dtype.type(number)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.dtype, (self.name,)
+
+
+_NAMES = [
+    "bool",
+    "float16",
+    "float32",
+    "float64",
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+]
+_BY_NUMPY = {held: DType(held.name, held.kind, held.itemsize, held) for held in map(np.dtype, _NAMES)}
+SUPPORTED = frozenset(_BY_NUMPY.values())
+
+BOOL, INT32, INT64, UINT8, UINT32, UINT64 = map(DType.of, ("bool", "int32", "int64", "uint8", "uint32", "uint64"))
+FLOAT16, FLOAT32, FLOAT64 = map(DType.of, ("float16", "float32", "float64"))
 
 
 def short_name(dtype: DType) -> str:
     return "bool" if dtype == BOOL else f"{dtype.kind}{8 * dtype.itemsize}"
 
 
-def extremes(dtype: DType) -> tuple[float, float]:
+def extremes(dtype: DType | np.dtype[Any]) -> tuple[float, float]:
     """The least and the greatest value of `dtype`."""
     if dtype.kind == "f":
         return -np.inf, np.inf
     if dtype == BOOL:
         return False, True
-    return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return np.iinfo(dtype.name).min, np.iinfo(dtype.name).max
 
 
 def scalar_of(number: Any, dtype: DType) -> Array:
     """`number` as a 0-d array. A float too large for `dtype` becomes infinite, without a warning."""
     with np.errstate(over="ignore"):
-        return np.array(number, dtype)
+        return np.array(number, dtype.dtype)

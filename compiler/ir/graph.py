@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import enum
 import itertools
-import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-import numpy as np
-
-from .dtypes import DType, Shape, short_name
+from .dtypes import DType
+from .types import Shape, Type
 
 
 class IRError(Exception):
@@ -23,17 +21,6 @@ class IRError(Exception):
 def require(condition: object, complaint: str) -> None:
     if not condition:
         raise IRError(complaint)
-
-
-class Type(NamedTuple):
-    shape: Shape
-    dtype: DType
-
-    def __str__(self) -> str:
-        return "tuple" if self == TUPLE else f"{short_name(self.dtype)}[{','.join(map(str, self.shape))}]"
-
-
-TUPLE = Type((), np.dtype(object))  # of a node with several results, which `result` nodes pick from
 
 
 class Origin(NamedTuple):
@@ -110,9 +97,7 @@ class Node:
     """One SSA value: a primitive applied to earlier nodes. It never changes, so graphs share nodes freely."""
 
     __slots__ = ("dtype", "inputs", "op", "origin", "params", "serial", "shape", "type")
-    recorded_as: ClassVar[
-        Callable[..., Node]
-    ]  # a front end may name a subclass here, to keep its own state on the nodes
+    recorded_as: ClassVar[Callable[..., Node]]  # a front end may name a subclass, to keep its own state on the nodes
 
     def __init__(self, op: Primitive, inputs: tuple[Node, ...], params: dict[str, Any], type: Type) -> None:
         self.op, self.inputs, self.params, self.type = op, inputs, params, type
@@ -128,11 +113,11 @@ class Node:
 
     @property
     def size(self) -> int:
-        return math.prod(self.shape)
+        return self.shape.size
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+        return self.shape.size * self.dtype.itemsize
 
     @property
     def ndim(self) -> int:

@@ -4,8 +4,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .dtypes import DType, Shape, scalar_of
-from .graph import IRError, Kind, Node, Primitive, Type
+from .dtypes import DType, scalar_of
+from .graph import IRError, Kind, Node, Primitive
+from .types import Lengths, Type
 
 
 def _unbound(type: Type) -> NoReturn:
@@ -24,7 +25,7 @@ literal = Primitive(
 )
 
 
-def full(shape: Shape, number: Any, dtype: DType) -> Node:
+def full(shape: Lengths, number: Any, dtype: DType) -> Node:
     return literal(bits=scalar_of(number, dtype).tobytes(), type=Type(shape, dtype))
 
 

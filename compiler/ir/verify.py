@@ -1,8 +1,9 @@
 """The verifier of the graph IR."""
 
 from .dtypes import SUPPORTED
-from .graph import TUPLE, Graph, IRError, Kind, Node, require
+from .graph import Graph, IRError, Kind, Node, require
 from .sources import parameter
+from .types import TUPLE
 
 
 def verify_graph(graph: Graph) -> None:

@@ -1,8 +1,6 @@
 """Exact operations on the bits of a number, with NumPy's result wherever LLVM has none."""
 
-import numpy as np
-
-from ..ir.dtypes import DType
+from ..ir import DType
 from .casts import cast
 from .floats import sign_bit
 from .values import Value, select
@@ -14,7 +12,7 @@ def sign(x: Value) -> Value:
 
 
 def _unsigned(x: Value) -> Value:
-    return x.bits_as(np.dtype(f"u{x.dtype.itemsize}"))
+    return x.bits_as(DType.of(f"u{x.dtype.itemsize}"))
 
 
 def _shorter_than(x: Value, places: Value) -> Value:
@@ -36,7 +34,7 @@ def next_after(x: Value, towards: Value, among: DType | None = None) -> Value:
     """The neighbour of `x` among the numbers of its dtype, or of a narrower one. Neighbours' bits differ by 1."""
     among = x.dtype if among is None else among
     start = select(x.equals(0), towards.like(0).with_sign_of(towards), x)
-    bits = cast(start, among).bits_as(np.dtype(f"i{among.itemsize}"))
+    bits = cast(start, among).bits_as(DType.of(f"i{among.itemsize}"))
     outwards = (start < towards) ^ sign_bit(start)
     moved = cast(select(outwards, bits + 1, bits - 1).bits_as(among), x.dtype)
     return select(x.is_nan() | towards.is_nan(), x + towards, select(x.equals(towards), towards, moved))

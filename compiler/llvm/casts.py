@@ -1,6 +1,6 @@
 """Conversions between dtypes, with NumPy's results and no undefined behaviour."""
 
-from ..ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, UINT64, DType
+from ..ir import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, UINT64, DType
 from .values import Value, select, spread_type
 
 

@@ -6,7 +6,7 @@ Each moves its argument into a short range, where a polynomial is accurate, and 
 import math
 from fractions import Fraction
 
-from ..ir.dtypes import INT32
+from ..ir import INT32
 from . import coefficients
 from .casts import cast
 from .floats import (

@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from ..ir.dtypes import DType
+from ..ir import DType
 from .values import Operand, Value
 
 Pair = tuple[Value, Value]  # a rounded number and what the rounding lost: together, twice the precision
@@ -16,7 +16,7 @@ HALF_PI = Fraction("1.5707963267948966192313216916397514420985846996875529104874
 
 
 def integer_dtype(x: Value) -> DType:
-    return np.dtype(f"i{x.dtype.itemsize}")
+    return DType.of(f"i{x.dtype.itemsize}")
 
 
 def mantissa_bits(x: Value) -> int:
@@ -31,7 +31,7 @@ def split_constant(exact: Fraction, like: Value, parts: int) -> list[float]:
     """Floats whose sum is `exact`, to `parts` times the precision."""
     pieces = []
     for _ in range(parts):
-        pieces.append(float(like.dtype.type(float(exact))))
+        pieces.append(float(like.dtype.scalar(float(exact))))
         exact -= Fraction(pieces[-1])
     return pieces
 

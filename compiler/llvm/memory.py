@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..ir.dtypes import BOOL, INT64, UINT8, DType
+from ..ir import BOOL, INT64, UINT8, DType
 from .builder import Function
 from .values import Value, constant, mangled, scalar_type, spread_type
 

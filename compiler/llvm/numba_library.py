@@ -10,7 +10,6 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numba
-import numpy as np
 from numba.core.codegen import AOTCodeLibrary, AOTCPUCodegen
 from numba.core.compiler_lock import global_compiler_lock
 
@@ -40,7 +39,7 @@ class _Codegen(AOTCPUCodegen):  # type: ignore[misc]
     _library_class = _Library
 
     def __init__(self, target: Any) -> None:
-        self._features = target.features
+        self._features: str = target.features
         super().__init__("nabla_lite", target.cpu)
 
     def _customize_tm_features(self) -> str:
@@ -81,12 +80,12 @@ def scalar_ir(function: Callable[..., Any], dtype: DType, arity: int) -> tuple[s
     name = getattr(function, "__name__", "the function")
     dispatcher = numba.njit(function, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
     try:
-        dispatcher.compile((numba.from_dtype(dtype),) * arity)
+        dispatcher.compile((numba.from_dtype(dtype.dtype),) * arity)
     except numba.TypingError as error:
         raise TypeError(f"elementwise: Numba cannot compile {name} for {dtype}:\n{error}") from None
     (compiled,) = dispatcher.overloads.values()
     returned = numba.types.unliteral(compiled.signature.return_type)
-    if not isinstance(returned, numba.types.Number | numba.types.Boolean) or np.dtype(str(returned)) not in SUPPORTED:
+    if not isinstance(returned, numba.types.Number | numba.types.Boolean) or str(returned) not in map(str, SUPPORTED):
         raise TypeError(f"elementwise: {name} must return one real number on every path, not {returned}")
 
     source = compiled.library.get_llvm_str()
@@ -97,7 +96,7 @@ def scalar_ir(function: Callable[..., Any], dtype: DType, arity: int) -> tuple[s
         reason = f"needs Numba's runtime ({unavailable[0]})" if unavailable else "can raise an exception"
         raise TypeError(f"elementwise: {name} {reason}, which code inside a kernel cannot")
     stable = source.replace(compiled.fndesc.mangled_name, SCALAR_SYMBOL).splitlines()
-    return "\n".join(line for line in stable if "NumbaEnv" not in line), np.dtype(str(returned))
+    return "\n".join(line for line in stable if "NumbaEnv" not in line), DType.of(str(returned))
 
 
 def scalar_ufunc(function: Callable[..., Any]) -> Any:

@@ -4,8 +4,6 @@ At most one variable is a vector, standing for consecutive steps of its loop. Ex
 many lanes, and all others stay scalar.
 """
 
-from __future__ import annotations
-
 import copy
 import math
 from collections.abc import Iterable, Sequence
@@ -14,7 +12,7 @@ from functools import reduce
 from operator import add
 from typing import Self
 
-from ..ir.dtypes import INT32, INT64, UINT32, UINT64
+from ..ir import INT32, INT64, UINT32, UINT64
 from ..loops.index import Expr, Index, Quotient, Var
 from ..loops.ir import Apply, Buffer, Constant, Indirect, Load, Loop, Position, Within
 from .builder import Function
@@ -92,7 +90,8 @@ class Scope:
                 operands = [self[operand] for operand in expr.operands]
                 if not expr.op.accepts_filler and self.vector and (mask := self.vector.mask) is not None:
                     operands = [x if x.lanes == 1 else select(mask, x, x.lane(0)) for x in operands]
-                return expr.op.emit(*operands, **expr.params)
+                value: Value = expr.op.emit(*operands, **expr.params)
+                return value
             case Constant():
                 return constant(self.code, expr.number, expr.dtype)
             case Load():

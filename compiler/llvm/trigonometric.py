@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from ..ir.dtypes import INT64, UINT64
+from ..ir import INT64, UINT64
 from . import coefficients
 from .builder import Function, Module
 from .casts import cast

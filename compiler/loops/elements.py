@@ -6,7 +6,7 @@ expression for it, and returns its own. So the rules read like recursion, and no
 
 from collections.abc import Callable, Container, Generator
 
-from ..ir.graph import Node
+from ..ir import Node
 from ..ir.sources import constant, literal
 from .index import Expr, Index, Var, flatten
 from .ir import Buffer, Constant, Load

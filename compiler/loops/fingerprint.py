@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.graph import Primitive
+from ..ir import DType, Primitive
 from .index import Expr, Index
 from .ir import OUTSIDE_THE_CODE, Kernel
 
@@ -31,8 +31,8 @@ def fingerprint(kernel: Kernel) -> str:
     def encoded(value: Any) -> object:
         if value is None or type(value) in (int, bool, str):
             return value
-        if isinstance(value, Primitive | enum.Enum | np.dtype):
-            return value.str if isinstance(value, np.dtype) else value.name
+        if isinstance(value, Primitive | enum.Enum | DType):
+            return value.name
         if isinstance(value, tuple | dict):
             return list(map(encoded, value.items() if isinstance(value, dict) else value))
         if isinstance(value, np.generic | float):  # by its bits: its text depends on NumPy's print options

@@ -10,7 +10,7 @@ import math
 import weakref
 from collections.abc import Iterable, Sequence
 
-from ..ir.dtypes import INT64, DType, Shape
+from ..ir import INT64, DType, Lengths
 
 
 class Expr:
@@ -161,7 +161,7 @@ def flatten(index: Sequence[Index], shape: Sequence[int]) -> Index:
     return offset
 
 
-def unflatten(offset: Index, shape: Shape) -> tuple[Index, ...]:
+def unflatten(offset: Index, shape: Lengths) -> tuple[Index, ...]:
     """The index in `shape` with that row-major offset."""
     index = []
     for length in reversed(shape[1:]):

@@ -13,9 +13,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from ..ir.dtypes import BOOL, INT64, DType
-from ..ir.graph import Node
-from ..ir.ops import Elementwise, Reduction
+from ..ir import BOOL, INT64, DType, Elementwise, Node, Reduction
 from .index import Expr, Index, Indexed, Term, Var, ordered
 from .refusals import Refusal
 
@@ -54,7 +52,7 @@ class Buffer:
 
 class Constant(Expr):
     def __init__(self, number: Any) -> None:
-        super().__init__(number.dtype)
+        super().__init__(DType.of(number.dtype))
         self.number = number
 
 

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
-from ..ir.dtypes import Array
-from ..ir.graph import Graph, Node
+from ..ir import Array, Graph, Node
 from .ir import Buffer, Kernel
 
 # In the units of `Primitive.cost`

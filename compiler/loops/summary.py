@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..ir.graph import Kind, Node, Origin, Type
+from ..ir import Kind, Node, Origin, Type
 from ..ir.text import called
 from .ir import Buffer, Kernel, reads, writes
 from .program import Gemm

@@ -34,7 +34,8 @@ class _Printer:
         for stage in self.kernel.stages:
             if grid_stride and stage is grid_stride.stages[0]:
                 self.names[grid_stride.var] = "s"
-                yield f"    in order s in range({self.index(grid_stride.start)}, {grid_stride.var.extent}, {grid_stride.step}):"
+                start = self.index(grid_stride.start)
+                yield f"    in order s in range({start}, {grid_stride.var.extent}, {grid_stride.step}):"
             indent = " " * (6 if grid_stride and stage in grid_stride.stages else 4)
             yield from (indent + line for line in self.stage(stage))
 

@@ -1,7 +1,6 @@
 """The verifier of the loop IR and of the memory plan."""
 
-from ..ir.graph import Type, require
-from ..ir.sources import parameter
+from ..ir import Type, parameter, require
 from .index import Var
 from .ir import Apply, Buffer, Kernel, Matmul, Nest, Order, Stage, reads, writes
 from .program import Branch, Callback, Check, Gemm, Loop, Point, Program, Verdict, every_step

@@ -1,4 +1,7 @@
-"""Turn one group of definitions into a kernel of the loop IR.
+"""Turns one fused group into a kernel of the loop IR.
+
+    before:  e = exp(x)      s = sum(e)      y = e / s
+    after:   for i: tile0[i] = exp(x[i]), tile1 = sum(...)      for i: y[i] = tile0[i] / tile1
 
 Definitions that loop alike share a stage, and hand values on in registers. A value that a later stage reads goes to a
 scratch tile, and only one that another kernel reads goes to memory.
@@ -11,8 +14,7 @@ from operator import mul
 
 from .. import primitives as p
 from ..backend import Backend
-from ..ir.dtypes import INT64
-from ..ir.graph import Node
+from ..ir import INT64, Node
 from ..loops.elements import Elements, probe
 from ..loops.index import ZERO, Expr, Index, Var, flatten, unflatten
 from ..loops.ir import (
@@ -86,7 +88,7 @@ class KernelLowering:
         return Kernel(self.tiling.grid, tuple(stages), in_order, is_copy, grid_stride)
 
     def find_reach(self) -> Iterator[Nest]:
-        """If a mask hides the last columns of the group's bulge, a stage that finds where a tile's loops can stop."""
+        """If a mask hides the attention's last columns, a stage that finds where a tile's loops can stop."""
         attention, own = self.group.attention, {member.node for member in self.group.members}
         if not (attention and attention.exits <= own and attention.values.isdisjoint(self.memory)):
             return
@@ -102,7 +104,7 @@ class KernelLowering:
         self.reach = as_index(Apply(p.cast, (Load(reach, ZERO),), INT64, {"dtype": INT64}), 1, most) * COLUMNS
 
     def limit(self, member: Definition) -> Index | None:
-        """Of the loop along the bulge's rows."""
+        """Of the loop along the attention's rows."""
         return self.reach if member.attention else None
 
     def plan_stages(self) -> list[Members]:
@@ -179,9 +181,9 @@ class KernelLowering:
         return Matmul(rows, columns, replace(inner, order=Order.REDUCING), left, right, buffer, width, product.split)
 
     def sum_across_tiles(self, node: Node, total: Buffer, width: int) -> None:
-        """`total` starts from zero, and ends as this sweep's part of one matrix of `node`."""
+        """`total` starts from zero, and ends as this grid-stride loop's part of one matrix of `node`."""
         each = Var(total.size)
-        self.prologue.append(Nest((Loop(each),), (Store(total, Index.of(each), Constant(node.dtype.type(0))),)))
+        self.prologue.append(Nest((Loop(each),), (Store(total, Index.of(each), Constant(node.dtype.scalar(0))),)))
         assert self.tiling.grid_stride
         batch, variables = self.tiling.axes[0], list(map(Var, node.shape[-2:]))
         row, column = map(Index.of, variables)

@@ -1,8 +1,11 @@
-"""Find the mask that lets a tile of a bulge stop short of its last columns.
+"""Block skipping, as in causal FlashAttention: finds the mask that lets a tile stop short of its last columns.
 
-Past the last column that a mask shows, scores are -inf, so weights and their gradients are 0, and no exit would change.
-A tile finds that column from the mask as it runs, so a causal mask, a padding mask and a stored one are all alike.
-What is skipped cannot spread a NaN or an infinity.
+    before:  for column < n
+    after:   for column < the last that the mask shows to any row of this tile
+
+Past that column, scores are -inf, so weights and their gradients are 0, and no exit would change. A tile finds it from
+the mask as it runs, so a causal mask, a padding mask and a stored one are all alike. What is skipped cannot spread a
+NaN or an infinity.
 """
 
 import math
@@ -12,15 +15,14 @@ from typing import Any
 import numpy as np
 
 from .. import primitives as p
-from ..ir.dtypes import INT32
-from ..ir.graph import Kind, Node, ancestry
+from ..ir import INT32, Kind, Node, ancestry
 from ..schedule.flash_attention import Attention
 
 COLUMNS = 32  # are skipped or not together
 
 
 def blocks_in_reach(attention: Attention) -> Node | None:
-    """A node of the bulge's shape whose greatest element in some rows is how many blocks of columns they need."""
+    """A node of the attention's shape whose greatest element in some rows is how many blocks of columns they need."""
     values = sorted(attention.values, key=lambda node: node.serial)
     for mask, hiding in _masks(values, attention):
         columns = mask.shape[-1]
@@ -31,7 +33,7 @@ def blocks_in_reach(attention: Attention) -> Node | None:
 
 
 def _masks(values: list[Node], attention: Attention) -> Iterator[tuple[Node, Any]]:
-    """Operands from outside the bulge that can make a value -inf, each with the element that does."""
+    """Operands from outside the attention that can make a value -inf, each with the element that does."""
     hiding: bool | float
     for node in values:
         for position, operand in enumerate(node.inputs):
@@ -42,7 +44,7 @@ def _masks(values: list[Node], attention: Attention) -> Iterator[tuple[Node, Any
             else:
                 continue
             if mask not in attention.values and not _reads_an_exit(mask, attention):
-                yield mask, mask.dtype.type(hiding)
+                yield mask, mask.dtype.scalar(hiding)
 
 
 def _reads_an_exit(mask: Node, attention: Attention) -> bool:

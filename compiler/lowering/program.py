@@ -1,11 +1,17 @@
-"""Turn the groups into steps: a buffer for each value that outlives its kernel, the kernels, and the checks."""
+"""Lowering and bufferisation: turns a schedule into the steps of a program.
+
+    before:  group 0: s = sum(x)      group 1: y = x / s
+    after:   kernel(x, buffer)        kernel(x, buffer, y)
+
+Each value that outlives its kernel gets a buffer, and each index check becomes a step after the kernel that feeds it.
+"""
 
 from collections import ChainMap, deque
 from dataclasses import replace
 
 from .. import primitives as p
 from ..backend import Backend, Job
-from ..ir.graph import Node, Type, stamp
+from ..ir import Node, Type, stamp
 from ..loops.ir import Buffer, Kernel
 from ..loops.program import Check, Program, Step
 from ..loops.refusals import Refusal

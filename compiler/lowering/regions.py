@@ -1,15 +1,17 @@
-"""Turn a loop, a branch or a callback into steps of the program.
+"""Turns a loop, a branch or a callback into steps of the program, with double buffering for a loop's carries.
 
-A body's kernels reach the values that change from step to step through cursors. Moving on to the next step is then a
-matter of repointing those, and copies nothing.
+    before:  carry = scan(f, initial, xs)
+    after:   point the cursors; repeat { the kernels of f; swap the carries' cursors; advance the cursor in xs }
+
+A *cursor* is a buffer with no memory of its own, which the program points at others. Moving on to the next step thus
+copies nothing.
 """
 
 from collections.abc import Callable, Sequence
 
 from .. import primitives as p
 from ..expand.predicated_updates import verdict
-from ..ir.dtypes import BOOL, UINT64
-from ..ir.graph import Graph, Node
+from ..ir import BOOL, UINT64, Graph, Node
 from ..loops.ir import Buffer
 from ..loops.program import Branch, Callback, Loop, Point, Step, Verdict
 from ..regions.branches import cond, while_loop

@@ -1,6 +1,9 @@
-"""Place every temporary in one arena. Two share memory only if no step falls within the lives of both.
+"""Static memory planning: places every temporary in one arena, by liveness and best fit.
 
-A loop or a branch counts as one step.
+    before:  a = f(x)      b = g(a)      c = h(b)      y = k(c)      three buffers
+    after:   a and c at offset 0, b after them                       two
+
+Two share memory only if no step falls within the lives of both. A loop or a branch counts as one step.
 """
 
 import bisect

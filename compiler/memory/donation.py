@@ -1,10 +1,11 @@
-"""Let a value take over the memory of the one that it replaces.
+"""Buffer donation: lets a value take over the memory of the one that it replaces.
 
-A scatter begins by copying its operand. If nothing reads that operand afterwards, they share memory and the copy goes.
+    before:  w' = w - g      cache' = copy(cache); cache'[i] = k      two new buffers
+    after:   w -= g          cache[i] = k                             none
 
 An output may overwrite its input if nothing reads the input afterwards and nothing that can fail comes afterwards. A
-loop that may be long can fail too, by Ctrl-C. This only grants permission: at each call, the runtime still has to see
-that nobody else holds the input.
+loop that may be long can fail too, by Ctrl-C. This only grants permission: at each call, the front end still has to see
+that nobody else holds the input. A scatter into a temporary that is not read again needs no permission.
 """
 
 from dataclasses import replace

@@ -1,6 +1,6 @@
 """Primitives that pass a value on and only steer its gradient."""
 
-from ..ir.graph import Kind, Node, Primitive, Type, require
+from ..ir import Kind, Node, Primitive, Type, require
 from ..loops.elements import Element, Indices
 
 

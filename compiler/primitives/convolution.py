@@ -11,9 +11,7 @@ from functools import reduce
 
 import numpy as np
 
-from ..ir.dtypes import Array, Shape
-from ..ir.graph import Kind, Node, Primitive, Type, require
-from ..ir.sources import full
+from ..ir import Array, Kind, Lengths, Node, Primitive, Type, full, require
 from .elementwise import add
 from .shapes import lifted, permute, reshape_to
 from .windows import along, every, framed
@@ -21,14 +19,14 @@ from .windows import along, every, framed
 SPACE = 3  # the first axis that the kernel slides along
 
 
-def _type(x: Node, w: Node, *, steps: Shape, dilations: Shape, before: Shape, lengths: Shape) -> Type:
+def _type(x: Node, w: Node, *, steps: Lengths, dilations: Lengths, before: Lengths, lengths: Lengths) -> Type:
     require(x.dtype == w.dtype and x.dtype.kind in "iuf", "the operands must be numbers of one dtype")
     require({len(steps), len(dilations), len(before), len(lengths)} == {x.ndim - SPACE, w.ndim - SPACE}, "ranks differ")
     require(x.shape[0] == w.shape[0] and x.shape[2] == w.shape[2], "the groups or the channels differ")
     return Type((*x.shape[:2], w.shape[1], *lengths), x.dtype)
 
 
-def _numpy(x: Array, w: Array, *, steps: Shape, dilations: Shape, before: Shape, lengths: Shape) -> Array:
+def _numpy(x: Array, w: Array, *, steps: Lengths, dilations: Lengths, before: Lengths, lengths: Lengths) -> Array:
     total = np.zeros((*x.shape[:2], w.shape[1], *lengths), np.float64 if x.dtype.kind == "f" else x.dtype)
     bordered = np.pad(x.astype(total.dtype), [(0, 0)] * SPACE + [(0, 1)] * len(steps))  # index -1 finds a zero
     for tap in np.ndindex(w.shape[SPACE:]):
@@ -52,7 +50,7 @@ def _spread(w: Node, axis: int, dilation: int) -> Node:
     return framed(joined, axis, [0], [(w.shape[axis] - 1) * dilation + 1])
 
 
-def transposed_conv(g: Node, w: Node, *, steps: Shape, dilations: Shape, before: Shape, lengths: Shape) -> Node:
+def transposed_conv(g: Node, w: Node, *, steps: Lengths, dilations: Lengths, before: Lengths, lengths: Lengths) -> Node:
     """The gradient of an `x` that has `lengths`: a convolution of `g` with the kernel turned round.
 
     With a step of s, a position meets only every s-th tap. So the kernel is split into s phases, which become channels,

@@ -8,9 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.dtypes import BOOL, Array, DType
-from ..ir.graph import Kind, Node, Type, require
-from ..ir.ops import Elementwise
+from ..ir import BOOL, Array, DType, Elementwise, Kind, Node, Type, require
 from ..llvm import arithmetic, casts, exponential, trigonometric
 from ..llvm.values import Value, select
 from ..loops.elements import Element, Indices
@@ -230,4 +228,4 @@ cast: Elementwise = Elementwise(
 
 
 def convert(x: Node, dtype: DType) -> Node:
-    return x if x.dtype == dtype else cast(x, dtype=dtype)
+    return x if x.dtype == dtype else cast(x, dtype=DType.of(dtype))

@@ -10,9 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.dtypes import INT64, UINT64, Array, Shape
-from ..ir.graph import Kind, Node, Primitive, Type, require
-from ..ir.sources import full, full_like
+from ..ir import INT64, UINT64, Array, Kind, Lengths, Node, Primitive, Type, full, full_like, require
 from ..loops.elements import Element, Indices
 from ..loops.ir import as_index
 from .elementwise import equal, where
@@ -55,7 +53,7 @@ fail_if_nonzero = Primitive(
 )
 
 
-def _picked_shape(x: Node, indices: Sequence[Node]) -> Shape:
+def _picked_shape(x: Node, indices: Sequence[Node]) -> Lengths:
     require(1 <= len(indices) <= x.ndim, "needs an index for one or more leading axes")
     require(all(index.type == (indices[0].shape, INT64) for index in indices), "indices must be int64 of one shape")
     return indices[0].shape + x.shape[len(indices) :]

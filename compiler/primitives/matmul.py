@@ -4,7 +4,7 @@ from functools import reduce
 
 import numpy as np
 
-from ..ir.graph import Kind, Node, Primitive, Type, require
+from ..ir import Kind, Node, Primitive, Type, require
 from .elementwise import add
 from .shapes import lifted, permute, reshape
 

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.dtypes import FLOAT64, INT64, Array
-from ..ir.graph import Kind, Node, Primitive, Type, require
+from ..ir import FLOAT64, INT64, Array, Kind, Node, Primitive, Type, require
 from .indexing import picked_along
 from .shapes import linear_jvp
 from .slices import offset, slice_

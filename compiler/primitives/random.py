@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.dtypes import UINT32, UINT64, Array
+from ..ir import UINT32, UINT64, Array, DType
 from ..llvm.casts import cast
 from ..llvm.values import Value
 from .elementwise import define
@@ -13,7 +13,7 @@ _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _KEY_PARITY = 0x1BD11BDA
 
 
-def _convert(x: Any, dtype: np.dtype[Any]) -> Any:
+def _convert(x: Any, dtype: DType) -> Any:
     return cast(x, dtype) if isinstance(x, Value) else np.asarray(x).astype(dtype)
 
 

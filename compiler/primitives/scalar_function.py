@@ -7,8 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..interruptions import uninterrupted
-from ..ir.dtypes import BOOL, UINT8, DType
-from ..ir.ops import Elementwise
+from ..ir import BOOL, UINT8, DType, Elementwise
 from ..llvm.memory import Pointer
 from ..llvm.values import Value, Variable, constant, count
 from .elementwise import Partial, define

@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.dtypes import FLOAT32, FLOAT64, Array, Shape, extremes
-from ..ir.graph import Kind, Node, Primitive, Type, require
-from ..ir.ops import Reduction
-from ..ir.sources import literal
+from ..ir import Kind, Lengths, Node, Primitive, Reduction, Type, literal, require
+from ..ir.dtypes import FLOAT32, FLOAT64, Array, extremes
 from ..loops.elements import Element, Indices
 from ..loops.index import ZERO, Index, flatten, unflatten
 from .elementwise import add, bitwise_or, cast, convert, divide, equal, maximum, minimum, not_equal, where
@@ -40,7 +38,7 @@ def _shifted(node: Node) -> tuple[int, ...]:
     return tuple(axis + 1 for axis in node.params["axes"])
 
 
-def _reshape_type(x: Node, shape: Shape) -> Type:
+def _reshape_type(x: Node, shape: Lengths) -> Type:
     require(math.prod(shape) == x.size, "the size changes")
     return Type(shape, x.dtype)
 
@@ -57,7 +55,7 @@ def _reshape_element(node: Node, index: Indices) -> Element:
     return (yield x, tuple(found))
 
 
-def _spread_over(offset: Index, lengths: Shape) -> list[Index]:
+def _spread_over(offset: Index, lengths: Lengths) -> list[Index]:
     parts = iter(unflatten(offset, tuple(length for length in lengths if length > 1)))
     return [next(parts) if length > 1 else ZERO for length in lengths]
 
@@ -74,7 +72,7 @@ reshape: Primitive = Primitive(
 )
 
 
-def reshape_to(x: Node, shape: Shape) -> Node:
+def reshape_to(x: Node, shape: Lengths) -> Node:
     return x if x.shape == shape else reshape(x, shape=shape)
 
 
@@ -103,7 +101,7 @@ permute: Primitive = Primitive(
 )
 
 
-def _broadcast_type(x: Node, shape: Shape) -> Type:
+def _broadcast_type(x: Node, shape: Lengths) -> Type:
     added = len(shape) - x.ndim
     require(added >= 0 and all(n in (1, m) for n, m in zip(x.shape, shape[added:], strict=True)), "does not broadcast")
     return Type(shape, x.dtype)
@@ -138,7 +136,7 @@ broadcast = Primitive(
 )
 
 
-def broadcast_to(x: Node, shape: Shape) -> Node:
+def broadcast_to(x: Node, shape: Lengths) -> Node:
     if x.shape == shape:
         return x
     return literal(bits=x.params["bits"], type=Type(shape, x.dtype)) if x.op is literal else broadcast(x, shape=shape)
@@ -170,7 +168,7 @@ def _extreme_jvp(node: Node, dx: Node) -> Node:
     """The mean of the tangents at the elements that tie for the extreme."""
     (x,), axes = node.inputs, node.params["axes"]
     chosen = bitwise_or(equal(x, broadcast_to(node, x.shape)), not_equal(x, x))
-    ties = reduce_sum(cast(chosen, dtype=np.promote_types(x.dtype, FLOAT32)), axes=axes)
+    ties = reduce_sum(cast(chosen, dtype=FLOAT64 if x.dtype == FLOAT64 else FLOAT32), axes=axes)
     total = reduce_sum(where(chosen, dx, 0), axes=axes)
     return convert(divide(convert(total, ties.dtype), ties), x.dtype)
 

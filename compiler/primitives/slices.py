@@ -10,9 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.dtypes import BOOL, INT64, Array, Shape
-from ..ir.graph import Kind, Node, Primitive, Type, require
-from ..ir.sources import full, full_like
+from ..ir import BOOL, INT64, Array, Kind, Lengths, Node, Primitive, Type, full, full_like, require
 from ..loops.elements import Element, Indices, Request
 from ..loops.index import Expr, Index, flatten
 from ..loops.ir import Apply, Within, as_index
@@ -27,19 +25,21 @@ def offset(number: int) -> Node:
     return full((), number, INT64)
 
 
-def _check_part(whole: Node, starts: Sequence[Node], shape: Shape, steps: Shape) -> None:
+def _check_part(whole: Node, starts: Sequence[Node], shape: Lengths, steps: Lengths) -> None:
     require(len(starts) == len(shape) == len(steps) == whole.ndim, "needs a start, length and step for each axis")
     require(all(start.type == ((), INT64) for start in starts), "starts must be int64 scalars")
     for length, count, step in zip(whole.shape, shape, steps, strict=True):
         require(step and (count == 0 or (count - 1) * abs(step) < length), "the part does not fit")
 
 
-def _numpy_key(starts: Sequence[Array], shape: Shape, steps: Shape) -> tuple[Any, ...]:
+def _numpy_key(starts: Sequence[Array], shape: Lengths, steps: Lengths) -> tuple[Any, ...]:
     bounds = [(int(start), int(start) + n * step, step) for start, n, step in zip(starts, shape, steps, strict=True)]
     return (*(slice(start, None if stop < 0 else stop, step) for start, stop, step in bounds), ...)
 
 
-def _start_indices(whole: Node, starts: Sequence[Node], part: Shape, steps: Shape) -> Generator[Request, Expr, Indices]:
+def _start_indices(
+    whole: Node, starts: Sequence[Node], part: Lengths, steps: Lengths
+) -> Generator[Request, Expr, Indices]:
     found = []
     for start, length, count, step in zip(starts, whole.shape, part, steps, strict=True):
         reach = (count - 1) * step
@@ -47,7 +47,7 @@ def _start_indices(whole: Node, starts: Sequence[Node], part: Shape, steps: Shap
     return tuple(found)
 
 
-def _slice_type(x: Node, *starts: Node, shape: Shape, steps: Shape) -> Type:
+def _slice_type(x: Node, *starts: Node, shape: Lengths, steps: Lengths) -> Type:
     _check_part(x, starts, shape, steps)
     return Type(shape, x.dtype)
 
@@ -77,13 +77,13 @@ slice_: Primitive = Primitive(
 )
 
 
-def _update_type(x: Node, part: Node, *starts: Node, steps: Shape) -> Type:
+def _update_type(x: Node, part: Node, *starts: Node, steps: Lengths) -> Type:
     require(x.dtype == part.dtype, "the operands differ in dtype")
     _check_part(x, starts, part.shape, steps)
     return x.type
 
 
-def _numpy_update(x: Array, part: Array, *starts: Array, steps: Shape) -> Array:
+def _numpy_update(x: Array, part: Array, *starts: Array, steps: Lengths) -> Array:
     updated = np.array(x)
     updated[_numpy_key(starts, part.shape, steps)] = part
     return updated
@@ -109,7 +109,7 @@ def _choose(ranges: Sequence[tuple[Index, int]], inside: Expr, outside: Expr) ->
     return Apply(where, (reduce(lambda a, b: Apply(bitwise_and, (a, b), BOOL), tests), inside, outside), inside.dtype)
 
 
-def _ranges(index: Sequence[Index], shape: Shape) -> list[tuple[Index, int]]:
+def _ranges(index: Sequence[Index], shape: Lengths) -> list[tuple[Index, int]]:
     """For `_choose`. A short last axis joins the one before it, so that a single loop can run along both."""
     ranges = list(zip(index, shape, strict=True))
     if len(shape) > 1 and 0 < shape[-1] < _SHORT and index[-1].lies_within(shape[-1]):
@@ -144,7 +144,7 @@ update_slice: Primitive = Primitive(
 )
 
 
-def _concat_type(*parts: Node, axis: int, starts: Shape) -> Type:
+def _concat_type(*parts: Node, axis: int, starts: Lengths) -> Type:
     before, after, end = parts[0].shape[:axis], parts[0].shape[axis + 1 :], 0
     for part, start in zip(parts, starts, strict=True):
         require(start == end and part.type == ((*before, part.shape[axis], *after), parts[0].dtype), "parts differ")

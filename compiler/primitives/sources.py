@@ -4,9 +4,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from ..ir.dtypes import INT64
-from ..ir.graph import Kind, Node, Primitive, Type
-from ..ir.sources import full_like
+from ..ir import INT64, Kind, Node, Primitive, Type, full_like
 from ..loops.ir import Position
 
 

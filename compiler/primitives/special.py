@@ -7,10 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.dtypes import BOOL, FLOAT16, Array
-from ..ir.graph import Kind, Node
-from ..ir.ops import Elementwise, Reduction
-from ..ir.sources import full
+from ..ir import BOOL, FLOAT16, Array, Elementwise, Kind, Node, Reduction, full
 from ..llvm import angles, bits, exponential, floats, hyperbolic, trigonometric
 from ..llvm.values import Value, select
 from .elementwise import add, define, divide, equal, exp, multiply, negative, sqrt, subtract, where

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from ..ir.graph import Kind, Node, Primitive, Type, new_node
+from ..ir import Kind, Node, Primitive, Type, new_node
 
 Nodes = Sequence[Node]
 MaybeNodes = Sequence[Node | None]  # tangents or cotangents, with None for zero

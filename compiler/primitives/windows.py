@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.dtypes import Array, Shape
-from ..ir.graph import Kind, Node, Primitive, Type, require
-from ..ir.sources import full
+from ..ir import Array, Kind, Lengths, Node, Primitive, Type, full, require
 from ..loops.elements import Element, Indices
 from .elementwise import add
 from .shapes import linear_jvp, reshape_to
@@ -28,7 +26,7 @@ def framed(x: Node, axis: int, before: Sequence[int], lengths: Sequence[int], fi
     return x
 
 
-def along(values: Shape, axis: int, *replacements: int) -> Shape:
+def along(values: Lengths, axis: int, *replacements: int) -> Lengths:
     """`values`, with others in place of the one at `axis`."""
     return (*values[:axis], *replacements, *values[axis + 1 :])
 
@@ -82,7 +80,7 @@ windows: Primitive = Primitive(
 
 
 def sliding(
-    x: Node, sizes: Shape, *, steps: Shape, dilations: Shape, before: Shape, lengths: Shape, fill: Any = 0
+    x: Node, sizes: Lengths, *, steps: Lengths, dilations: Lengths, before: Lengths, lengths: Lengths, fill: Any = 0
 ) -> Node:
     """`lengths` windows on the last axes, from `before` ahead of the start: [..., rows, size, columns, size]."""
     first = x.ndim - len(sizes)

@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from .. import primitives as p
-from ..ir.graph import Graph, Node, Type, ancestry, require
-from ..ir.rewrite import rewrite, substitute
+from ..ir import Graph, Node, Type, ancestry, require, rewrite, substitute
 from ..primitives.tuples import MaybeNodes, Nodes
 from ..transforms.autodiff import passes_gradients, pull_back, push_forward
 

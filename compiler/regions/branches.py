@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .. import primitives as p
-from ..ir.dtypes import BOOL, Array
+from ..ir import BOOL, TUPLE, Array, Graph, Kind, Node, Type, require, substitute
 from ..ir.evaluate import evaluate
-from ..ir.graph import TUPLE, Graph, Kind, Node, Type, require
-from ..ir.rewrite import substitute
 from ..primitives.tuples import MaybeNodes, Nodes
 from ..transforms.batching import batch, batched_graph
 from .bodies import (

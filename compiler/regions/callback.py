@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from .. import primitives as p
-from ..ir.dtypes import Array
-from ..ir.graph import TUPLE, Kind, Node, Type
+from ..ir import TUPLE, Array, Kind, Node, Type
 from ..primitives.tuples import Nodes
 
 Function = Callable[..., Sequence[Array]]

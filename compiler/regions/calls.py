@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import primitives as p
+from ..ir import TUPLE, Graph, Kind, Node, Type, ancestry
 from ..ir.evaluate import evaluate
-from ..ir.graph import TUPLE, Graph, Kind, Node, Type, ancestry
 from ..primitives.tuples import MaybeNodes, Nodes
 from ..transforms.autodiff import pull_back, push_forward
 from ..transforms.batching import batch, batched_graph
@@ -81,9 +81,6 @@ def _recompute(node: Node, cotangents: MaybeNodes, wanted: Sequence[bool]) -> Ma
 # Its reverse derivative computes the whole body again, so nothing inside has to be kept in between.
 checkpoint = _define("checkpoint", _jvp, _recompute, _batch)
 
-# (operands, results, the results' cotangents) -> the cotangents of the leading operands
-Pullback = Callable[[Nodes, Nodes, Nodes], MaybeNodes]
-
 
 def _custom_reverse(node: Node, cotangents: MaybeNodes, wanted: Sequence[bool]) -> MaybeNodes:
     outputs = p.results(node)
@@ -120,7 +117,8 @@ def _custom_batch(node: Node, *operands: Node) -> Nodes:
     return p.results(custom(*lanes, body=batched_graph(body, are_batched(node, lanes), size), pullback=pullback))
 
 
-# Its derivative is the user's `pullback`, which is called only when one is needed.
+# Its derivative is the user's `pullback`, which is called only when one is needed:
+# (operands, results, the results' cotangents) -> the cotangents of the leading operands
 custom: p.Region = _define("custom", _custom_jvp, _custom_reverse, _custom_batch)
 
 INLINED = (call, checkpoint, custom)

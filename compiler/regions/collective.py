@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from .. import primitives as p
-from ..ir.dtypes import BOOL, INT64, Array
-from ..ir.graph import TUPLE, Kind, Node, Type
+from ..ir import BOOL, INT64, TUPLE, Array, Kind, Node, Type
 from ..primitives.slices import offset, slice_
 from ..primitives.tuples import MaybeNodes, Nodes
 from .bodies import are_batched, chosen, present, spread
@@ -27,7 +26,7 @@ class Exchange(NamedTuple):
     root: int = 0
 
     def __call__(self, *arrays: Array) -> list[Array]:
-        return [*self.transport(self, arrays[: self.tensors]), INT64.type(0)[...]]
+        return [*self.transport(self, arrays[: self.tensors]), INT64.scalar(0)[...]]
 
     def of(self, nodes: Nodes) -> list[Node]:
         return p.results(collective(*nodes, function=self._replace(tensors=len(nodes))))[:-1] if nodes else []

@@ -11,9 +11,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .. import primitives as p
-from ..ir.dtypes import Array
+from ..ir import TUPLE, Array, Graph, Kind, Node, Type, ancestry, require
 from ..ir.evaluate import evaluate
-from ..ir.graph import TUPLE, Graph, Kind, Node, Type, ancestry, require
 from ..primitives.tuples import MaybeNodes, Nodes
 from ..transforms.batching import batched_graph
 from .bodies import (

@@ -1,10 +1,10 @@
-"""Find out how a definition touches memory, by building its body once and reading the offsets."""
+"""Dependence analysis: finds how a definition touches memory, by building its body once and reading the offsets."""
 
 import itertools
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 
-from ..ir.graph import Node
+from ..ir import Node
 from ..loops.elements import Elements
 from ..loops.index import Index, Indexed, Quotient, Var, flatten, ordered
 from ..loops.ir import Buffer, Load

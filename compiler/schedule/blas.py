@@ -1,10 +1,10 @@
-"""For a GPU: each matmul goes to cuBLAS, which takes a batch of matrices that are evenly spaced in memory."""
+"""Library calls: describes a matmul for cuBLAS, which takes a batch of matrices that are evenly spaced in memory."""
 
 import itertools
 from collections.abc import Container, Mapping
 from typing import NamedTuple
 
-from ..ir.graph import Node
+from ..ir import Node
 from ..loops.elements import probe
 from ..loops.ir import Buffer, Load
 from ..loops.program import Gemm, Matrices

@@ -1,7 +1,7 @@
-"""Describe each stored node as one or more definitions: a domain to loop over, and what to write at each point.
+"""Describes each stored node as Halide does a function: a domain to loop over, and what to write at each point.
 
-Fusion and tiling see a domain as flat, and name a place to cut it by the number of rows that the cut makes. A domain
-of shape (8, 16, 32) can be cut into 1, 8, 128 or 4096 rows. So reshapes come between no two definitions.
+Fusion and tiling see a domain as flat. A *cut* divides it into equal *rows*, and is named by their number. A domain of
+shape (8, 16, 32) has the cuts 1, 8, 128 and 4096. So reshapes come between no two definitions.
 """
 
 import itertools
@@ -11,8 +11,7 @@ from operator import mul
 
 from .. import primitives as p
 from ..backend import Job
-from ..ir.dtypes import Shape
-from ..ir.graph import Graph, Kind, Node
+from ..ir import Graph, Kind, Lengths, Node
 from ..loops.elements import Elements, Indices
 from ..loops.index import ZERO, Expr, Index, flatten, unflatten
 from ..loops.ir import Order, as_index
@@ -29,7 +28,7 @@ def is_assembled(node: Node) -> bool:
     return node.op is p.scatter or (node.op is p.concat and len(node.inputs) > _MOST_INLINED_PARTS)
 
 
-def cuts(shape: Shape) -> list[int]:
+def cuts(shape: Lengths) -> list[int]:
     return [1, *itertools.accumulate(shape, mul)]
 
 
@@ -41,7 +40,7 @@ class Definition:
     attention: Attention | None = None
     kept: tuple[int, int] | None = None  # for a reduction, the two cuts between which the result's axes lie
 
-    def __init__(self, node: Node, shape: Shape, axes: Sequence[int] | None = None) -> None:
+    def __init__(self, node: Node, shape: Lengths, axes: Sequence[int] | None = None) -> None:
         self.node, self.shape, self.size = node, shape, math.prod(shape)
         self.axes = list(range(len(shape)) if axes is None else axes)
         self.domain = tuple(shape[axis] for axis in self.axes)
@@ -113,7 +112,7 @@ class Along(Definition):
 class Product(Definition):
     """A matmul. The domain is (batch..., row, column, inner), and the values are the two factors.
 
-    One that sums over the rows of a bulge is `split`, and has the inner axis before the row.
+    One that sums over the rows of an attention is `split`, and has the inner axis before the row.
     """
 
     def __init__(self, node: Node, job: Job, attention: Attention | None) -> None:

@@ -1,18 +1,19 @@
-"""For a CPU: keep the large values between two matmuls out of memory, as attention's scores must be.
+"""FlashAttention, without matching on attention: keeps the large values between two matmuls out of memory.
 
-A bulge begins at matmuls whose results are far larger than their operands, goes on through maps, and ends at its exits:
-reductions of its rows, and matmuls that make something small again. Fusion puts a bulge in one kernel, which holds only
-a few of its rows at a time. An exit that must wait for another, as a gradient does, gets its own copy of the bulge.
+    before:  s = q @ k.T      p = softmax(s)      o = p @ v         s and p are [n, n], in memory
+    after:   for each 48 rows: s, p, o                              s and p are [48, n], in cache
+
+An `Attention` begins at matmuls whose results are far larger than their operands, goes on through maps, and ends at its
+*exits*: reductions of its rows, and matmuls that make something small again. Fusion puts each in one kernel. This pass
+rematerialises it for an exit that must wait for another, as a gradient does.
 """
-
-from __future__ import annotations
 
 from dataclasses import dataclass, field
 
 from .. import primitives as p
 from ..backend import Job
 from ..costs import CostModel
-from ..ir.graph import Graph, Kind, Node, ancestry, stamp
+from ..ir import Graph, Kind, Node, ancestry, stamp
 from ..primitives.matmul import swapped
 from ..simplify.algebra import simplify
 
@@ -26,12 +27,12 @@ class Attention:
     leaks: bool = False  # something else reads one of the values
 
     def is_column_exit(self, node: Node) -> bool:
-        """Whether `node` is a matmul that sums over the bulge's rows."""
+        """Whether `node` is a matmul that sums over the attention's rows."""
         return node in self.exits and node.inputs[0].op is p.permute
 
 
 def find_attention(graph: Graph, costs: CostModel) -> dict[Node, Attention]:
-    """The bulge of each value and exit that has one."""
+    """The attention of each value and exit that has one."""
     homes: dict[Node, Attention] = {}
     for node in graph.nodes:
         inside = [operand for operand in node.inputs if operand in homes]
@@ -62,7 +63,7 @@ def find_attention(graph: Graph, costs: CostModel) -> dict[Node, Attention]:
 
 
 def _carries_on(node: Node, inside: list[Node]) -> bool:
-    if any(operand.op is p.permute for operand in inside):  # only a matmul may read a bulge transposed
+    if any(operand.op is p.permute for operand in inside):  # only a matmul may read an attention transposed
         return False
     if node.op is p.permute:
         return bool(node.params["axes"] == swapped(inside[0]).params["axes"])
@@ -78,7 +79,7 @@ def _is_exit(node: Node, inside: list[Node], costs: CostModel) -> bool:
 
 
 def rematerialize_attention(graph: Graph, job: Job) -> Graph:
-    """Each exit gets the copy of its bulge for its turn, and has it as its left operand."""
+    """Each exit gets the copy of its attention for its turn, and has it as its left operand."""
     if not (attentions := find_attention(graph, job.costs)):
         return graph
     turns = _turns(graph, attentions)
@@ -104,7 +105,7 @@ def rematerialize_attention(graph: Graph, job: Job) -> Graph:
 
 
 def _turns(graph: Graph, attentions: dict[Node, Attention]) -> dict[Node, int]:
-    """For each exit, the length of the longest chain of its own bulge's matmul exits that it waits for."""
+    """For each exit, the length of the longest chain of its own attention's matmul exits that it waits for."""
     turns: dict[Node, int] = {}
     bits: dict[Node, int] = {}
     waits_for = dict.fromkeys(graph.inputs, 0)  # sets of matmul exits, as bits

@@ -1,12 +1,13 @@
-"""Group definitions into kernels.
+"""Loop fusion: groups the stored nodes into kernels.
+
+    before:  m = max(x)      e = exp(x - m)      s = sum(e)      y = e / s      four loops over all of x
+    after:   for each row: m, e, s, y                                           one kernel
 
 There is one rule. Definitions can share a kernel if they can all be cut into the same rows, with each row reading only
-that row of what the others write. A tile of rows can then run every one of them without waiting for another tile.
-That covers maps around a reduction, several reductions of one row, an epilogue on a matmul, and siblings, which write
+that row of what the others write. A tile of rows can then run every one of them without waiting for another tile. That
+covers maps around a reduction, several reductions of one row, an epilogue on a matmul, and siblings, which write
 nothing for each other but read the same input.
 """
-
-from __future__ import annotations
 
 import itertools
 from collections import defaultdict
@@ -14,7 +15,7 @@ from collections.abc import Collection, Iterator
 
 from ..backend import Job
 from ..costs import CostModel
-from ..ir.graph import Node
+from ..ir import Node
 from ..loops.refusals import Refusal
 from .accesses import Accesses, analyse
 from .definitions import Definition, Opaque, Product, cuts, define
@@ -30,7 +31,7 @@ _LONGEST_SEARCH = 256
 
 
 def fuse(schedule: Schedule, job: Job) -> Schedule:
-    """Each definition joins a producer if it can, else a sibling, else starts a group. A bulge keeps together."""
+    """Each definition joins a producer if it can, else a sibling, else starts a group. An attention keeps together."""
     stored, costs, definitions = schedule.stored, job.costs, define(schedule.graph, schedule.stored, job)
     groups: list[Group] = []
     writer: dict[Node, Group] = {}

@@ -1,7 +1,10 @@
-"""Store each large temporary with the axis last along which it reads its operands.
+"""Layout assignment: stores each large temporary with the axis last along which it reads its operands.
 
-A convolution's result has its channels last in memory, whatever its shape says. With this pass so do the activations,
-pooling and padding that follow it, and data is transposed only where a result or a matmul needs that.
+    before:  y = relu(conv(x))                       conv writes NHWC, and y is stored NCHW: a transpose
+    after:   y = permute(copy(permute(relu(...))))   y is stored NHWC, and its readers see a view
+
+So the activations, pooling and padding after a convolution stay channels-last, and data is transposed only where a
+result or a matmul needs that.
 """
 
 from collections import Counter
@@ -10,7 +13,7 @@ from collections.abc import Container
 from .. import primitives as p
 from ..backend import Job
 from ..costs import CostModel
-from ..ir.graph import Graph, Kind, Node, stamp
+from ..ir import Graph, Kind, Node, stamp
 from ..loops.elements import probe
 from ..primitives.shapes import behind_reshapes
 from ..simplify.algebra import simplify

@@ -1,7 +1,10 @@
-"""Put the groups in running order.
+"""List scheduling: puts the kernels in running order, so that buffers can be donated.
 
-That is the order of the source, as far as their dependencies allow, with two changes that let updates happen in place:
-whatever can fail goes first, and an update waits for the other readers of the value that it replaces.
+    before:  w' = w - g      y = w * 2      check(i)
+    after:   check(i)        y = w * 2      w' = w - g
+
+That is the order of the source, as far as dependencies allow, with two changes: whatever can fail goes first, and an
+update waits for the other readers of the value that it replaces.
 """
 
 import heapq
@@ -10,7 +13,7 @@ from collections.abc import Mapping
 
 from .. import primitives as p
 from ..backend import Job
-from ..ir.graph import Kind, Node
+from ..ir import Kind, Node
 from ..primitives.shapes import behind_reshapes
 from .fusion import leads_to
 from .schedule import Group, Schedule

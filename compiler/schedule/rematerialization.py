@@ -1,4 +1,7 @@
-"""Compute a large map a second time, instead of keeping it until a much later reader, such as the backward pass.
+"""Rematerialisation: computes a large map a second time, instead of keeping it for the backward pass.
+
+    before:  h = x @ w      a = gelu(h)      ...      dw = a.T @ g            h and a are both kept
+    after:   h = x @ w      a = gelu(h)      ...      dw = gelu(h).T @ g      only h is
 
 That is done only if what the map reads has to last until then anyway, so it frees memory and holds on to none.
 """
@@ -9,7 +12,7 @@ from collections.abc import Container
 
 from ..backend import Job
 from ..costs import CostModel
-from ..ir.graph import Graph, Kind, Node, ancestry
+from ..ir import Graph, Kind, Node, ancestry
 from ..primitives.shapes import behind_reshapes
 from .definitions import is_assembled
 from .storage import stored_nodes

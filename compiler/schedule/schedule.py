@@ -6,8 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ..ir.graph import Graph, Node
-from ..ir.sources import literal
+from ..ir import Graph, Node, literal
 from ..ir.text import name_nodes
 from ..loops.index import Index, Var, flatten
 from ..loops.ir import Loop
@@ -30,7 +29,7 @@ class Axis:
 
 
 class Tiling:
-    """With `sweeps`, that many threads at most share the tiles along the last axis, each taking its own in order."""
+    """With `workers`, that many threads at most share the tiles along the last axis, each taking its own in order."""
 
     def __init__(self, extents: list[int], sizes: list[int], workers: int = 0) -> None:
         self.axes = list(map(Axis, extents, sizes))

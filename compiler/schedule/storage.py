@@ -1,7 +1,11 @@
-"""Decide which nodes are stored. Every other node is inlined: computed afresh wherever it is read.
+"""Materialisation, Halide's `compute_root` or inline: decides which nodes are stored.
 
-Results, reductions, sorts, matmuls and scatters are always stored. So is a value that is dear and would otherwise be
-computed more than once. Stored need not mean in main memory: fusion may yet keep the value in a tile or a register.
+    before:  a = x + 1      e = exp(a)      y = e / sum(e)
+    after:   stored: e, sum(e), y           inlined: a
+
+An inlined node is computed afresh wherever it is read. Results, reductions, sorts, matmuls and scatters are always
+stored. So is a value that is dear and would otherwise be computed more than once. Stored need not mean in main memory:
+fusion may yet keep the value in a tile or a register.
 """
 
 from collections import Counter, defaultdict
@@ -10,7 +14,7 @@ from typing import NamedTuple
 from .. import primitives as p
 from ..backend import Job
 from ..costs import CostModel
-from ..ir.graph import Graph, Kind, Node
+from ..ir import Graph, Kind, Node
 from ..loops.elements import probe
 from ..loops.index import Quotient
 from ..primitives.shapes import behind_reshapes

@@ -1,4 +1,7 @@
-"""Divide a group's rows into tiles.
+"""Tiling: divides each kernel's rows into tiles, which fit in cache and which threads share.
+
+    before:  for row < 4096
+    after:   parallel tile < 128: for row < 32
 
 Tiles depend on shapes alone, never on the number of threads, so a program gives the same bits however it is shared out.
 """
@@ -9,7 +12,7 @@ from collections.abc import Iterable
 
 from ..backend import Job
 from ..costs import CostModel
-from ..ir.graph import Kind
+from ..ir import Kind
 from .schedule import Group, Schedule, Tiling
 
 

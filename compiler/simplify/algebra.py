@@ -1,7 +1,10 @@
-"""Algebra that is safe in floating point, and the merging of views.
+"""Algebraic simplification: peephole rules that are safe in floating point, constant folding, and merging of views.
 
-No rule here loses a NaN, an infinity or the sign of a zero: `x * 0`, `x - x` and `x + 0.0` all stay. Only a power with
-a literal exponent may change by a rounding.
+    before:  y = (x * 1) ** 2 / 4      z = x.T.T
+    after:   y = x * x * 0.25          z = x
+
+No rule loses a NaN, an infinity or the sign of a zero: `x * 0`, `x - x` and `x + 0.0` all stay. Only a power with a
+literal exponent may change by a rounding.
 """
 
 import math
@@ -11,8 +14,7 @@ import numpy as np
 
 from .. import primitives as p
 from ..backend import Job
-from ..ir.graph import Graph, Kind, Node, Primitive
-from ..ir.rewrite import rewrite
+from ..ir import Graph, Kind, Lengths, Node, Primitive, rewrite
 from .folding import fold
 
 
@@ -134,7 +136,7 @@ def _before_broadcasting(node: Node) -> Node | None:
     if node.op.kind is not Kind.MAP:
         return None
     varying = [x for x in node.inputs if x.op is not p.literal]
-    shapes = {x.inputs[0].shape if x.op is p.broadcast else None for x in varying} or {()}
+    shapes: set[Lengths | None] = {x.inputs[0].shape if x.op is p.broadcast else None for x in varying} or {()}
     shape = shapes.pop()
     if shape is None or shapes or shape == node.shape:
         return None

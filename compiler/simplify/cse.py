@@ -1,13 +1,15 @@
-"""Common subexpressions: nodes with the same primitive, operands and parameters become one.
+"""Common subexpression elimination: nodes with the same primitive, operands and parameters become one.
 
-Like every rewrite, this also leaves dead code behind, since a graph is only what its outputs and effects reach.
+    before:  a = exp(x)      b = exp(x)      y = a + b
+    after:   a = exp(x)      y = a + a
+
+Like every rewrite, this also removes dead code, since a graph is only what its outputs and effects reach.
 """
 
 from collections.abc import Hashable
 
 from ..backend import Job
-from ..ir.graph import Graph, Node
-from ..ir.rewrite import rewrite
+from ..ir import Graph, Node, rewrite
 
 
 def merge_common_subexpressions(graph: Graph, job: Job) -> Graph:

@@ -1,4 +1,7 @@
-"""Constant folding: replace a node whose elements are all one known number by a literal.
+"""Constant folding: replaces a node whose elements are all one known number by a literal. `algebra.py` applies it.
+
+    before:  y = broadcast(2.0) * 3.0      s = sum(x[0])
+    after:   y = 6.0                       s = 0.0
 
 Afterwards no operation has an empty result or an empty operand, so no generated loop is empty.
 """
@@ -6,7 +9,7 @@ Afterwards no operation has an empty result or an empty operand, so no generated
 import numpy as np
 
 from .. import primitives as p
-from ..ir.graph import Kind, Node
+from ..ir import Kind, Node
 
 _MATH_FUNCTION = 20  # the least that one costs
 

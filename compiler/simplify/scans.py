@@ -1,6 +1,9 @@
-"""Run each scan once, and have it stack only the values that are used.
+"""Loop merging: runs each scan once, and has it stack only the values that are used.
 
-A gradient asks for its forward scan again, with more `ys`. Here the original becomes that longer one.
+    before:  carry, unused = scan(f)      carry, saved = scan(f, and save for the gradient)
+    after:   carry, saved = scan(f, and save for the gradient)
+
+A gradient asks for its forward scan again, with more outputs, and the original becomes that longer one.
 """
 
 from collections import defaultdict
@@ -8,8 +11,7 @@ from collections.abc import Hashable
 
 from .. import primitives as p
 from ..backend import Job
-from ..ir.graph import Graph, Node
-from ..ir.rewrite import rewrite
+from ..ir import Graph, Node, rewrite
 from ..regions.scan import scan
 from .cse import merge_common_subexpressions
 

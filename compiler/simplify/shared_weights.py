@@ -1,7 +1,10 @@
-"""Spare the work that a matrix repeats when many thin products use it, as the steps of an unrolled recurrence do.
+"""Horizontal fusion of matmuls: spares the work that one matrix repeats in the steps of an unrolled recurrence.
 
-Its gradient is a sum of shallow products, each as large as itself. That is one deep product of the operands side by
-side. And its transpose is written out once, instead of being turned anew for each step.
+    before:  dw = h1.T @ g1 + h2.T @ g2 + ...
+    after:   dw = concat(h1, h2, ...).T @ concat(g1, g2, ...)
+
+Each of those products is as large as the matrix, and their sum is one deep product. A transpose that many steps read is
+also written out once.
 """
 
 import itertools
@@ -10,7 +13,7 @@ from functools import reduce
 
 from .. import primitives as p
 from ..backend import Job
-from ..ir.graph import Graph, Node, stamp
+from ..ir import Graph, Node, stamp
 from ..primitives.matmul import swapped
 
 

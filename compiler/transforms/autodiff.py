@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..ir.graph import TUPLE, Graph, Kind, Node, Primitive, ancestry, new_node, require, stamp
+from ..ir import TUPLE, Graph, Kind, Node, Primitive, ancestry, new_node, require, stamp
 from ..primitives import Region, add, parameter, result, result_types
 
 # Stands for a region's tangents in a program that is only going to be transposed. It is never run.

@@ -8,7 +8,7 @@ axis alike, and is applied to operands that have all been given the new axis.
 from collections.abc import Sequence
 from typing import Any
 
-from ..ir.graph import Graph, Node, Type, stamp
+from ..ir import Graph, Node, Type, stamp
 from ..primitives import lift, lifted, parameter, result
 
 

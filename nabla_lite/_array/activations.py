@@ -1,21 +1,16 @@
 """Activation functions that stay finite, and have the right gradient at 0 and far from it."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
-
-from .._recording.cell import record
+from .._tracing import Tensor, record
 from ..compiler import primitives as p
-from ..compiler.ir.graph import Node
+from ..compiler.ir import Node
 from ..compiler.primitives import special
 from .axes import Axes, one_spelling
 from .dtypes import floating
 from .elementwise import aligned, on_floats
 from .operands import TensorLike
 from .reductions import Request
-
-if TYPE_CHECKING:
-    from .._tensor import Tensor
 
 
 def sigmoid(x: TensorLike, /) -> Tensor:

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._recording.cell import MOST_AXES
-from ..compiler.ir.dtypes import Shape
+from .._tracing.recording import MOST_AXES
+from ..compiler.ir import Lengths
 
 Axes: TypeAlias = int | Sequence[int] | None
 ShapeLike: TypeAlias = int | Sequence[int]
@@ -29,7 +29,7 @@ def integers(name: str, what: str, given: Any) -> tuple[int, ...]:
         raise TypeError(f"{name}: {what} must be given as integers, not {given!r}") from None
 
 
-def checked_shape(name: str, given: Any) -> Shape:
+def checked_shape(name: str, given: Any) -> Lengths:
     shape = integers(name, "a shape", given)
     if any(length < 0 for length in shape):
         raise ValueError(f"{name}: shape {shape} has a negative length")
@@ -38,7 +38,7 @@ def checked_shape(name: str, given: Any) -> Shape:
     return shape
 
 
-def checked_axes(name: str, given: Any, shape: Shape, new: int = 0) -> tuple[int, ...]:
+def checked_axes(name: str, given: Any, shape: Lengths, new: int = 0) -> tuple[int, ...]:
     """Counted from the front, in the order given. `new` more axes are about to be added."""
     if any(isinstance(axis, bool | np.bool) for axis in (given if isinstance(given, tuple | list) else [given])):
         flag = f"unbiased={given}" if name in ("var", "std") else "keepdims=True"
@@ -53,7 +53,7 @@ def checked_axes(name: str, given: Any, shape: Shape, new: int = 0) -> tuple[int
     return counted
 
 
-def checked_axis(name: str, given: Any, shape: Shape, new: int = 0) -> int:
+def checked_axis(name: str, given: Any, shape: Lengths, new: int = 0) -> int:
     axes = checked_axes(name, given, shape, new)
     if len(axes) != 1:
         raise TypeError(f"{name}: takes one axis of shape {shape}, not {given!r}")
@@ -83,5 +83,5 @@ def checked_integer(name: str, what: str, given: Any, least: float = -math.inf) 
     return value
 
 
-def with_length(shape: Shape, axis: int, length: int) -> Shape:
+def with_length(shape: Lengths, axis: int, length: int) -> Lengths:
     return (*shape[:axis], length, *shape[axis + 1 :])

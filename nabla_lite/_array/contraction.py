@@ -3,26 +3,19 @@
 The operands are multiplied two at a time. Each such step is a matmul, between permutations and reshapes.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Collection, Hashable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import opt_einsum  # type: ignore[import-untyped]
 
-from .._recording.cell import record
+from .._tracing import Tensor, record
 from ..compiler import primitives as p
-from ..compiler.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT64, Shape
-from ..compiler.ir.graph import Node
+from ..compiler.ir import BOOL, FLOAT16, FLOAT32, INT64, Lengths, Node
 from .axes import ShapeLike, checked_axes, checked_axis, checked_integer, checked_shape
 from .operands import TensorLike, common_shape, promoted
 from .shifting import sliced
-
-if TYPE_CHECKING:
-    from .._tensor import Tensor
-
 
 Labels: TypeAlias = tuple[Hashable, ...]
 
@@ -33,7 +26,7 @@ class Term(NamedTuple):
     node: Node
     labels: Labels
 
-    def lengths(self, labels: Labels) -> Shape:
+    def lengths(self, labels: Labels) -> Lengths:
         return tuple(self.node.shape[self.labels.index(label)] for label in labels)
 
     def grouped(self, *groups: Labels) -> Node:
@@ -86,7 +79,7 @@ def _product(name: str, a: Term, b: Term, needed: Collection[Hashable]) -> Term:
 
 
 @functools.lru_cache(maxsize=1024)
-def _path(inputs: tuple[Labels, ...], output: Labels, shapes: tuple[Shape, ...]) -> Sequence[Sequence[int]]:
+def _path(inputs: tuple[Labels, ...], output: Labels, shapes: tuple[Lengths, ...]) -> Sequence[Sequence[int]]:
     """Each step has the positions of the terms to take out of the list. Their product goes on its end."""
     if len(inputs) <= 2:
         return [range(len(inputs))]

@@ -1,19 +1,12 @@
 """Convolutions in PyTorch's layout: [examples, channels, ...] by [outputs, channels, ...]."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from .._recording.cell import record
+from .._tracing import Tensor, record
 from ..compiler import primitives as p
-from ..compiler.ir.dtypes import BOOL, Shape
-from ..compiler.ir.graph import Node
+from ..compiler.ir import BOOL, Lengths, Node
 from .axes import checked_integer
 from .operands import TensorLike, promoted
-
-if TYPE_CHECKING:
-    from .._tensor import Tensor
 
 Padding = Sequence[tuple[int, int]]  # before and after, on each axis
 
@@ -50,13 +43,13 @@ def _ungrouped(x: Node) -> Tensor:
     return record(p.reshape_to(_first_two_swapped(x), (examples, groups * channels, *space)))
 
 
-def _overhangs(kernel: Node, dilations: Shape, padding: Padding) -> list[int]:
+def _overhangs(kernel: Node, dilations: Lengths, padding: Padding) -> list[int]:
     """By how much a step of 1 shortens each axis."""
     return [(size - 1) * d - sum(pair) for size, d, pair in zip(kernel.shape[3:], dilations, padding, strict=True)]
 
 
 def convolve(
-    name: str, x: TensorLike, w: TensorLike, steps: Shape, padding: Padding, dilations: Shape, groups: int = 1
+    name: str, x: TensorLike, w: TensorLike, steps: Lengths, padding: Padding, dilations: Lengths, groups: int = 1
 ) -> Tensor:
     images, kernel = _grouped(name, x, w, groups, is_transposed=False)
     overhangs = _overhangs(kernel, dilations, padding)
@@ -73,7 +66,7 @@ def convolve(
 
 
 def convolve_transposed(
-    name: str, x: TensorLike, w: TensorLike, steps: Shape, padding: Padding, dilations: Shape, groups: int
+    name: str, x: TensorLike, w: TensorLike, steps: Lengths, padding: Padding, dilations: Lengths, groups: int
 ) -> Tensor:
     """The gradient of `convolve` with respect to its input."""
     images, kernel = _grouped(name, x, w, groups, is_transposed=True)

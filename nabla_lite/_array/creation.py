@@ -1,28 +1,21 @@
 """Functions that make tensors."""
 
-from __future__ import annotations
-
 import math
 import operator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._jit.floats import glimpse
-from .._recording import lazy
-from .._recording.cell import detached, leaf, new_tensor, record
-from .._recording.precision import defaulted
+from .._tracing import Tensor, lazy
+from .._tracing.floats import glimpse
+from .._tracing.precision import defaulted
+from .._tracing.recording import detached, leaf, new_tensor, record
 from ..compiler import primitives as p
-from ..compiler.ir.dtypes import FLOAT64, INT64, Array
-from ..compiler.ir.graph import Node, Type
+from ..compiler.ir import FLOAT64, INT64, Array, Node, Type
 from ..runtime.buffers import borrow
 from .axes import ShapeLike, checked_shape
 from .devices import DeviceLike, device_of, placed
-from .dtypes import DTypeLike, as_dtype, get_default_dtype, or_default_float
+from .dtypes import DTypeLike, as_dtype, default_dtype, or_default_float
 from .operands import TensorLike, as_node, number, stretched
-
-if TYPE_CHECKING:
-    from .._tensor import Tensor
 
 
 def copied(data: TensorLike, dtype: DTypeLike, requires_grad: bool) -> Node:
@@ -30,7 +23,7 @@ def copied(data: TensorLike, dtype: DTypeLike, requires_grad: bool) -> Node:
     node = detached(as_node(data, None if dtype is None else as_dtype(dtype)))
     if not requires_grad or dtype is not None or node.dtype.kind == "f":
         return node
-    return defaulted(detached(as_node(data, get_default_dtype())), is_exact=True)
+    return defaulted(detached(as_node(data, default_dtype(float))), is_exact=True)
 
 
 def created(name: str, node: Node, device: DeviceLike, requires_grad: bool) -> Tensor:
@@ -160,6 +153,6 @@ def arange(
         values = p.convert(values, as_dtype(dtype))
     elif requires_grad or not whole:
         values = defaulted(
-            p.convert(values, get_default_dtype()), is_exact=glimpse(start) % 1 == glimpse(step) % 1 == 0
+            p.convert(values, default_dtype(float)), is_exact=glimpse(start) % 1 == glimpse(step) % 1 == 0
         )
     return created("arange", values, device, requires_grad)

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from .._recording import lazy, placement
-from ..compiler.ir.graph import Node
+from .._tracing import lazy, placement
+from ..compiler.ir import Node
 from ..runtime.cuda import driver
 from ..runtime.cuda.errors import GPUDisabledException
 from ..runtime.cuda.executable import settings

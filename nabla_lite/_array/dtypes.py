@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._recording.untraced import require_untraced
-from ..compiler.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, SUPPORTED, DType
+from .._tracing import require_untraced
+from ..compiler.ir import BOOL, FLOAT32, FLOAT64, INT64, DType
 
 DTypeLike: TypeAlias = Any  # a NumPy dtype, a type or a string
 
@@ -15,26 +15,22 @@ PYTHON_DEFAULTS: dict[type, DType] = {bool: BOOL, int: INT64, float: FLOAT32}
 
 def as_dtype(spec: DTypeLike) -> DType:
     try:
-        dtype: DType = np.dtype(spec)
+        return DType.of(spec if type(spec) is DType else np.dtype(spec).newbyteorder("="))
     except TypeError:
         name = str(spec)
-    else:
-        if dtype in SUPPORTED:
-            return dtype
-        if dtype.kind in "iuf" and dtype.newbyteorder("=") in SUPPORTED:
-            return dtype.newbyteorder("=")
-        name = dtype.name
+    except KeyError:
+        name = np.dtype(spec).name
     raise TypeError(f"dtype {name} is not supported: use bool, (u)int8 to (u)int64, float16, float32 or float64")
 
 
-def common_dtype(tensors: Sequence[DType], scalars: Sequence[type] = ()) -> DType:
+def common_dtype(tensors: Sequence[DTypeLike], scalars: Sequence[type] = ()) -> DType:
     """NumPy 2's rules, except that integers never widen a float, and that a Python float alone gets the default."""
     floats = [dtype for dtype in tensors if dtype.kind == "f"]
     if floats:
-        return max(floats, key=lambda dtype: dtype.itemsize)
+        return DType.of(max(floats, key=lambda dtype: dtype.itemsize))
     if float in scalars:
         return PYTHON_DEFAULTS[float]
-    common = np.result_type(BOOL, *tensors)
+    common = DType.of(np.result_type(BOOL, *tensors))
     return INT64 if common == BOOL and int in scalars else common
 
 
@@ -46,18 +42,18 @@ def floating(dtype: DType) -> DType:
     return dtype if dtype.kind == "f" else PYTHON_DEFAULTS[float]
 
 
-def at_least_float32(dtype: DType) -> DType:
+def at_least_float32(dtype: DTypeLike) -> DType:
     """What a function of several steps works in, so that it rounds to float16 only at its end."""
-    return FLOAT64 if floating(dtype) == FLOAT64 else FLOAT32
+    return FLOAT64 if floating(DType.of(dtype)) == FLOAT64 else FLOAT32
 
 
 def or_default_float(spec: DTypeLike) -> DType:
     return PYTHON_DEFAULTS[float] if spec is None else as_dtype(spec)
 
 
-def get_default_dtype() -> DType:
+def get_default_dtype() -> np.dtype[Any]:
     """The dtype of Python floats, and of new floating-point tensors and modules that are given none."""
-    return PYTHON_DEFAULTS[float]
+    return PYTHON_DEFAULTS[float].dtype
 
 
 def set_default_dtype(dtype: DTypeLike, /) -> None:

@@ -1,18 +1,12 @@
 """Einstein's notation. A letter labels an axis, and so does a count from the end of an ellipsis."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING
 
+from .._tracing import Tensor
 from .contraction import Labels, Term, contract
 from .operands import TensorLike, promoted
-
-if TYPE_CHECKING:
-    from .._tensor import Tensor
-
 
 _SUBSCRIPTS = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 

@@ -1,22 +1,16 @@
 """Functions that work element by element. They broadcast their arguments, and convert them to a common dtype."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
-from .._recording.cell import Cell, here, record
-from .._recording.placement import CPU
+from .._tracing import Tensor, here, record
+from .._tracing.placement import CPU
 from ..compiler import primitives as p
+from ..compiler.ir import Node, Primitive
 from ..compiler.ir.dtypes import BOOL, INT64, UINT64, DType, extremes
-from ..compiler.ir.graph import Node, Primitive
 from .devices import DeviceLike, check_device, placed
 from .dtypes import DTypeLike, as_dtype, floating
 from .operands import TensorLike, as_node, broadcast_together, promoted, python_type
-
-if TYPE_CHECKING:
-    from .._tensor import Tensor
 
 
 def aligned(
@@ -120,8 +114,8 @@ def minimum(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 def clip(x: TensorLike, /, min: TensorLike = None, max: TensorLike = None) -> Tensor:
     """NaN if any of the three is, and `max` where the bounds cross. On a bound, `x` gets all of the gradient."""
     x = x if python_type(x) else record(as_node(x))
-    if isinstance(x, Cell._public_class) and x.dtype.kind in "iu":  # a Python int past the range bounds nothing
-        low, high = extremes(x.dtype)
+    if isinstance(x, Tensor) and x.dtype.kind in "iu":  # a Python int past the range bounds nothing
+        low, high = extremes(as_dtype(x.dtype))
         min = None if python_type(min) is int and min < low else min
         max = None if python_type(max) is int and max > high else max
     node, *bounds = aligned("clip", x, *(bound for bound in (min, max) if bound is not None))
@@ -239,7 +233,7 @@ def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /) -> Tensor:
 
 def astype(x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True, device: DeviceLike = None) -> Tensor:
     """With `copy=False`, a tensor that already has the dtype is returned itself."""
-    is_same = isinstance(x, Cell._public_class) and x.dtype == as_dtype(dtype)
+    is_same = isinstance(x, Tensor) and x.dtype == as_dtype(dtype)
     if is_same and not copy and (device is None or check_device("astype", device) == (here(x)._node.devices or CPU)):
         return x  # type: ignore[no-any-return]
     return record(placed("astype", as_node(x, as_dtype(dtype)), device) if device else as_node(x, as_dtype(dtype)))

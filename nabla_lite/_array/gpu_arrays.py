@@ -3,12 +3,10 @@
 from functools import reduce
 from typing import Any
 
-from .._recording import lazy
-from .._recording.cell import settled
-from .._recording.placement import bit_of
+from .._tracing import lazy, settled
+from .._tracing.placement import bit_of
 from ..compiler import primitives as p
-from ..compiler.ir.dtypes import INT64
-from ..compiler.ir.graph import Node, Type
+from ..compiler.ir import INT64, Node, Type
 from ..runtime.cuda import interchange
 from .dtypes import as_dtype
 

@@ -1,14 +1,11 @@
 """Functions whose result follows from each element's position."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
-
-from .._recording.cell import detached, record
-from .._recording.precision import defaulted
+from .._tracing import Tensor, detached, record
+from .._tracing.precision import defaulted
 from ..compiler import primitives as p
-from ..compiler.ir.dtypes import FLOAT64, Shape
-from ..compiler.ir.graph import Node
+from ..compiler.ir import FLOAT64, Lengths, Node
 from ..compiler.primitives import special
 from .axes import checked_integer, checked_shape, no_more, one_spelling, with_length
 from .creation import created
@@ -16,16 +13,13 @@ from .devices import DeviceLike
 from .dtypes import DTypeLike, or_default_float
 from .operands import TensorLike, as_node
 
-if TYPE_CHECKING:
-    from .._tensor import Tensor
 
-
-def _along(values: Node, axis: int, shape: Shape) -> Node:
+def _along(values: Node, axis: int, shape: Lengths) -> Node:
     """`values` laid along one axis of `shape`, and repeated along the others."""
     return p.broadcast_to(p.reshape_to(values, with_length((1,) * len(shape), axis, values.size)), shape)
 
 
-def _past_diagonal(name: str, shape: Shape, k: int, /, **spellings: Any) -> Node:
+def _past_diagonal(name: str, shape: Lengths, k: int, /, **spellings: Any) -> Node:
     """How far each element is to the right of the `k`th diagonal of its matrix."""
     k = one_spelling(name, k, 0, spellings, "diagonal")
     no_more(name, spellings)

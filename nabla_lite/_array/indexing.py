@@ -3,31 +3,23 @@
 An index is applied in three steps: a slice, a reshape that adds and drops axes, and a gather if it has arrays.
 """
 
-from __future__ import annotations
-
 import itertools
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from .._recording import lazy
-from .._recording.cell import Cell, here, read, record
-from .._recording.modes import modes
-from .._recording.origins import users_line
-from .._recording.placement import ANYWHERE, CPU
-from .._recording.turns import updates_in_place
-from .._recording.updates import take_view, update
+from .._tracing import Tensor, here, lazy, read, record, users_line
+from .._tracing.modes import modes
+from .._tracing.placement import ANYWHERE, CPU
+from .._tracing.turns import updates_in_place
+from .._tracing.updates import take_view, update
 from ..compiler import primitives as p
-from ..compiler.ir.dtypes import BOOL, INT64, UINT64, Shape
-from ..compiler.ir.graph import Node, stamp
+from ..compiler.ir import BOOL, INT64, UINT64, Lengths, Node, stamp
 from ..compiler.primitives.indexing import picked_along
 from .axes import checked_axis, checked_shape
 from .masks import true_coordinates
 from .operands import TensorLike, as_node, broadcast_together, from_array, number, stretched
-
-if TYPE_CHECKING:
-    from .._tensor import Tensor
 
 
 def _is_integer(item: object) -> bool:
@@ -43,7 +35,7 @@ def _is_basic(item: object) -> bool:
 
 
 def _as_array(item: Any) -> Node:
-    if not isinstance(item, Cell | np.ndarray | np.bool | list | tuple | range | bool):
+    if not isinstance(item, Tensor | np.ndarray | np.bool | list | tuple | range | bool):
         raise IndexError(f"an index must be integers, slices, None, ..., integer arrays or masks, not {item!r}")
     node = as_node(item)
     # As in PyTorch, an index on the CPU suits a tensor on any device.
@@ -56,7 +48,7 @@ def _axes_used(item: Any) -> int:
     return int(item is not None and item is not ...)
 
 
-def _mask_indices(mask: Node, covered: Shape) -> list[Node]:
+def _mask_indices(mask: Node, covered: Lengths) -> list[Node]:
     if mask.shape != covered:
         raise IndexError(f"a mask of shape {mask.shape} does not match axes of shape {covered}")
     return true_coordinates("indexing with a mask", mask)
@@ -86,7 +78,7 @@ def checked_indices(indices: Node, axis: int, length: int, wraps: bool = True) -
 class _Key:
     """An index, resolved against a shape."""
 
-    def __init__(self, key: Any, shape: Shape) -> None:
+    def __init__(self, key: Any, shape: Lengths) -> None:
         items = self._one_for_each_axis(key, shape)
         has_arrays = not all(map(_is_basic, items))
         spans: list[range] = []
@@ -136,7 +128,7 @@ class _Key:
         self.placed = (*range(rank, rank + before), *range(rank), *range(rank + before, rank + len(view) - len(arrays)))
 
     @staticmethod
-    def _one_for_each_axis(key: Any, shape: Shape) -> list[Any]:
+    def _one_for_each_axis(key: Any, shape: Lengths) -> list[Any]:
         """An ellipsis stays beside the slices that it stands for, because even an empty one separates arrays."""
         items = [item if _is_basic(item) else _as_array(item) for item in (key if isinstance(key, tuple) else [key])]
         ellipses = [position for position, item in enumerate(items) if item is ...]
@@ -191,7 +183,7 @@ def _permuted(x: Node, axes: tuple[int, ...]) -> Node:
     return x if axes == tuple(range(x.ndim)) else p.permute(x, axes=axes)
 
 
-def getitem(x: Cell, key: Any) -> Tensor:
+def getitem(x: Tensor, key: Any) -> Tensor:
     source = here(x)._node
     resolved = _Key(key, source.shape)
     if source.value is not None and source.value.is_exposed and modes.trace is None and not source.tracked:
@@ -228,8 +220,8 @@ def assigned(x: TensorLike, key: Any, value: TensorLike, accumulate: bool = Fals
 
 
 @updates_in_place
-def setitem(x: Cell, key: Any, value: TensorLike) -> None:
-    update(x, assigned(x, key, value), by_tracked=isinstance(value, Cell | list | tuple) and as_node(value).tracked)
+def setitem(x: Tensor, key: Any, value: TensorLike) -> None:
+    update(x, assigned(x, key, value), by_tracked=isinstance(value, Tensor | list | tuple) and as_node(value).tracked)
 
 
 def take(x: TensorLike, indices: TensorLike, /, axis: int | None = None) -> Tensor:

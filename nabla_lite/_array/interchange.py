@@ -1,13 +1,11 @@
 """Tensors from other libraries' arrays, sharing their memory where that is possible."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from .._recording.cell import Cell, new_tensor, record
-from ..compiler.ir.graph import Node
+from .._tracing import Tensor, new_tensor, record
+from ..compiler.ir import Node
 from ..runtime.cuda.interchange import DLPACK_CPU, DLPACK_CUDA
 from .creation import from_numpy
 from .devices import DeviceLike, placed
@@ -15,9 +13,6 @@ from .dtypes import DTypeLike, as_dtype
 from .elementwise import astype
 from .gpu_arrays import is_gpu_array, shared_node
 from .operands import TensorLike, as_node, python_type
-
-if TYPE_CHECKING:
-    from .._tensor import Tensor
 
 
 def _converted(name: str, refusal: type[Exception], source: Any, dtype: DTypeLike, copy: bool | None) -> Tensor:
@@ -30,7 +25,7 @@ def _converted(name: str, refusal: type[Exception], source: Any, dtype: DTypeLik
         obstacle = "it is not row-major and aligned"
     if obstacle and copy is not None and not copy:
         raise refusal(f"{name}: copy=False, but the array of shape {source.shape} must be copied, because {obstacle}")
-    if obstacle or copy or isinstance(source, Cell):
+    if obstacle or copy or isinstance(source, Tensor):
         return astype(source, wanted, copy=bool(copy))
     return from_numpy(source)
 
@@ -59,7 +54,7 @@ def _from_gpu(name: str, refusal: type[Exception], node: Node, dtype: DTypeLike,
 
 
 def _asarray(obj: TensorLike, dtype: DTypeLike, copy: bool | None) -> Tensor:
-    if isinstance(obj, Cell):
+    if isinstance(obj, Tensor):
         return _converted("asarray", ValueError, obj, dtype, copy)
     if is_gpu_array(obj):
         return _from_gpu("asarray", ValueError, shared_node(obj), dtype, copy)

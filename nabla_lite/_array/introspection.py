@@ -4,10 +4,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._recording.cell import MOST_AXES, Cell
-from ..compiler.ir.dtypes import SUPPORTED, DType
+from .._tracing import Tensor
+from .._tracing.recording import MOST_AXES
+from ..compiler.ir.dtypes import INT64, SUPPORTED, DType
 from .devices import Device, DeviceLike, check_device, cpu, cuda
-from .dtypes import DTypeLike, as_dtype, common_dtype, default_dtype
+from .dtypes import DTypeLike, as_dtype, common_dtype, get_default_dtype
 from .operands import python_type
 
 Kinds: TypeAlias = DTypeLike | tuple[DTypeLike, ...]  # dtypes, or names such as "integral" and "real floating"
@@ -21,18 +22,18 @@ class FloatInfo(NamedTuple):
     max: float
     min: float
     smallest_normal: float
-    dtype: DType
+    dtype: np.dtype[Any]
 
 
 class IntegerInfo(NamedTuple):
     bits: int
     max: int
     min: int
-    dtype: DType
+    dtype: np.dtype[Any]
 
 
 def _dtype_of(source: Any) -> DType:
-    has_one = isinstance(source, Cell._public_class | np.ndarray | np.generic)
+    has_one = isinstance(source, Tensor | np.ndarray | np.generic)
     return as_dtype(source.dtype if has_one else source)
 
 
@@ -42,7 +43,9 @@ def finfo(type: Any, /) -> FloatInfo:
     if dtype.kind != "f":
         raise TypeError(f"finfo: {dtype} is not a floating-point dtype")
     info = np.finfo(dtype)
-    return FloatInfo(info.bits, float(info.eps), float(info.max), float(info.min), float(info.smallest_normal), dtype)
+    return FloatInfo(
+        info.bits, float(info.eps), float(info.max), float(info.min), float(info.smallest_normal), dtype.dtype
+    )
 
 
 def iinfo(type: Any, /) -> IntegerInfo:
@@ -51,7 +54,7 @@ def iinfo(type: Any, /) -> IntegerInfo:
     if dtype.kind not in "iu":
         raise TypeError(f"iinfo: {dtype} is not an integer dtype")
     info = np.iinfo(dtype)
-    return IntegerInfo(info.bits, info.max, info.min, dtype)
+    return IntegerInfo(info.bits, info.max, info.min, dtype.dtype)
 
 
 def can_cast(from_: Any, to: DTypeLike, /) -> bool:
@@ -61,15 +64,15 @@ def can_cast(from_: Any, to: DTypeLike, /) -> bool:
 
 def isdtype(dtype: DTypeLike, kind: Kinds) -> bool:
     """Whether `dtype` is that dtype, is of the kind of that name, or matches any of a tuple of these."""
-    return np.isdtype(as_dtype(dtype), kind)
+    return np.isdtype(as_dtype(dtype).dtype, kind)
 
 
-def result_type(*arrays_and_dtypes: Any) -> DType:
+def result_type(*arrays_and_dtypes: Any) -> np.dtype[Any]:
     """The dtype in which these tensors, dtypes and Python numbers would be added."""
     if not arrays_and_dtypes:
         raise ValueError("result_type: needs at least one tensor or dtype")
     dtypes = [_dtype_of(item) for item in arrays_and_dtypes if not python_type(item)]
-    return common_dtype(dtypes, list(filter(None, map(python_type, arrays_and_dtypes))))
+    return common_dtype(dtypes, list(filter(None, map(python_type, arrays_and_dtypes)))).dtype
 
 
 class NamespaceInfo:
@@ -82,15 +85,15 @@ class NamespaceInfo:
     def devices(self) -> list[Device]:
         return [cpu(), *map(cuda, range(cuda.device_count()))]
 
-    def default_dtypes(self, *, device: DeviceLike = None) -> dict[str, DType]:
+    def default_dtypes(self, *, device: DeviceLike = None) -> dict[str, np.dtype[Any]]:
         check_device("default_dtypes", device)
-        return {"real floating": default_dtype(float), "integral": default_dtype(int), "indexing": default_dtype(int)}
+        return {"real floating": get_default_dtype(), "integral": INT64.dtype, "indexing": INT64.dtype}
 
-    def dtypes(self, *, device: DeviceLike = None, kind: Kinds = None) -> dict[str, DType]:
+    def dtypes(self, *, device: DeviceLike = None, kind: Kinds = None) -> dict[str, np.dtype[Any]]:
         """By name. The standard asks for its own dtypes only, and float16 is not one."""
         check_device("dtypes", device)
         standard = sorted(SUPPORTED - {as_dtype("float16")}, key=lambda dtype: (dtype.kind, dtype.itemsize))
-        return {dtype.name: dtype for dtype in standard if kind is None or isdtype(dtype, kind)}
+        return {dtype.name: dtype.dtype for dtype in standard if kind is None or isdtype(dtype, kind)}
 
 
 def __array_namespace_info__() -> NamespaceInfo:  # noqa: N807 - the standard's name

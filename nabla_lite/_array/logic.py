@@ -1,19 +1,11 @@
 """Logic on truth values, where anything nonzero is true, and shifts of integers' bits."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-from .._recording.cell import record
+from .._tracing import Tensor, record
 from ..compiler import primitives as p
-from ..compiler.ir.dtypes import BOOL
-from ..compiler.ir.graph import Primitive
+from ..compiler.ir import BOOL, Primitive
 from ..compiler.primitives import special
 from .elementwise import aligned
 from .operands import TensorLike, as_node, broadcast_together
-
-if TYPE_CHECKING:
-    from .._tensor import Tensor
 
 
 def _on_truths(name: str, op: Primitive, *operands: TensorLike) -> Tensor:

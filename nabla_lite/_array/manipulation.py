@@ -1,20 +1,15 @@
 """Functions that move elements. Inside a program they are index arithmetic, and copy nothing."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .._recording.cell import record
+from .._tracing import Tensor, record
 from ..compiler import primitives as p
-from ..compiler.ir.graph import Node
+from ..compiler.ir import Node
 from .axes import Axes, ShapeLike, checked_axes, checked_axis, checked_shape, integers, no_more, one_spelling
 from .operands import TensorLike, as_node, broadcast_together, promoted, stretched
-
-if TYPE_CHECKING:
-    from .._tensor import Tensor
 
 
 def reshape(x: TensorLike, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:

@@ -1,11 +1,9 @@
 """Turns a mask into positions. How many there are depends on data, so the count is computed and read at once."""
 
-from .._recording import lazy
-from .._recording.modes import modes
-from .._recording.origins import users_line
+from .._tracing import lazy, users_line
+from .._tracing.modes import modes
 from ..compiler import primitives as p
-from ..compiler.ir.dtypes import INT64
-from ..compiler.ir.graph import Node, ancestry
+from ..compiler.ir import INT64, Node, ancestry
 
 
 def true_positions(name: str, mask: Node) -> Node:

@@ -1,17 +1,11 @@
 """The matrix product."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
-from .._recording.cell import record
+from .._tracing import Tensor, record
 from ..compiler import primitives as p
-from ..compiler.ir.dtypes import BOOL, INT64
+from ..compiler.ir import BOOL, INT64
 from .operands import TensorLike, common_shape, promoted
-
-if TYPE_CHECKING:
-    from .._tensor import Tensor
 
 
 def matmul(x1: TensorLike, x2: TensorLike, /) -> Tensor:

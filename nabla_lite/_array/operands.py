@@ -5,16 +5,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._jit.floats import TracedFloat
-from .._recording import lazy
-from .._recording.cell import Cell, read, record, settled
-from .._recording.modes import modes
-from .._recording.precision import defaulted, note_conversion
+from .._tracing import Tensor, lazy, read, record, settled
+from .._tracing.floats import TracedFloat
+from .._tracing.modes import modes
+from .._tracing.precision import defaulted, note_conversion
 from ..compiler import primitives as p
-from ..compiler.ir.dtypes import FLOAT32, FLOAT64, Array, DType, Shape, scalar_of
-from ..compiler.ir.graph import Node, Type
+from ..compiler.ir import Lengths, Node, Type
+from ..compiler.ir.dtypes import FLOAT32, FLOAT64, Array, DType, scalar_of
 from ..runtime.buffers import copy_of
-from .dtypes import as_dtype, common_dtype, default_dtype
+from .dtypes import DTypeLike, as_dtype, common_dtype, default_dtype
 from .gpu_arrays import is_gpu_array, shared_node
 
 TensorLike: TypeAlias = Any  # a tensor, a NumPy array, a number, or nested lists of numbers
@@ -22,13 +21,13 @@ TensorLike: TypeAlias = Any  # a tensor, a NumPy array, a number, or nested list
 
 def python_type(operand: object) -> type | None:
     """bool, int or float if `operand` is a Python number, which takes the dtype of the tensor that it meets."""
-    if isinstance(operand, Cell | np.generic) or not isinstance(operand, int | float):
+    if isinstance(operand, Tensor | np.generic) or not isinstance(operand, int | float):
         return None
     return bool if isinstance(operand, bool) else int if isinstance(operand, int) else float
 
 
 def is_tensor_like(operand: object) -> bool:
-    return isinstance(operand, Cell | int | float | np.ndarray | np.generic | list | tuple)
+    return isinstance(operand, Tensor | int | float | np.ndarray | np.generic | list | tuple)
 
 
 def number(value: Any, dtype: DType) -> Node:
@@ -60,8 +59,9 @@ def from_array(array: Array) -> Node:
     return lazy.computed(copy_of(array), Type(array.shape, dtype))
 
 
-def as_node(operand: TensorLike, dtype: DType | None = None) -> Node:
-    if isinstance(operand, Cell):
+def as_node(operand: TensorLike, wanted: DTypeLike = None) -> Node:
+    dtype = None if wanted is None else DType.of(wanted)
+    if isinstance(operand, Tensor):
         node = read(operand)
     elif kind := python_type(operand):
         if dtype is None and kind is float:
@@ -91,7 +91,7 @@ def _from_sequence(items: Sequence[Any], dtype: DType | None) -> Node:
     while level:
         kinds.update(type(item) for sequence in level for item in sequence)
         level = [item for sequence in level for item in sequence if isinstance(item, list | tuple)]
-    if any(kind is TracedFloat or issubclass(kind, Cell) for kind in kinds):
+    if any(kind is TracedFloat or issubclass(kind, Tensor) for kind in kinds):
         from .manipulation import stack  # noqa: PLC0415 - it imports this module
 
         return as_node(stack(items if dtype is None else [record(as_node(item, dtype)) for item in items]))
@@ -125,7 +125,7 @@ def promoted(operands: Sequence[TensorLike], adjust: Callable[[DType], DType] | 
     return list(map(in_dtype, operands, nodes))
 
 
-def common_shape(name: str, shapes: Sequence[Shape], shown: Sequence[Shape] = ()) -> Shape:
+def common_shape(name: str, shapes: Sequence[Lengths], shown: Sequence[Lengths] = ()) -> Lengths:
     """The shape that `shapes` broadcast to. An error gives `shown`, if they are parts of those."""
     if len(set(shapes)) == 1:
         return shapes[0]
@@ -144,14 +144,14 @@ def broadcast_together(name: str, nodes: Sequence[Node]) -> list[Node]:
     return [_broadcast(node, shape) for node in nodes]
 
 
-def stretched(name: str, node: Node, shape: Shape) -> Node:
+def stretched(name: str, node: Node, shape: Lengths) -> Node:
     fits = node.ndim <= len(shape) and all(n in (1, m) for n, m in zip(node.shape[::-1], shape[::-1], strict=False))
     if not fits:
         raise ValueError(f"{name}: shape {node.shape} does not broadcast to {shape}")
     return _broadcast(node, shape)
 
 
-def _broadcast(node: Node, shape: Shape) -> Node:
+def _broadcast(node: Node, shape: Lengths) -> Node:
     wide = p.broadcast_to(node, shape)
     wide.precision = node.precision  # a literal is made anew
     return wide

@@ -1,15 +1,11 @@
 """Functions that go along an axis in order: running totals, sorting and searching. NaN sorts as the greatest value."""
 
-from __future__ import annotations
-
 import operator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from .._recording.cell import record
-from .._recording.origins import warn_once
+from .._tracing import Tensor, record, warn_once
 from ..compiler import primitives as p
-from ..compiler.ir.dtypes import BOOL, INT64, UINT64
-from ..compiler.ir.graph import Node
+from ..compiler.ir import BOOL, INT64, UINT64, Node
 from ..compiler.primitives.indexing import picked_along
 from .axes import checked_axis, no_more, one_spelling
 from .dtypes import DTypeLike, as_dtype
@@ -17,9 +13,6 @@ from .manipulation import joined
 from .operands import TensorLike, as_node, promoted
 from .products import running_product
 from .shifting import sliced
-
-if TYPE_CHECKING:
-    from .._tensor import Tensor
 
 
 def _after(fill: int, count: int, x: Node, axis: int) -> Node:

@@ -8,8 +8,7 @@ import math
 from functools import reduce
 
 from ..compiler import primitives as p
-from ..compiler.ir.dtypes import FLOAT64, INT64
-from ..compiler.ir.graph import Node
+from ..compiler.ir import FLOAT64, INT64, Node
 from ..compiler.primitives.special import multiply_absorbing, reduce_prod
 from .axes import with_length
 from .manipulation import joined

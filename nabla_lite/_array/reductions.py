@@ -3,24 +3,17 @@
 `axis` may also be spelled `axes` or `dim`, and `keepdims` may be spelled `keep_dims` or `keepdim`.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .._recording.cell import Cell, record
-from .._recording.origins import warn_once
+from .._tracing import Tensor, record, warn_once
 from ..compiler import primitives as p
-from ..compiler.ir.dtypes import BOOL, INT32, INT64, UINT64
-from ..compiler.ir.graph import Node
+from ..compiler.ir import BOOL, INT32, INT64, UINT64, Node
 from .axes import Axes, checked_axes, no_more, one_spelling
 from .dtypes import DTypeLike, as_dtype, at_least_float32, floating
 from .operands import TensorLike, as_node
 from .products import product
-
-if TYPE_CHECKING:
-    from .._tensor import Tensor
 
 
 class Request:
@@ -95,7 +88,7 @@ def mean(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, **spelling
 
 
 def _catch_pytorch_habits(name: str, axis: Any, spellings: dict[str, Any]) -> None:
-    if isinstance(axis, Cell | float):
+    if isinstance(axis, Tensor | float):
         raise TypeError(
             f"{name}: the second argument is an axis, and must be a Python integer. "
             f"To compare two tensors element by element, use nb.{name}imum(a, b)."

@@ -1,30 +1,23 @@
 """Functions that make a tensor longer, with copies of its elements or with a constant."""
 
-from __future__ import annotations
-
 import itertools
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from .._recording.cell import record
+from .._tracing import Tensor, record
 from ..compiler import primitives as p
-from ..compiler.ir.dtypes import Array, Shape
-from ..compiler.ir.graph import Node
+from ..compiler.ir import Array, Lengths, Node
 from .axes import ShapeLike, checked_axis, checked_shape, integers, with_length
 from .indexing import take
 from .manipulation import joined
 from .operands import TensorLike, as_node
 
-if TYPE_CHECKING:
-    from .._tensor import Tensor
-
-
 _COPYING_MODES = ("edge", "reflect", "symmetric", "wrap")
 
 
-def _counts(name: str, what: str, given: Any, fitting: Shape, shape: Shape) -> Array:
+def _counts(name: str, what: str, given: Any, fitting: Lengths, shape: Lengths) -> Array:
     """Integers that the result's shape depends on, broadcast to `fitting`."""
     counts = np.asarray(given)
     if counts.dtype.kind not in "iu" and counts.size:
@@ -37,7 +30,7 @@ def _counts(name: str, what: str, given: Any, fitting: Shape, shape: Shape) -> A
         raise ValueError(f"{name}: {what} of shape {counts.shape} does not fit shape {shape}") from None
 
 
-def _copies(name: str, x: Node, outer: Shape, inner: Shape) -> Tensor:
+def _copies(name: str, x: Node, outer: Lengths, inner: Lengths) -> Tensor:
     """Along each axis, `outer` copies of the whole with `inner` copies of each element."""
     triples = list(zip(outer, x.shape, inner, strict=True))
     shape = checked_shape(name, list(map(math.prod, triples)))

@@ -1,21 +1,14 @@
 """Exact functions of how a number is held: its whole part, its sign, its neighbours and whether it is finite."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
-from .._recording.cell import record
+from .._tracing import Tensor, record
 from ..compiler import primitives as p
-from ..compiler.ir.dtypes import FLOAT16
-from ..compiler.ir.graph import Node, Primitive
+from ..compiler.ir import FLOAT16, Node, Primitive
 from ..compiler.primitives import special
 from .dtypes import floating
 from .elementwise import aligned, on_floats, on_numbers
 from .operands import TensorLike, as_node
-
-if TYPE_CHECKING:
-    from .._tensor import Tensor
 
 
 def _whole(rounding: Primitive, x: TensorLike) -> Tensor:

@@ -1,19 +1,14 @@
 """Functions whose result has a shape that depends on data. They raise inside a traced function."""
 
-from __future__ import annotations
+from typing import NamedTuple
 
-from typing import TYPE_CHECKING, NamedTuple
-
-from .._recording.cell import record
+from .._tracing import Tensor, record
 from ..compiler import primitives as p
-from ..compiler.ir.dtypes import BOOL, INT64
+from ..compiler.ir import BOOL, INT64
 from .manipulation import concat, reshape
 from .masks import true_coordinates, true_positions
 from .operands import TensorLike, as_node
 from .ordering import argsort, cumsum
-
-if TYPE_CHECKING:
-    from .._tensor import Tensor
 
 
 def nonzero(x: TensorLike, /) -> tuple[Tensor, ...]:

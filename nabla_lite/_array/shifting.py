@@ -1,20 +1,12 @@
 """Functions that take slices along an axis, and reverse, rotate or compare them."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-from .._recording.cell import record
+from .._tracing import Tensor, record
 from ..compiler import primitives as p
-from ..compiler.ir.dtypes import BOOL
-from ..compiler.ir.graph import Node
+from ..compiler.ir import BOOL, Node
 from .axes import Axes, ShapeLike, checked_axes, checked_axis, checked_integer, integers, with_length
 from .indexing import getitem
 from .manipulation import joined
 from .operands import TensorLike, as_node, promoted
-
-if TYPE_CHECKING:
-    from .._tensor import Tensor
 
 
 def sliced(x: Node, axis: int, part: slice) -> Node:

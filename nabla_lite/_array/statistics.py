@@ -1,23 +1,18 @@
 """Reductions that take several steps. Integers give the default float, and float16 is rounded only at the end."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from .._tracing import Tensor
 from ..compiler import primitives as p
-from ..compiler.ir.dtypes import BOOL, INT64
-from ..compiler.ir.graph import Node
+from ..compiler.ir import BOOL, INT64, Node
 from .axes import Axes
 from .operands import TensorLike
 from .reductions import Request
-
-if TYPE_CHECKING:
-    from .._tensor import Tensor
 
 
 def _except_at_zero(function: Callable[[Node], Node], x: Node, at_zero: float = 0) -> Node:

@@ -1,15 +1,9 @@
 """Further exponentials, logarithms and angles, element by element. Booleans and integers give the default float."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
+from .._tracing import Tensor
 from ..compiler.primitives import special
 from .elementwise import on_floats
 from .operands import TensorLike
-
-if TYPE_CHECKING:
-    from .._tensor import Tensor
 
 
 def expm1(x: TensorLike, /) -> Tensor:

@@ -4,7 +4,7 @@ import json
 import zlib
 from typing import NamedTuple
 
-from ..compiler.ir.dtypes import Array
+from ..compiler.ir import Array
 
 VERSION = 1
 

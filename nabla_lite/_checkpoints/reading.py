@@ -4,29 +4,22 @@ The safetensors library parses and checks the header. The bytes are read here, s
 library's own arrays would be a second copy, and it has none for bfloat16.
 """
 
-from __future__ import annotations
-
 import math
 import os
 from io import BufferedReader
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors
 
 from .._array.devices import placed
-from .._recording import lazy
-from .._recording.cell import new_tensor
-from .._recording.untraced import require_untraced
-from ..compiler.ir.dtypes import FLOAT32, SUPPORTED, Array, Shape, short_name
-from ..compiler.ir.graph import Type
+from .._tracing import Tensor, lazy, new_tensor, require_untraced
+from ..compiler.ir import Lengths, Type
+from ..compiler.ir.dtypes import FLOAT32, SUPPORTED, Array, short_name
 from ..runtime.buffers import allocate, block_size
 from . import shards, structure
 from .metadata import checksum, from_header
-
-if TYPE_CHECKING:
-    from .._tensor import Tensor
 
 _DTYPES = {short_name(dtype).upper(): dtype for dtype in SUPPORTED} | {"BF16": FLOAT32}
 
@@ -66,7 +59,7 @@ def _load_file(path: str) -> Any:
 
 class _Entry(NamedTuple):
     code: str  # safetensors' name for the dtype
-    shape: Shape
+    shape: Lengths
     start: int  # where its bytes are, counted back from the end of the file
 
 
@@ -116,7 +109,7 @@ class _Reader:
 
     def _tensor(self, name: str) -> Tensor:
         type = self._type(name)
-        buffer = allocate(block_size(math.prod(type.shape) * type.dtype.itemsize))
+        buffer = allocate(block_size(type.nbytes))
         self._fill(buffer.peek(type), name)
         return new_tensor(placed("load", lazy.computed(buffer, type), None))
 

@@ -1,4 +1,4 @@
-"""Splits a nest of state into named arrays and a JSON description of the rest, and joins them again."""
+"""Splits a pytree of state into named arrays and a JSON description of the rest, and joins them again."""
 
 import itertools
 import json
@@ -11,10 +11,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._array.dtypes import as_dtype
-from .._recording.cell import Cell
-from ..compiler.ir.dtypes import Array
+from .._tracing import Tensor
+from ..compiler.ir import Array
 
-Keys: TypeAlias = tuple[str | int, ...]  # the way from the top of a nest to one of its parts
+Keys: TypeAlias = tuple[str | int, ...]  # the way from the top of a pytree to one of its parts
 
 _DICTS: dict[str, type] = {"dict": dict, "ordered_dict": OrderedDict}
 _DICT_TAGS = {kind: tag for tag, kind in _DICTS.items()}
@@ -39,7 +39,7 @@ class _Splitter:
             return value if abs(value) < 2**53 else {"int": hex(value)}
         if kind is float:
             return value if math.isfinite(value) else {"float": struct.pack(">d", value).hex()}
-        if isinstance(value, Cell):
+        if isinstance(value, Tensor):
             return {"tensor": self._name(value, keys)}
         if kind in (np.ndarray, np.memmap) or isinstance(value, np.generic):
             try:
@@ -95,7 +95,7 @@ def _way_out(value: Any) -> str:
 
 
 def join(description: str, tensor: Callable[[str], Any], array: Callable[[str], Array]) -> Any:
-    """The nest, with `tensor` or `array` of each name in it."""
+    """The pytree, with `tensor` or `array` of each name in it."""
 
     def rebuild(part: Any) -> Any:
         if isinstance(part, list):

@@ -13,15 +13,13 @@ import numpy as np
 import safetensors.numpy
 
 from .._array.dtypes import as_dtype
-from .._recording import lazy
-from .._recording.cell import Cell, here
-from .._recording.untraced import require_untraced
+from .._tracing import Tensor, here, lazy, require_untraced
 from . import structure
 from .metadata import Metadata, checksum, to_header
 
 
 def save(state: Any, path: str | os.PathLike[str]) -> None:
-    """Write tensors, arrays, numbers, strings and None, in any nest of dicts, lists and tuples, as a safetensors file.
+    """Write tensors, arrays, numbers, strings and None, in nested dicts, lists and tuples, as a safetensors file.
 
     If this fails or is interrupted, a file that was at `path` is left as it was.
     """
@@ -29,7 +27,7 @@ def save(state: Any, path: str | os.PathLike[str]) -> None:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"save(state, path): path must be a str or a Path, not {type(path).__name__}")
     description, named = structure.split(state)
-    nodes = {name: here(value)._node for name, value in named.items() if isinstance(value, Cell)}
+    nodes = {name: here(value)._node for name, value in named.items() if isinstance(value, Tensor)}
     lazy.realize(list(nodes.values()))  # while `nodes` lives, the buffers under the arrays below are not reused
     named |= {name: node.value.peek(node.type) for name, node in nodes.items()}
     arrays = {name: np.asarray(value, as_dtype(value.dtype), order="C") for name, value in named.items()}

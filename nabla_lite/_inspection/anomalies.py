@@ -4,21 +4,19 @@ import contextlib
 import weakref
 from collections.abc import Iterator
 
-from .._recording import lazy
-from .._recording.cell import Cell
-from .._recording.modes import modes
-from .._recording.untraced import require_untraced
-from ..compiler.ir.graph import Node
+from .._tracing import Tensor, lazy, require_untraced
+from .._tracing.modes import modes
+from ..compiler.ir import Node
 
 
 class Unchecked:
     """The tensors that were made in the block. Ops are lazy, and some might never run inside it."""
 
     def __init__(self) -> None:
-        self._tensors: weakref.WeakValueDictionary[int, Cell] = weakref.WeakValueDictionary()
+        self._tensors: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
         self._last: list[Node] = []  # which is checked even if the user has dropped it
 
-    def add(self, tensor: Cell) -> None:
+    def add(self, tensor: Tensor) -> None:
         self._tensors[id(tensor)], self._last = tensor, [tensor._node]
 
     def check(self) -> None:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from .._explain import wording
 from ..compiler.ir.text import place
 from ..runtime import profiling
 from ..runtime.stats import Stats, counts
-from . import wording
 
 
 def stats() -> Stats:

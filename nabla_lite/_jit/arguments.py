@@ -8,20 +8,17 @@ import numpy as np
 
 from .. import _tree
 from .._array.creation import borrowed
-from .._array.dtypes import get_default_dtype
-from .._recording.cell import Cell, here, new_tensor
-from .._recording.modes import modes
-from ..runtime.executable import backend
-from .bindings import exactly
-from .floats import FloatLog
-from .logged import LoggedAttributes
-from .trace import Trace, signature
+from .._guards.guards import exactly
+from .._guards.logged import LoggedAttributes
+from .._tracing import Tensor, Trace, here, new_tensor
+from .._tracing.floats import FloatLog
+from .call import settings, signature
 
 
 def static_key(value: Any) -> Hashable:
     if isinstance(value, LoggedAttributes):  # its traces do not keep it alive, and go when it does
         return LoggedAttributes, id(value)
-    if isinstance(value, Cell | np.ndarray) or not isinstance(value, Hashable):
+    if isinstance(value, Tensor | np.ndarray) or not isinstance(value, Hashable):
         raise TypeError(
             f"jit: cannot tell when a static argument of type {type(value).__name__} changes. Static arguments must be "
             "hashable values; tensors and arrays may be passed as they are, or in tuples, lists, dicts and dataclasses."
@@ -29,7 +26,7 @@ def static_key(value: Any) -> Hashable:
     return exactly(value)
 
 
-def as_tensor(array: Any) -> Cell:
+def as_tensor(array: Any) -> Tensor:
     return new_tensor(borrowed(np.asarray(array)))
 
 
@@ -56,11 +53,11 @@ class Arguments:
     def __init__(self, args: Sequence[Any], kwargs: dict[str, Any], fixed: dict[Any, Any]) -> None:
         self.fixed = fixed
         self.leaves, self.structure = _tree.flatten((args, kwargs))
-        self.cells: list[Cell] = []
+        self.cells: list[Tensor] = []
         self.floats: list[float] = []
-        key: list[Hashable] = [self.structure, modes.grad_enabled, backend(), get_default_dtype()]
+        key: list[Hashable] = [self.structure, settings()]
         for leaf in self.leaves:
-            if isinstance(leaf, Cell):
+            if isinstance(leaf, Tensor):
                 self.cells.append(here(leaf))
                 key.append(signature(leaf))
             elif isinstance(leaf, np.ndarray | np.generic):
@@ -74,16 +71,14 @@ class Arguments:
         self.key = (*key, *fixed_key(fixed))
 
     def traced(self, trace: Trace, floats: FloatLog, recognisable: frozenset[int]) -> list[Any]:
-        """The leaves, with stand-ins for floats and tensors. A tensor that the function may know keeps its identity.
+        """The leaves, with tracers for floats and tensors. A tensor that the function may know keeps its identity.
 
         An array becomes a tensor of the function's own, so that returning or storing it makes a copy.
         """
-        stand_ins = [trace.stand_in_for(cell) for cell in self.cells]
-        given = zip(stand_ins, filter(is_data, self.leaves), strict=True)
-        stand_ins = [x if isinstance(leaf, Cell) else new_tensor(x._node) for x, leaf in given]
-        tensors = (
-            cell if id(cell) in recognisable else other for cell, other in zip(self.cells, stand_ins, strict=True)
-        )
+        tracers = [trace.tracer_for(cell) for cell in self.cells]
+        given = zip(tracers, filter(is_data, self.leaves), strict=True)
+        tracers = [x if isinstance(leaf, Tensor) else new_tensor(x._node) for x, leaf in given]
+        tensors = (cell if id(cell) in recognisable else other for cell, other in zip(self.cells, tracers, strict=True))
         numbers = iter(floats.arguments)
         return [
             next(tensors) if is_data(leaf) else next(numbers) if type(leaf) is float else leaf for leaf in self.leaves
@@ -106,4 +101,4 @@ class Arguments:
 
 
 def is_data(leaf: Any) -> bool:
-    return isinstance(leaf, Cell | np.ndarray | np.generic)
+    return isinstance(leaf, Tensor | np.ndarray | np.generic)

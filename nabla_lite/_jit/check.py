@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.ir.graph import Primitive
+from .._guards.guards import DATA, same
+from ..compiler.ir import Primitive
 from ..compiler.ir.text import format_graph
-from .bindings import DATA, same
 from .replay import Replay
 
 Prepared = tuple[Replay, list[Any], list[Any]]  # with the outside tensors and the floats for one call

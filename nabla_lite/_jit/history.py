@@ -2,11 +2,10 @@
 
 from collections.abc import Container, Sequence
 
-from .._recording import lazy
-from .._recording.cell import detached, settled
-from .._recording.tape import TapeNode
+from .._tracing import detached, lazy, settled
+from .._tracing.tape import TapeNode
 from ..compiler import primitives as p
-from ..compiler.ir.graph import TUPLE, Graph, Node, ancestry
+from ..compiler.ir import TUPLE, Graph, Node, ancestry
 from ..compiler.regions.bodies import frozen
 from ..compiler.regions.calls import call
 from ..runtime.buffers import Buffer

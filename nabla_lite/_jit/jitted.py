@@ -14,29 +14,29 @@ from types import FunctionType, MethodType
 from typing import Any, overload
 
 from .. import _tree
-from .._inspection import picture, stages, subjects
-from .._recording import turns
-from .._recording.cell import Cell
-from .._recording.modes import modes
+from .._explain import picture, stages, subjects
+from .._guards.finder import GuardFinder
+from .._guards.guards import Guard, Guards
+from .._guards.logged import LoggedAttributes
+from .._guards.side_effects import SideEffects
+from .._tracing import Tensor, Trace, turns
+from .._tracing.floats import FloatLog
+from .._tracing.modes import modes
 from ..compiler.ir.text import printable
 from ..runtime import profiling
 from ..runtime.stats import counts
 from .arguments import Arguments, is_data, set_aside
-from .bindings import Binding, Bindings
+from .call import follow, situation
 from .check import is_checking, require_same
-from .floats import FloatLog
-from .logged import LoggedAttributes
-from .places import Places
+from .fast_path import MISSED, FastPath, write_fast_path
 from .replay import Replay
 from .retraces import Retraces, note_first_trace
-from .shortcut import MISSED, Shortcut, write_shortcut
-from .surroundings import Surroundings
-from .trace import Trace, follow, situation
+from .subject import subject_of
 
 _MOST_SIGNATURES = 256
 _MOST_VARIANTS = 16  # of one signature: they differ in the state that they met
-_MOST_SHORTCUTS = 4
-_USES_BEFORE_A_SHORTCUT = 3
+_MOST_FAST_PATHS = 4
+_USES_BEFORE_A_FAST_PATH = 3
 _COLLECTIONS = 10  # one does nothing while another thread's is under way
 
 _KEEP_STATE = (
@@ -48,18 +48,18 @@ _KEEP_STATE = (
 @dataclass
 class _Variant:
     replay: Replay
-    bindings: Bindings
+    guards: Guards
     recognisable: frozenset[int]
     identities: list[int]
     watchers: list[weakref.ref[Any]]  # of the modules and optimisers among the arguments
     uses: int = 0
-    shortcut: Shortcut | None = None
+    fast_path: FastPath | None = None
 
 
 class _Variants(dict[Hashable, list[_Variant]]):
     """By the key of the arguments."""
 
-    shortcuts: tuple[weakref.ref[Shortcut], ...] = ()  # the latest to be used. Each goes when its variant does.
+    fast_paths: tuple[weakref.ref[FastPath], ...] = ()  # the latest to be used. Each goes when its variant does.
 
     def __init__(self) -> None:
         self.retraces = Retraces()
@@ -102,8 +102,8 @@ class Jitted:
         fixed: dict[Any, Any] = {}
         if self._static:
             args, kwargs, fixed = set_aside(args, kwargs, self._static)
-        for reference in self._variants.shortcuts:
-            if (shortcut := reference()) and (result := shortcut(args, kwargs, fixed)) is not MISSED:
+        for reference in self._variants.fast_paths:
+            if (fast_path := reference()) and (result := fast_path(args, kwargs, fixed)) is not MISSED:
                 return result
 
         call, seen = Arguments(args, kwargs, fixed), turns.finished_elsewhere()
@@ -111,11 +111,11 @@ class Jitted:
         variant.uses += not modes.unchecked
         if variant.uses == 1 == self._variants.retraces.traces and isinstance(self._function, FunctionType):
             note_first_trace(self._name, variant.replay.graph)
-        if variant.uses == _USES_BEFORE_A_SHORTCUT and not (variant.shortcut or is_checking()):
-            variant.shortcut = write_shortcut(call, variant.replay, variant.bindings, variant.recognisable)
-        if variant.shortcut:
-            latest = dict.fromkeys((weakref.ref(variant.shortcut), *self._variants.shortcuts))
-            self._variants.shortcuts = tuple(latest)[:_MOST_SHORTCUTS]
+        if variant.uses == _USES_BEFORE_A_FAST_PATH and not (variant.fast_path or is_checking()):
+            variant.fast_path = write_fast_path(call, variant.replay, variant.guards, variant.recognisable)
+        if variant.fast_path:
+            latest = dict.fromkeys((weakref.ref(variant.fast_path), *self._variants.fast_paths))
+            self._variants.fast_paths = tuple(latest)[:_MOST_FAST_PATHS]
         if not variant.replay.changes_state:
             return variant.replay.run(cells, floats)
         claimed = variant.replay.state_among(cells)
@@ -145,25 +145,25 @@ class Jitted:
         if modes.trace is not None:
             raise RuntimeError("the graph of a function cannot be shown from inside a jitted function")
         call = Arguments(*set_aside(args, kwargs, self._static))
-        return subjects.of_call(self._function, call, self._prepare(call)[0].replay)
+        return subject_of(self._function, call, self._prepare(call)[0].replay)
 
     def _prepare(self, call: Arguments) -> tuple[_Variant, list[Any], list[Any]]:
         """The variant that fits, with the outside tensors and the floats that it needs."""
         for variant in self._variants.get(call.key, ()):
-            if not variant.bindings.still_hold():
+            if not variant.guards.still_hold():
                 continue
             replay = variant.replay
-            cells = follow(replay.routes, call.cells)
+            cells = follow(replay.sources, call.cells)
             if situation(cells) == replay.situation and call.identities(variant.recognisable) == variant.identities:
                 floats = replay.floats.replay(call.floats)
                 if floats is not None:
                     if is_checking():
                         fresh = self._trace(call).replay
-                        now = fresh, follow(fresh.routes, call.cells), fresh.floats.values
+                        now = fresh, follow(fresh.sources, call.cells), fresh.floats.values
                         require_same(self._name, (replay, cells, floats), now)
                     return variant, cells, floats
 
-        latest = next(((x.replay, x.bindings) for x in self._variants.get(call.key, ())), None)
+        latest = next(((x.replay, x.guards) for x in self._variants.get(call.key, ())), None)
         self._variants.retraces.note(self._name, self._function, call, latest)
         with profiling.preparing(f"trace {self._name}"):
             variant = self._trace(call)
@@ -172,30 +172,30 @@ class Jitted:
         self._variants[call.key] = [variant, *self._variants.get(call.key, ())][:_MOST_VARIANTS]
         if len(self._variants) > _MOST_SIGNATURES:
             self._variants.pop(next(iter(self._variants)), None)
-        return variant, follow(variant.replay.routes, call.cells), variant.replay.floats.values
+        return variant, follow(variant.replay.sources, call.cells), variant.replay.floats.values
 
     def _trace(self, call: Arguments) -> _Variant:
         counts.traces += 1
         statics = [leaf for leaf in call.leaves if not is_data(leaf)]
-        surroundings = Surroundings([self._function, *call.fixed.values(), *statics])
-        recognisable = surroundings.recognisable
+        finder = GuardFinder([self._function, *call.fixed.values(), *statics])
+        recognisable = finder.recognisable
         trace, floats = Trace(), FloatLog(call.floats)
         modes.trace = trace
         try:
-            replay, logged, found = surroundings.observing(lambda: self._record(call, trace, floats, recognisable))
+            replay, logged, found = finder.observing(lambda: self._record(call, trace, floats, recognisable))
         finally:
             modes.trace, floats.is_open = None, False
             trace.close()
         _require_no_escape(trace.made)
-        bindings = surroundings.bindings((route for route in replay.routes if isinstance(route, Cell)), found)
-        if any(binding.holds(Cell) and not binding.still_holds() for binding in bindings):
+        guards = finder.guards((source for source in replay.sources if isinstance(source, Tensor)), found)
+        if any(guard.holds(Tensor) and not guard.still_holds() for guard in guards):
             raise RuntimeError(f"a jitted function rebinds a variable or an item that held a tensor. {_KEEP_STATE}")
         if self._show_graph or replay.shows_graph:
-            replay.kernels_text = stages.describe(subjects.of_call(self._function, call, replay), is_printed=True)
+            replay.kernels_text = stages.describe(subject_of(self._function, call, replay), is_printed=True)
         if self._show_graph:
             print(replay.kernels_text)
         # Whatever else the function rebinds, such as a counter, is a side effect and no reason to trace again.
-        watched = Bindings([*filter(Binding.still_holds, bindings), *logged])
+        watched = Guards([*filter(Guard.still_holds, guards), *logged])
         forget = functools.partial(self._variants.pop, call.key)
         passed = (*statics, *_tree.flatten(call.fixed)[0])
         watchers = [weakref.ref(leaf, forget) for leaf in passed if isinstance(leaf, LoggedAttributes)]
@@ -203,36 +203,36 @@ class Jitted:
 
     def _record(
         self, call: Arguments, trace: Trace, floats: FloatLog, recognisable: frozenset[int]
-    ) -> tuple[Replay, list[Binding], list[Any]]:
+    ) -> tuple[Replay, list[Guard], list[Any]]:
         leaves = call.traced(trace, floats, recognisable)
-        places = trace.places = Places(trace, floats, recognisable)
+        side_effects = trace.side_effects = SideEffects(trace, floats, recognisable)
         args, kwargs = _tree.unflatten(call.structure, leaves)
         returned = self._function(
             *(call.fixed.get(position, arg) for position, arg in enumerate(args)),
             **{name: call.fixed.get(name, value) for name, value in kwargs.items()},
         )
-        if _tree.has_changed((args, kwargs), leaves, call.structure) or places.changed_a_copy:
+        if _tree.has_changed((args, kwargs), leaves, call.structure) or side_effects.changed_a_copy:
             raise RuntimeError(
                 "a jitted function changed a list, dict or dataclass among its arguments, or one that holds tensors "
                 f"in a module. {_KEEP_STATE}"
             )
         arrays = (
-            x for x, leaf in zip(leaves, call.leaves, strict=True) if is_data(leaf) and not isinstance(leaf, Cell)
+            x for x, leaf in zip(leaves, call.leaves, strict=True) if is_data(leaf) and not isinstance(leaf, Tensor)
         )
         if any(tensor._version for tensor in arrays):
             raise RuntimeError(
                 "a jitted function cannot update a NumPy argument in place. Write `x = x + y`, or pass a tensor."
             )
-        return Replay(self._name, trace, floats, returned, places), places.bindings, places.found
+        return Replay(self._name, trace, floats, returned, side_effects), side_effects.guards, side_effects.found
 
 
 def _may_fit_again(variant: _Variant) -> bool:
     """A flag may flip back, but a trace of a replaced tensor, module or optimiser would only keep that alive."""
-    weighty = (binding for binding in variant.bindings.all if binding.holds(Cell, LoggedAttributes))
-    return variant.bindings.still_hold() or all(map(Binding.still_holds, weighty))
+    weighty = (guard for guard in variant.guards.all if guard.holds(Tensor, LoggedAttributes))
+    return variant.guards.still_hold() or all(map(Guard.still_holds, weighty))
 
 
-def _require_no_escape(made: Iterable[weakref.ref[Cell]]) -> None:
+def _require_no_escape(made: Iterable[weakref.ref[Tensor]]) -> None:
     alive = [reference for reference in made if reference() is not None]
     for attempt in range(_COLLECTIONS if threading.active_count() > 1 else 1):
         if any(reference() is not None for reference in alive):  # they may be garbage in a cycle

@@ -1,6 +1,5 @@
 """A finished trace: one program, and a flat list of what to do with its outputs. It holds no traced tensor."""
 
-import weakref
 from functools import cached_property, partial
 from typing import Any
 
@@ -8,83 +7,84 @@ import numpy as np
 
 from .. import _tree
 from .._array.operands import from_array
-from .._recording import lazy
-from .._recording.backward import FREED
-from .._recording.cell import Cell, here, new_tensor
-from .._recording.modes import modes
-from .._recording.placement import gpu_of
-from .._recording.tape import Precision
-from .._recording.updates import Assignment, commit, lineage, repointing, require_alone, severed_view
+from .._guards.side_effects import SideEffects, writing
+from .._tracing import here, lazy
+from .._tracing.backward import FREED
+from .._tracing.floats import FloatLog, TracedFloat
+from .._tracing.modes import modes
+from .._tracing.placement import gpu_of
+from .._tracing.tape import Precision
+from .._tracing.tensor import Tensor, adopt
+from .._tracing.trace import UNREAD, Trace, Tracer
+from .._tracing.updates import Assignment, commit, lineage, repointing, require_alone, severed_view
+from ..compiler.ir import Graph, Node, ancestry
 from ..compiler.ir.dtypes import scalar_of
-from ..compiler.ir.graph import Graph, Node, ancestry
 from ..compiler.loops.program import Update
 from ..runtime.buffers import Buffer
 from ..runtime.cuda.memory import transferred
 from ..runtime.executable import Evaluated, Executable, make_executable
-from .floats import FloatLog, TracedFloat
+from .call import is_donatable, result_node, situation
 from .history import History
-from .places import Places, writing
-from .trace import UNREAD, StandIn, Trace, situation
 
 
 class Replay:
-    def __init__(self, name: str, trace: Trace, floats: FloatLog, returned: Any, places: Places) -> None:
+    def __init__(self, name: str, trace: Trace, floats: FloatLog, returned: Any, side_effects: SideEffects) -> None:
         self.name = name
-        writes = places.writes
+        writes = side_effects.writes
         self.written = [(holder, key) for holder, key, _ in writes]
         leaves, self.structure = _tree.flatten((returned, *(value for _, _, value in writes)))
         self.result_count = len(_tree.flatten(returned)[0])
-        leaves = [here(leaf) if isinstance(leaf, Cell) else leaf for leaf in leaves]
-        self.routes, self.situation, self.floats = trace.routes, situation(trace.cells), floats
+        leaves = [here(leaf) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+        self.sources, self.situation, self.floats = trace.sources, situation(trace.cells), floats
         self.shows_graph, self.kernels_text = trace.shows_graph, ""
-        stand_ins = list(trace.stand_ins.values())
+        tracers = list(trace.tracers.values())
         lazy.free(trace.spent, FREED)
 
         # Number the tensors that outlive the call: the outside ones, then those returned or left as a gradient.
-        positions = {id(stand_in.tensor): stand_in.position for stand_in in stand_ins}
-        fresh: list[Cell] = []
+        positions = {id(tracer.tensor): tracer.position for tracer in tracers}
+        fresh: list[Tensor] = []
 
-        def position(cell: Cell) -> int:
+        def position(cell: Tensor) -> int:
             if id(cell) not in positions:
                 positions[id(cell)] = len(trace.cells) + len(fresh)
                 fresh.append(cell)
             return positions[id(cell)]
 
-        self.returned = [(position(leaf), None) if isinstance(leaf, Cell) else (None, leaf) for leaf in leaves]
+        self.returned = [(position(leaf), None) if isinstance(leaf, Tensor) else (None, leaf) for leaf in leaves]
         self.gradients: list[tuple[int, int | None]] = [
-            (stand_in.position, None if gradient is None else position(gradient))
-            for stand_in in stand_ins
-            if (gradient := stand_in.tensor._grad) is not stand_in.gradient and gradient is not UNREAD
+            (tracer.position, None if gradient is None else position(gradient))
+            for tracer in tracers
+            if (gradient := tracer.tensor._grad) is not tracer.gradient and gradient is not UNREAD
         ]
         for cell in fresh:  # grows on the way
             if cell._grad is not None:
                 self.gradients.append((position(cell), position(cell._grad)))
 
-        changed = [x.tensor for x in stand_ins if x.tensor._node is not x.node or x.tensor._version]
+        changed = [x.tensor for x in tracers if x.tensor._node is not x.node or x.tensor._version]
         self.outputs = {position(cell): cell._node for cell in (*changed, *fresh)}
         self.updated = {position(cell) for cell in changed if cell._version}  # the others only set `requires_grad`
         self._views = {position(cell): viewed for cell in fresh if (viewed := _viewed(cell, positions)) is not None}
-        self.classes = {position(cell): type(cell) for cell in fresh if type(cell) is not Cell._public_class}
-        self.read = [stand_in.position for stand_in in stand_ins]
+        self.classes = list(map(type, fresh))
+        self.read = [tracer.position for tracer in tracers]
         self.changed = [x for x in {*self.outputs, *(holder for holder, _ in self.gradients)} if x < len(trace.cells)]
         self.holders = list({id(holder): holder for holder, _ in self.written}.values())
 
         outputs = list(self.outputs.values())
         constants = [node for node in ancestry((*outputs, *trace.effects), trace.is_input)[1] if node.value]
-        inputs = (*(stand_in.node for stand_in in stand_ins), *floats.inputs.values(), *constants)
+        inputs = (*(tracer.node for tracer in tracers), *floats.inputs.values(), *constants)
         self._history = History(inputs, outputs, positions)
-        self.obstacles = self._history.obstacles
+        self.templates = list(map(self._template, outputs))
         self.graph = Graph(inputs, (*outputs, *self._history.kept), tuple(trace.effects))
         self._gpu = gpu_of((*inputs, *self.graph.nodes))
         self.constants = [lazy.computed(transferred(x.value, x.type, self._gpu), x.type) for x in constants]
 
-        pairs = [(x.tensor, x.tensor) for x in stand_ins if x.position in self.updated]
-        pairs += [*((x.gradient, x.tensor._grad) for x in stand_ins), *places.replacements]
-        self.updates = self._updates(stand_ins, [(old, positions.get(id(new)), old is new) for old, new in pairs])
+        pairs = [(x.tensor, x.tensor) for x in tracers if x.position in self.updated]
+        pairs += [*((x.gradient, x.tensor._grad) for x in tracers), *side_effects.replacements]
+        self.updates = self._updates(tracers, [(old, positions.get(id(new)), old is new) for old, new in pairs])
 
-    def _updates(self, stand_ins: list[StandIn], pairs: list[tuple[Any, int | None, bool]]) -> list[Update]:
-        """From (a stand-in, the position of what replaces it, whether that is the same tensor)."""
-        olds = {id(stand_in.tensor): (position, stand_in.node) for position, stand_in in enumerate(stand_ins)}
+    def _updates(self, tracers: list[Tracer], pairs: list[tuple[Any, int | None, bool]]) -> list[Update]:
+        """From (a tracer, the position of what replaces it, whether that is the same tensor)."""
+        olds = {id(tracer.tensor): (position, tracer.node) for position, tracer in enumerate(tracers)}
         news = {target: (position, node) for position, (target, node) in enumerate(self.outputs.items())}
         updates: dict[int, Update] = {}
         for tensor, target, is_same in pairs:
@@ -124,66 +124,60 @@ class Replay:
     def constant_bytes(self) -> list[bytes]:
         return [node.value.peek(node.type).tobytes() for node in self.constants]
 
-    def inputs_among(self, cells: list[Any], floats: list[Any]) -> tuple[list[Cell], list[float]]:
+    def inputs_among(self, cells: list[Any], floats: list[Any]) -> tuple[list[Tensor], list[float]]:
         return [cells[position] for position in self.read], [floats[position] for position, _ in self.floats.inputs]
 
     def python_results(self, floats: list[Any]) -> list[Any]:
-        """What a call returns and writes to places, apart from tensors."""
+        """What a call returns and writes to entries, apart from tensors."""
         return [key for _, key in self.written] + [python_result(other, floats) for _, other in self.returned]
 
     def run(self, cells: list[Any], floats: list[Any]) -> Any:
         if self.shows_graph:
             print(self.kernels_text)
-        inputs = [
-            cells[position]._node for position in self.read
-        ]  # once: another thread may repoint those it only reads
+        inputs = [cells[position]._node for position in self.read]  # once, since another thread may repoint some
         lazy.realize(inputs)
         executable = Evaluated(self.graph, stops_at_nan=True) if modes.unchecked else self.executable
-        donated = self._unshared(cells, inputs) if executable.donatable else ()
+        donated = self._donated(cells) if executable.donatable else ()
         inputs += [from_array(scalar_of(floats[position], dtype)) for position, dtype in self.floats.inputs]
         inputs += self.constants
         return executable([node.value for node in inputs], partial(self._store, cells, floats, inputs), donated)
 
-    def _unshared(self, cells: list[Any], inputs: list[Node]) -> set[int]:
-        """The inputs whose memory nothing can see but their own tensors, which the call is about to repoint."""
+    def _donated(self, cells: list[Any]) -> set[int]:
         if any(cells[target]._view for target in self.updated):  # writing through to another tensor can fail
             return set()
-        positions = self.executable.donatable
-        nodes = [inputs[position] for position in positions]
-        of_nodes = [count - 1 for count in lazy.references(nodes)]  # less that of `inputs`
-        counts = zip(positions, of_nodes, lazy.references([node.value for node in nodes]), strict=True)
         return {
-            position
-            for (position, of_node, of_buffer), node in zip(counts, nodes, strict=True)
-            if of_node == of_buffer == 1 and node.value.gpu == self._gpu and not node.value.was_exposed
+            position for position in self.executable.donatable if is_donatable(cells[self.read[position]], self._gpu)
         }
 
+    def _template(self, traced: Node) -> Node:
+        """What an output's node is after a call, apart from its value."""
+        node = lazy.computed(None, traced.type, traced.devices)  # type: ignore[arg-type]
+        node.tracked, node.is_leaf, node.batch_mark = traced.tracked, traced.is_leaf, traced.batch_mark
+        node.freed = self._history.obstacles.get(traced)
+        if not traced.precision & Precision.FROM_OUTSIDE:  # a later call's inputs may have other pasts
+            node.precision = traced.precision
+        return node
+
     def _store(self, cells: list[Any], floats: list[Any], inputs: list[Node], buffers: list[Buffer]) -> Any:
-        """Point every tensor and place at its new value, all at once, and give what the function returned."""
+        """Point every tensor and entry at its new value, all at once, and give what the function returned."""
         with_history = self._history.results(inputs, buffers[len(self.outputs) :])
-        cells, outside = list(cells), len(cells)
+        cells, outside = [*cells, *map(object.__new__, self.classes)], len(cells)
         assignments: list[Assignment] = []
-        for (target, traced), buffer in zip(self.outputs.items(), buffers, strict=False):
-            keeps_value = target < outside and target not in self.updated
-            node = with_history.get(traced)
-            if node is None:
-                node = lazy.computed(cells[target]._node.value if keeps_value else buffer, traced.type)
-                node.tracked, node.is_leaf = traced.tracked, traced.is_leaf
-                node.freed = self.obstacles.get(traced)
-            node.batch_mark, node.devices = traced.batch_mark, traced.devices
-            node.precision = precision_after_call(traced)
-            if keeps_value:
-                assignments.append((cells[target], "_node", node))
-            elif target < outside:
-                if cells[target]._view:
-                    require_alone("jit", cells[target], [*cells[:outside], *(other for other, _, _ in assignments)])
-                assignments += repointing(cells[target], node)
+        for (target, traced), template, buffer in zip(self.outputs.items(), self.templates, buffers, strict=False):
+            cell, keeps_value = cells[target], target < outside and target not in self.updated
+            if node := with_history.get(traced):
+                node.batch_mark, node.devices = template.batch_mark, template.devices
+                node.precision = template.precision
             else:
-                cells.append(new_tensor(node))
-                if target in self.classes:
-                    cells[target].__class__ = self.classes[target]
-            if node.is_leaf:
-                node.owner = weakref.ref(cells[target])
+                node = result_node(template, cell._node.value if keeps_value else buffer, cell)
+            if keeps_value:
+                assignments.append((cell, "_node", node))
+            elif target < outside:
+                if cell._view:
+                    require_alone("jit", cell, [*cells[:outside], *(other for other, _, _ in assignments)])
+                assignments += repointing(cell, node)
+            else:
+                adopt(cell, node, None)
         for holder, gradient in self.gradients:
             assignments.append((cells[holder], "_grad", None if gradient is None else cells[gradient]))
         for target, viewed in self._views.items():
@@ -191,13 +185,8 @@ class Replay:
         leaves = [python_result(other, floats) if target is None else cells[target] for target, other in self.returned]
         returned, *values = _tree.unflatten(self.structure, leaves)
         if assignments or values:
-            commit(assignments, [writing(*place, value) for place, value in zip(self.written, values, strict=True)])
+            commit(assignments, [writing(*where, value) for where, value in zip(self.written, values, strict=True)])
         return returned
-
-
-def precision_after_call(traced: Node) -> int:
-    """A later call's inputs may have other pasts than those that were traced."""
-    return Precision.CHOSEN if traced.precision & Precision.FROM_OUTSIDE else traced.precision
 
 
 def python_result(value: Any, floats: list[Any]) -> Any:
@@ -206,6 +195,6 @@ def python_result(value: Any, floats: list[Any]) -> Any:
     return value.copy() if isinstance(value, np.ndarray) else value
 
 
-def _viewed(cell: Cell, positions: dict[int, int]) -> int | None:
+def _viewed(cell: Tensor, positions: dict[int, int]) -> int | None:
     """The position of the nearest tensor that `cell` is a view of, among those that outlive the call."""
     return next((positions[id(parent)] for parent, _ in lineage(cell) if id(parent) in positions), None)

@@ -7,15 +7,14 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from .. import _tree
-from .._recording.cell import Cell
-from .._recording.origins import users_line, warn
-from ..compiler.ir.graph import Graph
+from .._guards.guards import DATA, Guard, Guards, entry
+from .._guards.logged import LoggedAttributes
+from .._tracing import Tensor, users_line, warn
+from .._tracing.floats import FloatLog
+from ..compiler.ir import Graph
 from .arguments import Arguments, static_key
-from .bindings import DATA, Binding, Bindings, entry
-from .floats import FloatLog
-from .logged import LoggedAttributes
+from .call import follow, signature
 from .replay import Replay
-from .trace import follow, signature
 
 _MANY_VALUES = 5  # training and evaluation, each with a short last batch, make four
 _MANY_COPIES = 10
@@ -46,7 +45,7 @@ class Retraces:
         self._seen: defaultdict[str, dict[Hashable, str]] | None = defaultdict(dict)
 
     def note(
-        self, name: str, function: Callable[..., Any], call: Arguments, latest: tuple[Replay, Bindings] | None
+        self, name: str, function: Callable[..., Any], call: Arguments, latest: tuple[Replay, Guards] | None
     ) -> None:
         """`latest` is the last trace for the same kind of arguments, if there is one."""
         self.traces += 1
@@ -69,7 +68,7 @@ def _key(value: Any) -> Hashable:
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, Cell):
+    if isinstance(value, Tensor):
         return str(value._node.type) + (f" named {name!r}" if (name := vars(value).get("name")) else "")
     return reprlib.repr(value) if value is None or isinstance(value, DATA) else f"a {type(value).__name__}"
 
@@ -88,7 +87,7 @@ def _arguments(function: Callable[..., Any], call: Arguments) -> Iterator[_Sight
             yield _Sighting(f"the layout of its argument `{name}`", hash(structure), length, _ONE_LAYOUT)
         for path, leaf in _leaves(name, argument):
             subject = f"its argument `{path}`"
-            if isinstance(leaf, Cell):
+            if isinstance(leaf, Tensor):
                 yield _Sighting(subject, hash(signature(leaf)), _text(leaf), _ONE_SHAPE)
             elif not isinstance(leaf, LoggedAttributes) and (type(leaf) is not float or id(leaf) in fixed):
                 advice = _AS_TENSOR.format(path) if isinstance(leaf, int | float) else _ONE_OBJECT
@@ -96,13 +95,13 @@ def _arguments(function: Callable[..., Any], call: Arguments) -> Iterator[_Sight
                 yield _Sighting(subject, hash(static_key(leaf)), _text(leaf), advice)
 
 
-def _state(function: Callable[..., Any], call: Arguments, replay: Replay, bindings: Bindings) -> Iterator[_Sighting]:
+def _state(function: Callable[..., Any], call: Arguments, replay: Replay, guards: Guards) -> Iterator[_Sighting]:
     """Why a trace does not fit, though its arguments are of the same kind."""
-    if broken := next((binding for binding in bindings.all if not binding.still_holds()), None):
-        now = broken.look_up(*broken.place)
-        yield _Sighting(_place(function, broken), tuple(map(_key, now)), _text(now[-1] if now else None), _PASS_IT)
+    if broken := next((guard for guard in guards.all if not guard.still_holds()), None):
+        now = broken.look_up(*broken.where)
+        yield _Sighting(_described(function, broken), tuple(map(_key, now)), _text(now[-1] if now else None), _PASS_IT)
         return
-    for cell, (before, _) in zip(follow(replay.routes, call.cells), replay.situation, strict=True):
+    for cell, (before, _) in zip(follow(replay.sources, call.cells), replay.situation, strict=True):
         if cell is not None and before is not None and signature(cell) != before:
             yield _Sighting("the shape of an outside tensor", hash(signature(cell)), _text(cell), _FULL_SIZE)
             return
@@ -121,12 +120,12 @@ def _floats(function: Callable[..., Any], call: Arguments, log: FloatLog) -> Ite
             yield _Sighting(f"its argument `{paths[id(value)]}`", _key(value), _text(value), _DO_NOT_LOOK)
 
 
-def _place(function: Callable[..., Any], binding: Binding) -> str:
-    if binding.look_up is entry:
-        return f"the variable or attribute `{binding.place[1]}`"
+def _described(function: Callable[..., Any], guard: Guard) -> str:
+    if guard.look_up is entry:
+        return f"the variable or attribute `{guard.where[1]}`"
     if isinstance(function, FunctionType):
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            if any(part is cell for part in binding.place):
+            if any(part is cell for part in guard.where):
                 return f"the variable `{name}`"
     return "a variable or a container that it reads"
 

@@ -6,7 +6,7 @@ from .._array.devices import DeviceLike
 from .._array.dtypes import DTypeLike
 from .._array.interchange import asarray
 from .._array.operands import TensorLike
-from .._tensor import Tensor
+from .._tracing import Tensor
 
 
 def as_tensor(data: TensorLike, dtype: DTypeLike = None, device: DeviceLike = None) -> Tensor:

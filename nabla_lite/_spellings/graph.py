@@ -1,22 +1,17 @@
 """The recorded graph, as tensors. A tensor's inputs are in sight until it is computed, or while it has a history."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import _tree
 from .._array.operands import TensorLike, as_node
-from .._recording import lazy
-from .._recording.backward import history
-from .._recording.cell import Cell, here, new_tensor, record, unexported
+from .._tracing import Tensor, lazy
+from .._tracing.backward import history
+from .._tracing.recording import here, new_tensor, record, unexported
 from ..compiler import primitives as p
-from ..compiler.ir.graph import Node
+from ..compiler.ir import Node
 from ..compiler.transforms.autodiff import gradients
 from .op import Op, Recorded
-
-if TYPE_CHECKING:
-    from .._tensor import Tensor
 
 
 def _tensor_at(node: Node) -> Tensor:
@@ -28,18 +23,18 @@ def _tensor_at(node: Node) -> Tensor:
     return new_tensor(node)
 
 
-def _visible(cell: Cell) -> Node | None:
+def _visible(cell: Tensor) -> Node | None:
     """The node that stands for the operation behind `cell`, if that is in sight."""
     node = unexported(here(cell)._node)
     return node if Recorded.source(node).inputs and not node.is_leaf and node.op is not p.stop_gradient else None
 
 
-def op_of(cell: Cell) -> Op | None:
+def op_of(cell: Tensor) -> Op | None:
     node = _visible(cell)
     return None if node is None else node.params["op"] if node.op is p.spelled else Recorded(node)
 
 
-def inputs_of(cell: Cell) -> tuple[Any, ...]:
+def inputs_of(cell: Tensor) -> tuple[Any, ...]:
     node = _visible(cell)
     if node is not None and node.op is p.spelled:
         return tuple(node.params["arrange"](list(map(_tensor_at, node.inputs[1:]))))

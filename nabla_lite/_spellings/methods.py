@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from collections.abc import Callable
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,19 +15,15 @@ from .._array.creation import tensor
 from .._array.devices import cpu, cuda, placed
 from .._array.einsum import einsum
 from .._array.operands import TensorLike, as_node, stretched
-from .._core import CoreTensor
-from .._recording import cell, lazy, updates
-from .._recording.batch_marks import BatchMark
-from .._recording.cell import here, record
+from .._methods.values import Values
+from .._tracing import Tensor, here, lazy, record, recording, tensor_methods, updates
+from .._tracing.batch_marks import BatchMark
 from .._transforms.vmap import vmap
 from ..compiler import primitives as p
-from ..compiler.ir.dtypes import Array, Shape
+from ..compiler.ir import Array, Lengths
 from ..runtime.cuda.errors import GPUDisabledException
 from . import graph
-from .op import Op
-
-if TYPE_CHECKING:
-    from .._tensor import Tensor
+from .op import Op, from_back_fns
 
 
 def select_backend(*tensors: Any) -> ModuleType:
@@ -43,7 +39,7 @@ def select_backend(*tensors: Any) -> ModuleType:
 class _At:
     """`x.at(key, value)`, and `x.at[key]` with `set`, `add` or `get`. Each gives a new tensor."""
 
-    def __init__(self, whole: CoreTensor, key: Any = ()) -> None:
+    def __init__(self, whole: Tensor, key: Any = ()) -> None:
         self._whole, self._key = whole, key
 
     def __call__(self, key: Any, value: TensorLike) -> Tensor:
@@ -63,10 +59,13 @@ class _At:
         return record(indexing.assigned(self._whole, self._key, value, accumulate=True))
 
 
-class LibraryMethods(CoreTensor):
+@tensor_methods
+class LibraryMethods(Tensor):
+    _from_back_fns = staticmethod(from_back_fns)  # for the constructor
+
     # Values
 
-    to_numpy = realize_cached_data = CoreTensor.numpy
+    to_numpy = realize_cached_data = Values.numpy
 
     @property
     def array(self) -> Array:
@@ -82,7 +81,7 @@ class LibraryMethods(CoreTensor):
 
     @property
     def on_gpu(self) -> bool:
-        return self.device.type != "cpu"
+        return self._gpu is not None
 
     def to_gpu(self, device: int = 0) -> Self:
         """Move this tensor itself, and its gradient."""
@@ -91,15 +90,9 @@ class LibraryMethods(CoreTensor):
     def from_gpu(self) -> Self:
         return self._move_to(self.to_device(cpu()))
 
-    def _move_to(self, converted: CoreTensor) -> Self:
-        if converted is not self:
-            gradient, self.data = self.grad, converted
-            self.grad = gradient
-        return self
-
     def close_to(self, other: TensorLike, equal_nan: bool = False, rtol: float = 1e-4, **kwargs: Any) -> bool:
         """`np.allclose` of the values."""
-        theirs = other.numpy(force=True) if isinstance(other, CoreTensor) else other
+        theirs = other.numpy(force=True) if isinstance(other, Tensor) else other
         return np.allclose(self.numpy(force=True), theirs, rtol=rtol, equal_nan=equal_nan, **kwargs)
 
     def copy_from(self, other: TensorLike) -> None:
@@ -192,12 +185,12 @@ class LibraryMethods(CoreTensor):
     def is_batched(self) -> bool:
         """Whether the leading axis is a batch, which the `reshape` and `einsum` methods skip. Results inherit it."""
         node = here(self)._node
-        return node.batch_mark == (1, *node.shape[:1])
+        return bool(node.batch_mark == (1, *node.shape[:1]))
 
     @is_batched.setter
     def is_batched(self, wanted: bool) -> None:
         own, mark = here(self), BatchMark(1, len(self)) if wanted else None
-        own._node = cell.leaf(own._node, own) if own._node.is_leaf else lazy.alias(p.identity, own._node)
+        own._node = recording.leaf(own._node, own) if own._node.is_leaf else lazy.alias(p.identity, own._node)
         own._node.batch_mark = mark
 
     def to_batched(self) -> Tensor:
@@ -207,12 +200,12 @@ class LibraryMethods(CoreTensor):
         return self._with_batch(None)
 
     def _with_batch(self, mark: BatchMark | None) -> Tensor:
-        marked = record(lazy.alias(p.identity, cell.read(self)))
+        marked = record(lazy.alias(p.identity, recording.read(self)))
         marked._node.batch_mark = mark
         return marked
 
     @property
-    def batch_dims(self) -> Shape:
+    def batch_dims(self) -> Lengths:
         """The lengths of the axes that the enclosing `vmap`s hide, outermost first."""
         lengths, trace = [], self._trace
         while trace:
@@ -222,7 +215,9 @@ class LibraryMethods(CoreTensor):
 
     def reshape(self, shape: Any = (), *lengths: int) -> Tensor:
         """`reshape(2, 3)` or `reshape((2, 3))`. One length may be -1."""
-        return super().reshape((*self.shape[: self.is_batched], *integers("reshape", "a shape", (shape, *lengths))))
+        return manipulation.reshape(
+            self, (*self.shape[: self.is_batched], *integers("reshape", "a shape", (shape, *lengths)))
+        )
 
     def einsum(self, subscript: str) -> Tensor:
         if not self.is_batched:

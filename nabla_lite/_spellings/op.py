@@ -13,16 +13,15 @@ from .._array.axes import checked_shape
 from .._array.dtypes import as_dtype
 from .._array.elementwise import add
 from .._array.operands import as_node
-from .._jit.bindings import exactly
-from .._jit.floats import TracedFloat
-from .._recording.cell import Cell, new_tensor, record
-from .._recording.modes import modes, untraced
+from .._guards.guards import exactly
+from .._tracing import Tensor, new_tensor, record
+from .._tracing.floats import TracedFloat
+from .._tracing.modes import modes, untraced
 from .._transforms.custom import as_tensors, with_rule
 from .._transforms.derivatives import vjp
-from .._transforms.region import Nest
+from .._transforms.region import Pytree
 from ..compiler import primitives as p
-from ..compiler.ir.dtypes import Array
-from ..compiler.ir.graph import Node, Type
+from ..compiler.ir import Array, Node, Type
 from ..compiler.regions.callback import callback
 
 
@@ -49,8 +48,8 @@ class TensorTuple(tuple[Any, ...]):
 
 def _labelled(result: Any, op: Op, args: Sequence[Any]) -> Any:
     """The result, knowing its `op` and `inputs`."""
-    if isinstance(result, Cell):
-        layout = Nest.of(tuple(args))
+    if isinstance(result, Tensor):
+        layout = Pytree.of(tuple(args))
         return record(p.spelled(as_node(result), *layout.nodes, op=op, arrange=layout.like([]).holding))
     packed = TensorTuple(_labelled(item, op, args) for item in result)
     packed.op, packed.inputs = op, tuple(args)
@@ -73,7 +72,7 @@ def _snapshot(op: Op) -> Op:
     def fixed(leaf: Any) -> Any:
         if type(leaf) is TracedFloat:
             return float(leaf)
-        if isinstance(leaf, Cell) and modes.trace is None:
+        if isinstance(leaf, Tensor) and modes.trace is None:
             return record(as_node(leaf))
         return copy.copy(leaf) if isinstance(leaf, np.ndarray | list | dict | set) else leaf
 
@@ -86,7 +85,7 @@ def _snapshot(op: Op) -> Op:
 class _Compute:
     """An op's `compute`, on flat arrays. Those of ops with equal, plain attributes are equal, and share a program."""
 
-    def __init__(self, op: Op, arguments: Nest, types: tuple[Type, ...], several: bool) -> None:
+    def __init__(self, op: Op, arguments: Pytree, types: tuple[Type, ...], several: bool) -> None:
         self.op, self.arguments, self.types, self.several = op, arguments, types, several
         self.name = type(op).__name__
         leaves, structure = _tree.flatten(_attributes(op))
@@ -126,8 +125,8 @@ class Op:
 
     def result_type(self, *args: Any) -> Any:
         """(shape, dtype), or a list of those, for inputs like these. By default, from a trial on random data."""
-        nest, rng = Nest.of(args), np.random.default_rng(0)
-        arrays = nest.holding([rng.random(x.shape).astype(x.dtype) for x in nest.nodes])
+        pytree, rng = Pytree.of(args), np.random.default_rng(0)
+        arrays = pytree.holding([rng.random(x.shape).astype(x.dtype) for x in pytree.nodes])
         twin = _snapshot(self)
         try:
             with np.errstate(all="ignore"), untraced():  # `compute` may itself use tensors
@@ -141,18 +140,18 @@ class Op:
     def __call__(self, *args: Any) -> Any:
         name, op, operands = type(self).__name__, _snapshot(self), _as_operands(args)
         declared = op.result_type(*operands)
-        several, arguments = isinstance(declared, list), Nest.of(tuple(operands)).like([])
+        several, arguments = isinstance(declared, list), Pytree.of(tuple(operands)).like([])
         types = tuple(Type(checked_shape(name, s), as_dtype(d)) for s, d in (declared if several else [declared]))
 
         compute = _Compute(op, arguments, types, several)
 
         def call(*tensors: Any) -> Any:
-            results = map(new_tensor, p.results(callback(*Nest.of(tensors).nodes, function=compute, types=types)))
+            results = map(new_tensor, p.results(callback(*Pytree.of(tensors).nodes, function=compute, types=types)))
             return TensorTuple(results) if several else next(results)
 
         def rule(inputs: Any, result: Any, cotangent: Any) -> Any:
             found = op.gradient(cotangent, _labelled(result, op, inputs))
-            return (found,) if isinstance(found, Cell | TensorTuple) and len(inputs) == 1 else tuple(found)
+            return (found,) if isinstance(found, Tensor | TensorTuple) and len(inputs) == 1 else tuple(found)
 
         return _labelled(with_rule(name, call, operands, rule), self, operands)
 
@@ -179,8 +178,10 @@ class Composed(Op):
 
     def compute(self, *args: Any, **named: Any) -> Any:
         args = (*args, *named.values())
-        nest = Nest.of(self._apply(*_as_operands([TensorTuple(arg) if type(arg) is tuple else arg for arg in args])))
-        arrays = nest.holding([record(node).numpy(force=True) for node in nest.nodes])
+        pytree = Pytree.of(
+            self._apply(*_as_operands([TensorTuple(arg) if type(arg) is tuple else arg for arg in args]))
+        )
+        arrays = pytree.holding([record(node).numpy(force=True) for node in pytree.nodes])
         return arrays if isinstance(arrays, np.ndarray) else tuple(arrays)
 
     def gradient(self, out_grad: Any, out_node: Any = None, node: Any = None) -> Any:
@@ -192,7 +193,7 @@ class Composed(Op):
             return _tree.unflatten(structure, [chosen.get(position, other) for position, other in enumerate(others)])
 
         value, pullback = vjp(lambda *values: self._apply(*replaced(values, leaves)), *(leaves[n] for n in floats))
-        results, seeds = Nest.of(value), _tree.flatten(out_grad)[0]
+        results, seeds = Pytree.of(value), _tree.flatten(out_grad)[0]
         seed = results.results([as_node(x, like.dtype) for x, like in zip(seeds, results.nodes, strict=True)])
         found = replaced(pullback(seed), [None] * len(leaves))
         return found[0] if len(found) == 1 else found

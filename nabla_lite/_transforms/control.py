@@ -8,19 +8,18 @@ import numpy as np
 
 from .. import tree
 from .._array.operands import as_node
-from .._recording.cell import record
+from .._tracing import record
 from ..compiler import primitives as p
-from ..compiler.ir.dtypes import BOOL
-from ..compiler.ir.graph import Node
+from ..compiler.ir import BOOL, Node
 from ..compiler.regions import branches
 from ..compiler.regions import scan as scans
 from .assignments import Runs
-from .region import Nest, RegionTracer, placeholder
+from .region import Pytree, RegionBuilder, placeholder
 
 
-def _carry(initial: Any, trace: Callable[[Nest], Nest], complaint: str) -> Nest:
+def _carry(initial: Any, trace: Callable[[Pytree], Pytree], complaint: str) -> Pytree:
     """The first carry. A Python number in it takes the dtype that the body gives back, at the cost of another trace."""
-    carry = Nest.of(initial)
+    carry = Pytree.of(initial)
     following = trace(carry)
     while carry.layout == following.layout:
         before = list(carry.nodes)
@@ -32,7 +31,7 @@ def _carry(initial: Any, trace: Callable[[Nest], Nest], complaint: str) -> Nest:
     return carry
 
 
-def _length(xs: Nest, length: int | None) -> int:
+def _length(xs: Pytree, length: int | None) -> int:
     lengths = {x.shape[0] if x.shape else -1 for x in xs.nodes} | (
         {operator.index(length)} if length is not None else set()
     )
@@ -51,43 +50,43 @@ def scan(
 ) -> tuple[Any, Any]:
     """Run `carry, y = f(carry, x)` for each `x` along the leading axis of `xs`. Returns (last carry, stacked ys).
 
-    All three may be nests. The carry keeps its shapes and dtypes. With `reverse`, the steps run from last to first.
+    All three may be pytrees. The carry keeps its shapes and dtypes. With `reverse`, the steps run from last to first.
     `unroll` is accepted for JAX's sake, and changes nothing.
     """
-    sequence = Nest.of(xs)
+    sequence = Pytree.of(xs)
     steps = _length(sequence, length)
     one_step = sequence.like([placeholder(x, x.shape[1:]) for x in sequence.nodes])
-    traced: list[tuple[RegionTracer, Nest]] = []
+    traced: list[tuple[RegionBuilder, Pytree]] = []
 
-    def trace(carry: Nest) -> Nest:
-        tracer = RegionTracer("scan", Runs.REPEATEDLY)
-        returned: list[Nest] = []
+    def trace(carry: Pytree) -> Pytree:
+        builder = RegionBuilder("scan", Runs.REPEATEDLY)
+        returned: list[Pytree] = []
 
         def step(value: Any, x: Any) -> Any:
             pair = f(value, x)
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise TypeError(f"scan: the function must return a pair (carry, y), not {type(pair).__name__}")
             pair = carry.ordered(pair[0]), pair[1]
-            returned[:] = map(Nest.of, pair)
+            returned[:] = map(Pytree.of, pair)
             return pair
 
-        both = tracer.run(step, carry.followed_by(one_step))
+        both = builder.run(step, carry.followed_by(one_step))
         both.adapt_numbers(carry.nodes)
-        traced.append((tracer, returned[1]))
+        traced.append((builder, returned[1]))
         return returned[0].like(both.nodes[: len(returned[0].nodes)])
 
     carry = _carry(init, trace, "scan: the carry that goes in and the one that comes out must have the same types")
-    tracer, ys = traced[-1]
+    builder, ys = traced[-1]
     if steps == 0:
-        tracer.close()
+        builder.close()
         return carry.results(carry.nodes), ys.results([p.full((0, *y.shape), 0, y.dtype) for y in ys.nodes])
 
     def build() -> list[Node]:
-        carried = [*tracer.state, *carry.nodes]
+        carried = [*builder.state, *carry.nodes]
         params = {"carries": len(carried), "xs": len(sequence.nodes), "length": steps, "reverse": bool(reverse)}
-        return p.results(scans.scan(*carried, *sequence.nodes, *tracer.constants, body=tracer.body(), **params))
+        return p.results(scans.scan(*carried, *sequence.nodes, *builder.constants, body=builder.body(), **params))
 
-    results = tracer.apply(build)
+    results = builder.apply(build)
     return carry.results(results[: len(carry.nodes)]), ys.results(results[len(carry.nodes) :])
 
 
@@ -105,39 +104,39 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
 
     Only the chosen one runs, unless `vmap` has given `pred` several lanes.
     """
-    predicate, tracer = _truth("cond", pred), RegionTracer("cond", Runs.PERHAPS)
+    predicate, builder = _truth("cond", pred), RegionBuilder("cond", Runs.PERHAPS)
     given = tree.map(lambda x: record(as_node(x)) if isinstance(x, np.ndarray | np.generic) else x, operands)
-    if_true = tracer.run(lambda: true_fun(*given), Nest.of(()))
-    if_false = tracer.run(lambda: if_true.ordered(false_fun(*given)), Nest.of(()))
+    if_true = builder.run(lambda: true_fun(*given), Pytree.of(()))
+    if_false = builder.run(lambda: if_true.ordered(false_fun(*given)), Pytree.of(()))
     if_true.adapt_numbers(if_false.nodes)
     if_false.adapt_numbers(if_true.nodes)
     if_true.require_like(if_false, "cond: the two functions must return the same types")
 
     def build() -> list[Node]:
-        inputs = [predicate, *tracer.state, *tracer.constants]
-        return p.results(branches.cond(*inputs, if_true=tracer.body(0), if_false=tracer.body(1)))
+        inputs = [predicate, *builder.state, *builder.constants]
+        return p.results(branches.cond(*inputs, if_true=builder.body(0), if_false=builder.body(1)))
 
-    return if_true.results(tracer.apply(build))
+    return if_true.results(builder.apply(build))
 
 
 def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
     """Repeat `value = body_fun(value)` while `cond_fun(value)` holds. It has forward-mode derivatives only."""
-    tracers = []
+    builders = []
 
-    def trace(carry: Nest) -> Nest:
-        tracers.append(RegionTracer("while_loop", Runs.REPEATEDLY))
-        following = tracers[-1].run(lambda value: carry.ordered(body_fun(value)), carry.followed_by())
+    def trace(carry: Pytree) -> Pytree:
+        builders.append(RegionBuilder("while_loop", Runs.REPEATEDLY))
+        following = builders[-1].run(lambda value: carry.ordered(body_fun(value)), carry.followed_by())
         following.adapt_numbers(carry.nodes)
         return following
 
     carry = _carry(
         init_val, trace, "while_loop: the value that goes in and the one that comes out must have the same types"
     )
-    tracer = tracers[-1]
-    tracer.run(lambda value: record(_truth("while_loop", cond_fun(value))), carry.followed_by())
+    builder = builders[-1]
+    builder.run(lambda value: record(_truth("while_loop", cond_fun(value))), carry.followed_by())
 
     def build() -> list[Node]:
-        inputs = [*tracer.state, *carry.nodes, *tracer.constants]
-        return p.results(branches.while_loop(*inputs, test=tracer.body(1, gives_state=False), body=tracer.body(0)))
+        inputs = [*builder.state, *carry.nodes, *builder.constants]
+        return p.results(branches.while_loop(*inputs, test=builder.body(1, gives_state=False), body=builder.body(0)))
 
-    return carry.results(tracer.apply(build))
+    return carry.results(builder.apply(build))

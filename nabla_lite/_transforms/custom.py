@@ -9,26 +9,25 @@ from typing import Any
 from .. import _tree, tree
 from .._array.dtypes import common_dtype
 from .._array.operands import as_node, python_type
-from .._jit.floats import TracedFloat
-from .._jit.trace import Trace
-from .._recording.cell import Cell, NeedsValueError, new_tensor, record
-from .._recording.modes import enable_grad, modes
+from .._tracing import Tensor, Trace
+from .._tracing.floats import TracedFloat
+from .._tracing.modes import enable_grad, modes
+from .._tracing.recording import NeedsValueError, new_tensor, record
 from ..compiler import primitives as p
-from ..compiler.ir.graph import Node, ancestry
-from ..compiler.ir.rewrite import substitute
+from ..compiler.ir import Node, ancestry, substitute
 from ..compiler.primitives.tuples import MaybeNodes, Nodes
 from ..compiler.regions import calls
 from .derivatives import stop_gradient
-from .region import Nest, RegionTracer, recorded
+from .region import Pytree, RegionBuilder, recorded
 
 
 class _Mixed:
-    """A nest of tensors and other things, with its tensors taken out."""
+    """A pytree of tensors and other things, with its tensors taken out."""
 
-    def __init__(self, nest: Any) -> None:
-        leaves, self._structure = _tree.flatten(nest)
-        self.tensors = [leaf for leaf in leaves if isinstance(leaf, Cell)]
-        self._others = [() if isinstance(leaf, Cell) else (leaf,) for leaf in leaves]
+    def __init__(self, pytree: Any) -> None:
+        leaves, self._structure = _tree.flatten(pytree)
+        self.tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+        self._others = [() if isinstance(leaf, Tensor) else (leaf,) for leaf in leaves]
 
     def holding(self, tensors: Sequence[Any]) -> Any:
         remaining = iter(tensors)
@@ -47,59 +46,59 @@ def checkpoint(fun: Callable[..., Any], *, static_argnums: int | Sequence[int] =
 
     @functools.wraps(fun, updated=())
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
-        tracer, returned = RegionTracer("checkpoint"), []
+        builder, returned = RegionBuilder("checkpoint"), []
 
         def body() -> list[Any]:
             returned.append(_Mixed(fun(*args, **kwargs)))
             return returned[0].take_tensors()
 
-        tracer.run(body, Nest.of(()))
-        results = tracer.apply(
-            lambda: p.results(calls.checkpoint(*tracer.state, *tracer.constants, body=tracer.body()))
+        builder.run(body, Pytree.of(()))
+        results = builder.apply(
+            lambda: p.results(calls.checkpoint(*builder.state, *builder.constants, body=builder.body()))
         )
         return returned[0].holding(recorded(results))
 
     return checkpointed
 
 
-# (arguments, result, the result's cotangent), all as nests of tensors -> a cotangent or None for each argument
+# (arguments, result, the result's cotangent), all as pytrees of tensors -> a cotangent or None for each argument
 Rule = Callable[[Any, Any, Any], Sequence[Any]]
 
 
-def as_tensors(nest: Any) -> Any:
+def as_tensors(pytree: Any) -> Any:
     """Python numbers take the dtype that they would in a sum with the tensors beside them."""
-    dtypes = [leaf.dtype for leaf in _tree.flatten(nest)[0] if hasattr(leaf, "dtype")]
+    dtypes = [leaf.dtype for leaf in _tree.flatten(pytree)[0] if hasattr(leaf, "dtype")]
 
     def converted(leaf: Any) -> Any:
         kind = python_type(leaf)
         dtype = common_dtype(dtypes, [kind]) if kind else None
-        return leaf if isinstance(leaf, Cell) else record(as_node(leaf, dtype))
+        return leaf if isinstance(leaf, Tensor) else record(as_node(leaf, dtype))
 
-    return tree.map(converted, nest)
+    return tree.map(converted, pytree)
 
 
 def with_rule(name: str, function: Callable[..., Any], args: Sequence[Any], rule: Rule) -> Any:
     """`function(*args)`, to be differentiated by `rule`."""
-    tracer, arguments = RegionTracer(name), Nest.of(tuple(as_tensors(args)))
-    returned = tracer.run(function, arguments)
-    takes, gives = (nest.like([p.parameter(type=x.type) for x in nest.nodes]) for nest in (arguments, returned))
+    builder, arguments = RegionBuilder(name), Pytree.of(tuple(as_tensors(args)))
+    returned = builder.run(function, arguments)
+    takes, gives = (pytree.like([p.parameter(type=x.type) for x in pytree.nodes]) for pytree in (arguments, returned))
 
     def pullback(operands: Nodes, results: Nodes, cotangents: Nodes) -> MaybeNodes:
         """The nodes may belong to a region's body, so the rule is traced on its own, and then built on top of them."""
         given = [*operands[: len(takes.nodes)], *results, *cotangents]
-        nests = takes.followed_by(gives, gives).like(given)
+        pytrees = takes.followed_by(gives, gives).like(given)
 
         def apply(*tensors: Any) -> list[Any]:
             with enable_grad():
                 return _checked(name, tensors[0], rule(*tensors))
 
-        inner = RegionTracer(f"{name}: the derivative rule")
+        inner = RegionBuilder(f"{name}: the derivative rule")
         try:
-            inner.run(apply, nests)
+            inner.run(apply, pytrees)
         except NeedsValueError:
             if modes.trace or any(node.value is None for node in ancestry(given, Trace.is_input)[1]):
                 raise
-            found = Nest.of(apply(*nests.holding(list(map(new_tensor, given))))).nodes  # these do have values
+            found = Pytree.of(apply(*pytrees.holding(list(map(new_tensor, given))))).nodes  # these do have values
         else:
             inner.close()
             body = inner.body(gives_state=False)
@@ -109,10 +108,10 @@ def with_rule(name: str, function: Callable[..., Any], args: Sequence[Any], rule
         return [node if node.dtype.kind == "f" and p.constant(node) != 0 else None for node in found]
 
     def build() -> list[Node]:
-        body = tracer.body(gives_state=False)
-        return p.results(calls.custom(*arguments.nodes, *tracer.constants, body=body, pullback=pullback))
+        body = builder.body(gives_state=False)
+        return p.results(calls.custom(*arguments.nodes, *builder.constants, body=body, pullback=pullback))
 
-    return returned.results(tracer.apply(build, keeps_effects=False))
+    return returned.results(builder.apply(build, keeps_effects=False))
 
 
 def _checked(name: str, args: tuple[Any, ...], cotangents: Sequence[Any]) -> list[Any]:
@@ -124,10 +123,10 @@ def _checked(name: str, args: tuple[Any, ...], cotangents: Sequence[Any]) -> lis
         raise TypeError(f"{name}: the rule must return a tuple with a gradient for each argument ({error})") from error
     found = []
     for cotangent, primal in zip(leaves, primals, strict=True):
-        for x in Nest.of(primal).nodes:
+        for x in Pytree.of(primal).nodes:
             node = p.full_like(x, 0) if cotangent is None else as_node(cotangent, x.dtype)
-            if node.shape != x.shape or (cotangent is not None and not isinstance(primal, Cell)):
-                raise ValueError(f"{name}: the rule gave a gradient of shape {node.shape} for {Nest.of(primal)}")
+            if node.shape != x.shape or (cotangent is not None and not isinstance(primal, Tensor)):
+                raise ValueError(f"{name}: the rule gave a gradient of shape {node.shape} for {Pytree.of(primal)}")
             found.append(new_tensor(node))
     return found
 
@@ -142,7 +141,7 @@ _running_forward = _RunningForward()
 class custom_vjp:  # noqa: N801 - JAX's name
     """Decorates a function whose reverse derivative `defvjp` gives. Forward mode is derived from that.
 
-    The arguments at `nondiff_argnums` may be anything. The others are tensors, or nests of them.
+    The arguments at `nondiff_argnums` may be anything. The others are tensors, or pytrees of them.
     """
 
     def __init__(self, fun: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
@@ -175,7 +174,7 @@ class custom_vjp:  # noqa: N801 - JAX's name
         def plain(*values: Any) -> Any:
             return self._function(*every_argument(values))
 
-        if not any(node.tracked for node in Nest.of(others).nodes):
+        if not any(node.tracked for node in Pytree.of(others).nodes):
             return plain(*others)
         if self in _running_forward.rules:  # called from its own `fwd`, which this time must wait until it is needed
             return with_rule(
@@ -194,7 +193,7 @@ class custom_vjp:  # noqa: N801 - JAX's name
 
         def body(values: Any, _: Any, value: Any) -> Any:
             """The value is `fwd`'s. The function itself is here for the gradients of tensors that it closes over."""
-            given, own = Nest.of(value), Nest.of(plain(*values))
+            given, own = Pytree.of(value), Pytree.of(plain(*values))
             own.require_like(given, "custom_vjp: the function and its forward rule must give the same types")
             return given.results(list(map(p.overwrite, given.nodes, own.nodes)))
 

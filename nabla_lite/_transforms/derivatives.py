@@ -5,16 +5,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _tree
-from .._recording import lazy
-from .._recording.backward import history
-from .._recording.cell import Cell, detached, leaf, new_tensor, read
-from .._recording.modes import enable_grad, modes
+from .._tracing import Tensor, lazy
+from .._tracing.backward import history
+from .._tracing.modes import enable_grad, modes
+from .._tracing.recording import detached, leaf, new_tensor, read
 from ..compiler import primitives as p
-from ..compiler.ir.graph import Graph, Node, ancestry
-from ..compiler.ir.rewrite import substitute
+from ..compiler.ir import Graph, Node, ancestry, substitute
 from ..compiler.regions.bodies import frozen
 from ..compiler.transforms.autodiff import pull_back, push_forward
-from .region import Nest, recorded
+from .region import Pytree, recorded
 
 
 def _beside(derivative: Node | None, primal: Node) -> Node:
@@ -25,7 +24,7 @@ class _Evaluation:
     """One call of a function. Each argument is behind a new node, where history starts as far as this call goes."""
 
     def __init__(self, name: str, function: Callable[..., Any], primals: Sequence[Any], has_aux: bool) -> None:
-        self.name, self.inputs = name, Nest.of(tuple(primals))
+        self.name, self.inputs = name, Pytree.of(tuple(primals))
         for node in self.inputs.nodes:
             if node.dtype.kind != "f":
                 raise TypeError(
@@ -50,9 +49,9 @@ class _Evaluation:
                 raise TypeError(
                     f"{name}: with has_aux=True the function must return a pair, not {type(returned).__name__}"
                 )
-            self.outputs = Nest.of(returned[0] if has_aux else returned)
+            self.outputs = Pytree.of(returned[0] if has_aux else returned)
             self._aux, self._aux_structure = _tree.flatten(tuple(returned[1:]) if has_aux else ())
-            self._aux_nodes = [read(item) for item in self._aux if isinstance(item, Cell)]
+            self._aux_nodes = [read(item) for item in self._aux if isinstance(item, Tensor)]
         starts = set(self.starts)
         self.graph = history(self.outputs.nodes, lambda node: node in starts or self._is_outside(node))
 
@@ -76,10 +75,12 @@ class _Evaluation:
                 outward.add(node)
         tensors = iter(recorded([node if node in outward else detached(node) for node in nodes]))
         value = self.outputs.holding([next(tensors) for _ in self.outputs.nodes])
-        aux = _tree.unflatten(self._aux_structure, [next(tensors) if isinstance(x, Cell) else x for x in self._aux])
+        aux = _tree.unflatten(self._aux_structure, [next(tensors) if isinstance(x, Tensor) else x for x in self._aux])
         return value, list(tensors), aux
 
-    def as_function(self, rule: Callable[[Sequence[Node]], list[Node]], takes: Nest, gives: Nest) -> tuple[Any, ...]:
+    def as_function(
+        self, rule: Callable[[Sequence[Node]], list[Node]], takes: Pytree, gives: Pytree
+    ) -> tuple[Any, ...]:
         """(value, `rule` as a function of tensors, aux if any). The values that it needs are held as tensors too."""
         formals = [p.parameter(type=node.type) for node in takes.nodes]
         first = p.offset(0).serial
@@ -102,9 +103,9 @@ class _Evaluation:
         return value, function, *aux
 
 
-def _matching(name: str, given: Any, model: Nest) -> list[Node]:
+def _matching(name: str, given: Any, model: Pytree) -> list[Node]:
     """Tangents or cotangents, which must be like `model`. Python numbers take its dtypes."""
-    found = Nest.of(model.ordered(given))
+    found = Pytree.of(model.ordered(given))
     found.adapt_numbers(model.nodes)
     model.require_like(found, f"{name}: a value and its tangent or cotangent must have the same types")
     return found.nodes
@@ -132,7 +133,7 @@ def jvp(
     """Returns `fun(*primals)`, and its derivative in the direction of `tangents`; with `has_aux`, then the aux."""
     if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
         raise TypeError("jvp: primals and tangents must be tuples, with an entry for each argument")
-    directions = _matching("jvp", tuple(tangents), Nest.of(tuple(primals)))
+    directions = _matching("jvp", tuple(tangents), Pytree.of(tuple(primals)))
     call = _Evaluation("jvp", fun, primals, has_aux)
     value, derivatives, aux = call.finish(call.push_forward(directions))
     return value, call.outputs.holding(derivatives), *aux
@@ -158,7 +159,7 @@ def value_and_grad(
 ) -> Callable[..., tuple[Any, Any]]:
     """Make a function that gives `fun`'s scalar result, and its gradient with respect to the arguments at `argnums`.
 
-    Those arguments may be nests of tensors. With `has_aux`, `fun` returns (scalar, anything), which is the value.
+    Those arguments may be pytrees of tensors. With `has_aux`, `fun` returns (scalar, anything), which is the value.
     """
     if not callable(fun):
         raise TypeError(
@@ -198,6 +199,6 @@ def grad(fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: boo
 
 
 def stop_gradient(x: Any) -> Any:
-    """The same tensor, or nest of tensors, as a constant to every derivative."""
-    nest = Nest.of(x)
-    return nest.results(list(map(detached, nest.nodes)))
+    """The same tensor, or pytree of tensors, as a constant to every derivative."""
+    pytree = Pytree.of(x)
+    return pytree.results(list(map(detached, pytree.nodes)))

@@ -6,10 +6,9 @@ from typing import Any, overload
 
 from .._array.dtypes import floating
 from .._array.operands import TensorLike, broadcast_together, promoted
-from .._recording.cell import record
+from .._tracing import record
 from ..compiler import primitives as p
-from ..compiler.ir.dtypes import FLOAT16, FLOAT32, DType
-from ..compiler.ir.graph import Node
+from ..compiler.ir import FLOAT16, FLOAT32, DType, Node
 from ..compiler.primitives.scalar_function import scalar_function
 
 Derivatives = Callable[..., Any] | Sequence[Callable[..., Any] | None] | None

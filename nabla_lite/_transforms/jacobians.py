@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._array.operands import as_node
-from .._recording.cell import record
+from .._tracing import record
 from ..compiler import primitives as p
-from ..compiler.ir.graph import Node
+from ..compiler.ir import Node
 from .derivatives import linearized, of_chosen_arguments, vjp
-from .region import Nest
+from .region import Pytree
 from .vmap import vmap
 
 
-def _along_basis(linear: Callable[[Any], Any], space: Nest) -> list[Any]:
+def _along_basis(linear: Callable[[Any], Any], space: Pytree) -> list[Any]:
     """For each leaf of `space`, what `linear` gives for each of its basis vectors, stacked on a leading axis."""
 
     def one_hot(position: int, element: Any) -> Any:
@@ -26,8 +26,8 @@ def _along_basis(linear: Callable[[Any], Any], space: Nest) -> list[Any]:
     return [vmap(functools.partial(one_hot, n))(record(p.iota(shape=(x.size,)))) for n, x in enumerate(space.nodes)]
 
 
-def _assembled(outputs: Nest, inputs: Nest, block: Callable[[int, int], Node]) -> Any:
-    """A nest like the outputs, of nests like the inputs. `block` has the elements of one pair, the output's first."""
+def _assembled(outputs: Pytree, inputs: Pytree, block: Callable[[int, int], Node]) -> Any:
+    """A pytree like the outputs, of pytrees like the inputs. `block` has one pair's elements, the output's first."""
     rows = [
         inputs.results([p.reshape_to(block(row, column), y.shape + x.shape) for column, x in enumerate(inputs.nodes)])
         for row, y in enumerate(outputs.nodes)
@@ -42,9 +42,9 @@ def jacrev(fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: b
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         function, chosen = of_chosen_arguments("jacrev", fun, argnums, args, kwargs)
         value, pullback, *aux = vjp(function, chosen, has_aux=has_aux)
-        outputs = Nest.of(value)
-        rows = [Nest.of(row).nodes for row in _along_basis(pullback, outputs)]
-        found = _assembled(outputs, Nest.of(chosen), lambda row, column: rows[row][column])
+        outputs = Pytree.of(value)
+        rows = [Pytree.of(row).nodes for row in _along_basis(pullback, outputs)]
+        found = _assembled(outputs, Pytree.of(chosen), lambda row, column: rows[row][column])
         return (found, *aux) if has_aux else found
 
     return jacobian
@@ -57,14 +57,14 @@ def jacfwd(fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: b
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         function, chosen = of_chosen_arguments("jacfwd", fun, argnums, args, kwargs)
         value, pushforward, *aux = linearized(function, chosen, has_aux=has_aux)
-        inputs = Nest.of(chosen)
-        columns = [Nest.of(column).nodes for column in _along_basis(pushforward, inputs)]
+        inputs = Pytree.of(chosen)
+        columns = [Pytree.of(column).nodes for column in _along_basis(pushforward, inputs)]
 
         def block(row: int, column: int) -> Node:
             found = columns[column][row]
             return p.permute(found, axes=(*range(1, found.ndim), 0))
 
-        found = _assembled(Nest.of(value), inputs, block)
+        found = _assembled(Pytree.of(value), inputs, block)
         return (found, *aux) if has_aux else found
 
     return jacobian

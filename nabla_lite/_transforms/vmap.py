@@ -6,17 +6,16 @@ from typing import Any
 
 from .. import _random, _tree
 from .._array.axes import checked_axis
-from .._recording.cell import new_tensor
-from .._recording.modes import modes
+from .._tracing import new_tensor
+from .._tracing.modes import modes
 from ..compiler import primitives as p
-from ..compiler.ir.dtypes import INT64
-from ..compiler.ir.graph import Kind, Node, Type
+from ..compiler.ir import INT64, Kind, Node, Type
 from ..compiler.transforms.batching import batch
-from .region import Nest, RegionTracer, placeholder
+from .region import Pytree, RegionBuilder, placeholder
 
 
 def _axis_for_each_leaf(name: str, axes: Any, tree: Any) -> list[Any]:
-    """`axes` is a nest that stops at or above the leaves of `tree`."""
+    """`axes` is a pytree that stops at or above the leaves of `tree`."""
     leaves, structure = _tree.flatten(axes)
     try:
         subtrees = _tree.flatten_up_to(structure, tree)
@@ -36,7 +35,7 @@ def vmap(
 ) -> Callable[..., Any]:
     """Make a function that maps `fun` over an axis of its arguments, as one batched program.
 
-    `in_axes` is that axis, or None for an argument that every example shares; or a tuple, or a deeper nest, with one
+    `in_axes` is that axis, or None for an argument that every example shares; or a tuple, or a deeper pytree, with one
     for each positional argument. Keyword arguments are mapped along axis 0. `out_axes` is where results get the axis.
     `axis_size` gives the number of examples when no argument does.
     """
@@ -50,7 +49,7 @@ def vmap(
         places = [
             n for n, (leaf, axis) in enumerate(zip(leaves, axes, strict=True)) if axis is not None and leaf is not None
         ]
-        given = Nest.of([leaves[n] for n in places]).nodes
+        given = Pytree.of([leaves[n] for n in places]).nodes
         batches = [_moved(x, checked_axis("vmap", axes[n], x.shape), 0) for x, n in zip(given, places, strict=True)]
         sizes = {x.shape[0] for x in batches} | ({axis_size} if axis_size is not None else set())
         if len(sizes) != 1:
@@ -61,43 +60,43 @@ def vmap(
             )
         size = sizes.pop()
 
-        tracer = RegionTracer("vmap")
+        builder = RegionBuilder("vmap")
 
         def one_example(lane: Any, *examples: Any) -> Any:
-            tracer.trace.lane, tracer.trace.lanes = lane, size
+            builder.trace.lane, builder.trace.lanes = lane, size
             replaced = dict(zip(places, examples, strict=True))
             args, kwargs = _tree.unflatten(structure, [replaced.get(n, leaf) for n, leaf in enumerate(leaves)])
             return fun(*args, **kwargs)
 
         examples = [p.parameter(type=Type((), INT64)), *(placeholder(x, x.shape[1:]) for x in batches)]
-        returned = tracer.run(one_example, Nest.of(tuple(map(new_tensor, examples))))
+        returned = builder.run(one_example, Pytree.of(tuple(map(new_tensor, examples))))
 
         def build() -> list[Node]:
-            body = tracer.body()
-            copies = batch(body, [*tracer.state, p.iota(shape=(size,)), *batches, *tracer.constants])
+            body = builder.body()
+            copies = batch(body, [*builder.state, p.iota(shape=(size,)), *batches, *builder.constants])
             if modes.trace:
                 modes.trace.effects += [copies[node] for node in body.effects if node.op.kind is Kind.EFFECT]
 
-            updates = zip(tracer.updated, body.outputs, strict=False)
-            state = [_shared(tracer, cell, copies[node], node) for cell, node in updates]
+            updates = zip(builder.updated, body.outputs, strict=False)
+            state = [_shared(builder, cell, copies[node], node) for cell, node in updates]
             outputs = body.outputs[len(state) :]
             placed = _axis_for_each_leaf("out_axes", out_axes, returned.holding(outputs))
             wanted = [axis for axis, filled in zip(placed, returned.layout[1], strict=True) if filled]
             results = [_placed(copies[node], node, axis, size) for node, axis in zip(outputs, wanted, strict=True)]
             return [*state, *results]
 
-        return returned.results(tracer.apply(build, keeps_effects=False))
+        return returned.results(builder.apply(build, keeps_effects=False))
 
     return mapped
 
 
-def _shared(tracer: RegionTracer, cell: Any, new: Node, old: Node) -> Node:
+def _shared(builder: RegionBuilder, cell: Any, new: Node, old: Node) -> Node:
     """The one value of an outside tensor that every lane has updated."""
     if new.shape == old.shape:
         return new
     if _random.is_counter(cell):  # lanes may have drawn different amounts
         return p.reshape(p.reduce_max(new, axes=(0,)), shape=old.shape)
-    tracer.assignments.require_unassigned(cell, "has a value that may differ from lane to lane")
+    builder.assignments.require_unassigned(cell, "has a value that may differ from lane to lane")
     raise RuntimeError("vmap: the function updates an outside tensor with a value that may differ from lane to lane")
 
 

@@ -2,7 +2,7 @@
 
 import typing as _typing
 
-from .._spellings.hints import missing_from as _missing_from
+from .._methods.hints import missing_from as _missing_from
 from . import functional, init, utils
 from ._activation_layers import (
     ELU,

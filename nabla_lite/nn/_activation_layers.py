@@ -3,7 +3,7 @@
 from .._array.devices import DeviceLike
 from .._array.dtypes import DTypeLike
 from .._array.operands import TensorLike
-from .._tensor import Tensor
+from .._tracing import Tensor
 from . import _activations
 from ._initializers import constant_
 from ._layer import FunctionLayer, new_parameter, settings

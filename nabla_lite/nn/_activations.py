@@ -8,7 +8,7 @@ from .._array.dtypes import DTypeLike
 from .._array.elementwise import where
 from .._array.operands import TensorLike
 from .._array.transcendental import expm1
-from .._tensor import Tensor
+from .._tracing import Tensor
 from ._operands import as_tensor, narrowed, require_choice, updated_if, warn_if_widening, widened
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805

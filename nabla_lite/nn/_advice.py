@@ -5,8 +5,8 @@ from __future__ import annotations
 import weakref
 from typing import TYPE_CHECKING, Any
 
-from .._recording.modes import modes
-from .._recording.origins import warn
+from .._tracing import warn
+from .._tracing.modes import modes
 
 if TYPE_CHECKING:
     from ._module import Module

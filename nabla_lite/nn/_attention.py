@@ -9,8 +9,7 @@ from .._array.elementwise import where
 from .._array.manipulation import concat
 from .._array.operands import TensorLike, as_node, common_shape, stretched
 from .._array.repetition import repeat
-from .._recording.cell import record
-from .._tensor import Tensor
+from .._tracing import Tensor, record
 from ..compiler import primitives as p
 from ._dropout import dropout
 from ._initializers import xavier_normal_, xavier_uniform_, zeros_

@@ -10,8 +10,8 @@ from .._array.creation import zeros
 from .._array.devices import ANYWHERE, DeviceLike
 from .._array.dtypes import DTypeLike
 from .._array.operands import TensorLike
-from .._tensor import Tensor
-from ..compiler.ir.dtypes import DType, Shape
+from .._tracing import Tensor
+from ..compiler.ir import Lengths
 from ._layer import init_by_fan_in, listed, new_parameter, settings
 from ._linear import linear
 from ._module import Module
@@ -63,7 +63,7 @@ class LSTMRecurrence(Recurrence):
         return read.sigmoid() * c.tanh(), c
 
 
-def first_state(name: str, given: Any, shapes: Sequence[Shape], dtype: DType) -> State:
+def first_state(name: str, given: Any, shapes: Sequence[Lengths], dtype: DTypeLike) -> State:
     """From what the user passes: None for zeros, `h`, or for an LSTM the pair `(h, c)`."""
     if given is None:
         return tuple(zeros(shape, dtype=dtype, device=ANYWHERE) for shape in shapes)

@@ -11,7 +11,7 @@ from .._array.devices import ANYWHERE
 from .._array.elementwise import where
 from .._array.indexing import take
 from .._array.operands import TensorLike
-from .._tensor import Tensor
+from .._tracing import Tensor
 from ._embedding import class_numbers
 from ._losses import reduced
 from ._operands import as_tensor, narrowed, require_fraction, shaped, widened

@@ -6,8 +6,7 @@ from functools import reduce
 
 from .._array.creation import zeros
 from .._array.elementwise import add, maximum
-from .._recording.modes import no_grad
-from .._tensor import Tensor
+from .._tracing import Tensor, no_grad
 from ._operands import narrowed, widened
 
 

@@ -5,7 +5,7 @@ import operator
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, Self
 
-from .._tensor import Tensor
+from .._tracing import Tensor
 from ._module import Module
 from ._parameter import Parameter
 

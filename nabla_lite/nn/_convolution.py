@@ -9,8 +9,8 @@ from .._array.convolution import Padding, convolve, convolve_transposed
 from .._array.devices import DeviceLike
 from .._array.dtypes import DTypeLike
 from .._array.operands import TensorLike
-from .._tensor import Tensor
-from ..compiler.ir.dtypes import Shape
+from .._tracing import Tensor
+from ..compiler.ir import Lengths
 from ._layer import init_by_fan_in, listed, new_parameter, settings
 from ._module import Module
 from ._operands import as_tensor, require_choice, shaped, warn_if_widening
@@ -18,7 +18,7 @@ from ._shapes import pad
 from ._spatial import Size, images, named, per_axis
 
 
-def _padding(name: str, padding: Size | str, sizes: Shape, steps: Shape, dilations: Shape) -> Padding:
+def _padding(name: str, padding: Size | str, sizes: Lengths, steps: Lengths, dilations: Lengths) -> Padding:
     if not isinstance(padding, str):
         return [(n, n) for n in per_axis(name, "padding", padding, len(sizes), least=0)]
     require_choice(name, "padding", padding, ("valid", "same"))
@@ -174,13 +174,13 @@ class _ConvTranspose(_Conv):
         )
         self.output_padding = per_axis(type(self).__name__, "output_padding", output_padding, self._rank, least=0)
 
-    def forward(self, input: TensorLike, output_size: Shape | None = None) -> Tensor:
+    def forward(self, input: TensorLike, output_size: Lengths | None = None) -> Tensor:
         """Several input sizes convolve to one. `output_size` chooses among them, in place of `output_padding`."""
         extra = self.output_padding if output_size is None else self._padding_for(as_tensor(input).shape, output_size)
         layout = self.stride, self.padding, extra, self.groups, self.dilation
         return type(self)._function(input, self.weight, self.bias, *layout)
 
-    def _padding_for(self, shape: Shape, output_size: Shape) -> Shape:
+    def _padding_for(self, shape: Lengths, output_size: Lengths) -> Lengths:
         axes = zip(shape[-self._rank :], self.stride, self._margins(), self.kernel_size, self.dilation, strict=True)
         least = tuple((n - 1) * step - sum(pair) + (size - 1) * gap + 1 for n, step, pair, size, gap in axes)
         extra = tuple(asked - n for asked, n in zip(output_size[-self._rank :], least, strict=True))

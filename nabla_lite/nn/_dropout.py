@@ -6,14 +6,14 @@ from .._array.devices import ANYWHERE
 from .._array.elementwise import where
 from .._array.operands import TensorLike
 from .._random import rand
-from .._tensor import Tensor
-from ..compiler.ir.dtypes import Shape
+from .._tracing import Tensor
+from ..compiler.ir import Lengths
 from ._layer import settings
 from ._module import Module
 from ._operands import as_tensor, narrowed, require_fraction, updated_if, widened
 
 
-def _dropped(name: str, input: TensorLike, draws: Shape, p: float, training: bool, inplace: bool) -> Tensor:
+def _dropped(name: str, input: TensorLike, draws: Lengths, p: float, training: bool, inplace: bool) -> Tensor:
     """One draw for each element of shape `draws`, which broadcasts to the input."""
     require_fraction(name, "p", p)
     if not training or p == 0:

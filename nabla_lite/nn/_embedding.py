@@ -7,8 +7,7 @@ from .._array.devices import ANYWHERE, DeviceLike
 from .._array.dtypes import DTypeLike
 from .._array.elementwise import where
 from .._array.operands import TensorLike, as_node
-from .._recording.cell import record
-from .._tensor import Tensor
+from .._tracing import Tensor, record
 from ..compiler import primitives as p
 from ._initializers import normal_, zeros_
 from ._layer import listed, new_parameter, settings

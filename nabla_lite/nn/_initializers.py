@@ -5,9 +5,8 @@ import math
 import numpy as np
 
 from .._array.creation import zeros
-from .._recording.lost_writes import warns_if_lost
-from .._recording.modes import no_grad
-from .._tensor import Tensor
+from .._tracing import Tensor, no_grad
+from .._tracing.lost_writes import warns_if_lost
 from ._operands import require_choice
 
 _UNIT_GAIN = ["linear", "sigmoid", *(f"conv{kind}{n}d" for kind in ("", "_transpose") for n in (1, 2, 3))]

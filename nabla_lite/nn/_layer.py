@@ -9,7 +9,7 @@ from .._array.creation import zeros
 from .._array.devices import DeviceLike
 from .._array.dtypes import DTypeLike
 from .._array.operands import TensorLike
-from .._tensor import Tensor
+from .._tracing import Tensor
 from ._initializers import uniform_
 from ._module import Module
 from ._parameter import Parameter

@@ -3,7 +3,7 @@
 from .._array.devices import DeviceLike
 from .._array.dtypes import DTypeLike
 from .._array.operands import TensorLike
-from .._tensor import Tensor
+from .._tracing import Tensor
 from ._layer import init_by_fan_in, listed, new_parameter, settings
 from ._module import Module
 from ._operands import as_tensor, shaped, warn_if_widening

@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 from .._array.operands import TensorLike
-from .._tensor import Tensor
+from .._tracing import Tensor
 from . import _class_losses, _losses
 from ._layer import FunctionLayer
 from ._operands import as_tensor

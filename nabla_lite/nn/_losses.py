@@ -3,9 +3,7 @@
 from .._array.activations import softplus
 from .._array.elementwise import where
 from .._array.operands import TensorLike, as_node, common_shape, stretched
-from .._recording.cell import record
-from .._recording.origins import warn
-from .._tensor import Tensor
+from .._tracing import Tensor, record, warn
 from ._operands import narrowed, require_choice, shaped, widened
 
 _LEAST_LOG = -100  # these two keep `binary_cross_entropy` and its gradient finite at 0 and 1

@@ -15,11 +15,9 @@ import numpy as np
 from .._array.creation import tensor, zeros_like
 from .._array.devices import cuda
 from .._array.operands import TensorLike
-from .._jit.logged import LoggedAttributes
-from .._recording.cell import here
-from .._recording.modes import no_grad
-from .._recording.updates import commit, repointing, revised
-from .._tensor import Tensor
+from .._guards.logged import LoggedAttributes
+from .._tracing import Tensor, here, no_grad
+from .._tracing.updates import commit, repointing, revised
 from . import _advice
 from ._parameter import Parameter
 

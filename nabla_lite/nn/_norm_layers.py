@@ -5,7 +5,7 @@ from .._array.creation import ones, zeros
 from .._array.devices import DeviceLike
 from .._array.dtypes import DTypeLike
 from .._array.operands import TensorLike
-from .._tensor import Tensor
+from .._tracing import Tensor
 from ._initializers import ones_, zeros_
 from ._layer import listed, new_parameter, settings
 from ._module import Module

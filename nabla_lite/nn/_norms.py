@@ -9,10 +9,8 @@ from .._array.axes import Axes, ShapeLike, checked_shape
 from .._array.manipulation import broadcast_arrays
 from .._array.operands import TensorLike, common_shape
 from .._array.statistics import moments
-from .._recording.cell import read, record
-from .._recording.modes import no_grad
-from .._tensor import Tensor
-from ..compiler.ir.dtypes import Shape
+from .._tracing import Tensor, no_grad, read, record
+from ..compiler.ir import Lengths
 from ._operands import as_tensor, narrowed, shaped, warn_if_widening, widened
 
 
@@ -25,7 +23,7 @@ def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _rescaled(
-    name: str, centred: Tensor, variance: Tensor, weight: TensorLike, bias: TensorLike, own: Shape, laid_out: Shape
+    name: str, centred: Tensor, variance: Tensor, weight: TensorLike, bias: TensorLike, own: Lengths, laid_out: Lengths
 ) -> Tensor:
     """The weight and the bias come in their `own` shape, and meet the data in the shape `laid_out`."""
     scale = variance.rsqrt()
@@ -36,7 +34,7 @@ def _rescaled(
     return centred * scale if bias is None else centred * scale + shaped(name, "the bias", bias, own).view(laid_out)
 
 
-def _last_axes(name: str, x: Tensor, normalized_shape: ShapeLike) -> tuple[Shape, range]:
+def _last_axes(name: str, x: Tensor, normalized_shape: ShapeLike) -> tuple[Lengths, range]:
     shape = checked_shape(name, normalized_shape)
     if not shape or x.shape[-len(shape) :] != shape:
         raise ValueError(f"{name}: the input's shape must end with normalized_shape {shape}, and is {x.shape}")

@@ -6,10 +6,8 @@ from .._array.dtypes import at_least_float32, common_dtype, floating
 from .._array.elementwise import where
 from .._array.indexing import checked_indices
 from .._array.operands import TensorLike, as_node
-from .._recording.cell import record
-from .._recording.origins import warn
-from .._tensor import Tensor
-from ..compiler.ir.dtypes import FLOAT32, FLOAT64, INT64, DType, Shape
+from .._tracing import Tensor, record, warn
+from ..compiler.ir import FLOAT32, FLOAT64, INT64, DType, Lengths
 
 _has_warned_of_widening = False
 
@@ -33,7 +31,7 @@ def narrowed(result: Tensor, *operands: TensorLike) -> Tensor:
     return result.astype(shared_dtype(*operands), copy=False)
 
 
-def shaped(name: str, what: str, x: TensorLike, *allowed: Shape) -> Tensor:
+def shaped(name: str, what: str, x: TensorLike, *allowed: Lengths) -> Tensor:
     given = as_tensor(x)
     if given.shape not in allowed:
         raise ValueError(f"{name}: {what} must have shape {' or '.join(map(str, allowed))}, not {given.shape}")

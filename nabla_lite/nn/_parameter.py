@@ -1,8 +1,7 @@
 """The tensors that a module trains."""
 
 from .._array.operands import TensorLike
-from .._recording.modes import no_grad
-from .._tensor import Tensor
+from .._tracing import Tensor, no_grad
 
 
 class Parameter(Tensor):

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from .._array.dtypes import as_dtype
 from .._array.indexing import take
 from .._array.operands import TensorLike, as_node, from_array
-from .._recording.cell import record
-from .._tensor import Tensor
+from .._tracing import Tensor, record
 from ..compiler import primitives as p
-from ..compiler.ir.dtypes import FLOAT32, INT32, INT64, Array, Shape, extremes
-from ..compiler.ir.graph import Node
+from ..compiler.ir import Lengths, Node
+from ..compiler.ir.dtypes import FLOAT32, INT32, INT64, Array, extremes
 from ..compiler.primitives.windows import along
 from ._layer import settings
 from ._module import Module
@@ -32,8 +32,8 @@ def _operand(name: str, x: TensorLike, rank: int) -> Node:
 
 
 def _regular(
-    name: str, space: Shape, kernel_size: Size, stride: Size | None, padding: Size, dilation: Size, ceil_mode: bool
-) -> tuple[Shape, dict[str, Shape]]:
+    name: str, space: Lengths, kernel_size: Size, stride: Size | None, padding: Size, dilation: Size, ceil_mode: bool
+) -> tuple[Lengths, dict[str, Lengths]]:
     """The arguments of `p.sliding`."""
     rank = len(space)
     sizes, dilations = per_axis(name, "kernel_size", kernel_size, rank), per_axis(name, "dilation", dilation, rank)
@@ -49,7 +49,7 @@ def _regular(
     return sizes, {"steps": steps, "dilations": dilations, "before": before, "lengths": tuple(lengths)}
 
 
-def _adaptive_bounds(name: str, space: Shape, output_size: OutputSize) -> list[tuple[Array, Array]]:
+def _adaptive_bounds(name: str, space: Lengths, output_size: OutputSize) -> list[tuple[Array, Array]]:
     """On each axis, where the windows start and stop."""
     asked = output_size if isinstance(output_size, Sequence) else [output_size] * len(space)
     if len(asked) == len(space):
@@ -71,7 +71,7 @@ def _cut_between(bounds: list[tuple[Array, Array]], x: Node, fill: Any) -> Node:
     return x
 
 
-def _within_windows(cut: Node, rank: int) -> tuple[tuple[int, ...], Shape]:
+def _within_windows(cut: Node, rank: int) -> tuple[tuple[int, ...], Lengths]:
     """The axes to reduce, and the shape that is left."""
     axes = tuple(range(cut.ndim - 2 * rank + 1, cut.ndim, 2))
     return axes, tuple(length for axis, length in enumerate(cut.shape) if axis not in axes)
@@ -98,7 +98,7 @@ def _largest(x: Node, rank: int, cut: Cut, return_indices: bool) -> Any:
 def _mean(name: str, x: Node, rank: int, cut: Cut, divisors: Array) -> Tensor:
     if x.dtype.kind != "f":
         raise TypeError(f"{name}: needs a floating-point input, not {x.dtype}")
-    windows = cut(p.convert(x, np.promote_types(x.dtype, FLOAT32)), 0)
+    windows = cut(p.convert(x, as_dtype(np.promote_types(x.dtype, FLOAT32))), 0)
     axes, shape = _within_windows(windows, rank)
     total = p.reshape_to(p.reduce_sum(windows, axes=axes), shape)
     is_even = divisors.min() == divisors.max()

@@ -8,7 +8,7 @@ from .._array.devices import DeviceLike
 from .._array.dtypes import DTypeLike
 from .._array.manipulation import concat, stack
 from .._array.operands import TensorLike
-from .._tensor import Tensor
+from .._tracing import Tensor
 from .._transforms.control import scan
 from ._cells import GRURecurrence, LSTMRecurrence, PlainRecurrence, Recurrence, State, first_state
 from ._dropout import dropout

@@ -6,7 +6,7 @@ from typing import Any
 from .._array import repetition
 from .._array.axes import integers
 from .._array.operands import TensorLike
-from .._tensor import Tensor
+from .._tracing import Tensor
 from ._layer import settings
 from ._module import Module
 from ._operands import as_tensor, require_choice

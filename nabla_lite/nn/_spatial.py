@@ -5,15 +5,15 @@ from typing import Any, TypeVar
 
 from .._array.axes import checked_integer
 from .._array.operands import TensorLike
-from .._tensor import Tensor
-from ..compiler.ir.dtypes import Shape
+from .._tracing import Tensor
+from ..compiler.ir import Lengths
 from ._operands import as_tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Size = int | Sequence[int]  # one for each axis, or one for them all
 
 
-def per_axis(name: str, argument: str, value: Size, rank: int, least: int = 1) -> Shape:
+def per_axis(name: str, argument: str, value: Size, rank: int, least: int = 1) -> Lengths:
     values = tuple(value) if isinstance(value, Sequence) and not isinstance(value, str) else (value,)
     if len(values) not in (1, rank):
         raise ValueError(f"{name}: {argument} must be one integer or {rank}, not {value!r}")

@@ -1,18 +1,15 @@
 """The base class of optimisers: parameter groups, state, and saving both."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from .. import tree
 from .._array.creation import tensor
 from .._array.devices import DeviceLike
-from .._jit.logged import LoggedAttributes, LoggedDict
-from .._recording.modes import untraced
-from .._recording.untraced import require_untraced
-from .._tensor import Tensor
-from ..compiler.ir.dtypes import DType
+from .._array.dtypes import DTypeLike
+from .._guards.logged import LoggedAttributes, LoggedDict
+from .._tracing import Tensor, require_untraced
+from .._tracing.modes import untraced
 from ..nn._module import clear_gradients
 
 Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[dict[str, Any]]
@@ -44,7 +41,7 @@ class _State(LoggedDict):
 
 
 class _Parameters(list[Tensor]):
-    """A trace sees these tensors themselves, and not stand-ins, so that it can look their state up."""
+    """A trace sees these tensors themselves, and not tracers, so that it can look their state up."""
 
 
 class Optimizer(LoggedAttributes):
@@ -187,7 +184,7 @@ def require_keys(what: str, given: Any, keys: Iterable[str]) -> None:
         raise ValueError(f"{what} lacks {', '.join(map(repr, missing))}")
 
 
-def copied(entries: Mapping[str, Any], device: DeviceLike = None, dtype: DType | None = None) -> dict[str, Any]:
+def copied(entries: Mapping[str, Any], device: DeviceLike = None, dtype: DTypeLike = None) -> dict[str, Any]:
     """With tensors of its own. Floating-point ones that have axes take `dtype`."""
 
     def copy(value: Any) -> Any:

@@ -3,8 +3,6 @@
 No rule lets Python look at a float in a group, so under `jit` they can all change without a new trace.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
@@ -13,16 +11,13 @@ from .._array.creation import tensor, zeros, zeros_like
 from .._array.dtypes import at_least_float32
 from .._array.elementwise import maximum, sqrt, where
 from .._array.transcendental import expm1, log1p
-from .._jit.floats import glimpse
-from .._recording import lazy
-from .._recording.cell import here, read
-from .._recording.modes import enable_grad, modes, no_grad
-from .._recording.turns import in_turn
-from .._recording.updates import update
-from .._tensor import Tensor
+from .._tracing import Tensor, here, lazy, read, update
+from .._tracing.floats import glimpse
+from .._tracing.modes import enable_grad, modes, no_grad
+from .._tracing.turns import in_turn
 from ..compiler import primitives as p
 from ..compiler.interruptions import uninterrupted
-from ..compiler.ir.dtypes import FLOAT16, INT64
+from ..compiler.ir import FLOAT16, INT64
 from ..nn._operands import widened
 from ._optimizer import Optimizer, Params, copied, entry_of, require_keys
 

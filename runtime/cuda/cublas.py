@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...compiler.ir.dtypes import FLOAT32, FLOAT64, DType
+from ...compiler.ir import FLOAT32, FLOAT64, DType
 from . import bindings
 from .driver import Device
 from .errors import CudaError, GPUDisabledException

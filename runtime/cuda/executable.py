@@ -13,7 +13,7 @@ import numpy as np
 from ...compiler.backends.cuda.backend import Cuda
 from ...compiler.backends.cuda.target import VECTOR_BYTES
 from ...compiler.interruptions import uninterrupted
-from ...compiler.ir.graph import Graph
+from ...compiler.ir import Graph
 from ...compiler.loops.program import Update, may_run_long
 from ...compiler.pipeline import build_program
 from .. import profiling

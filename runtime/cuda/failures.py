@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from ...compiler.ir.graph import Node, Origin
+from ...compiler.ir import Node, Origin
 from ..table import bad_index
 from . import driver
 

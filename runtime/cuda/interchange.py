@@ -14,8 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...compiler.backends.cuda.target import VECTOR_BYTES
-from ...compiler.ir.dtypes import DType, Shape
-from ...compiler.ir.graph import Type
+from ...compiler.ir import Lengths, Type
 from . import driver
 from .memory import DeviceBuffer
 
@@ -34,8 +33,8 @@ class DeviceArray(NamedTuple):
 
     gpu: int
     address: int
-    shape: Shape
-    dtype: DType
+    shape: Lengths
+    dtype: np.dtype[Any]
     strides: tuple[int, ...] | None  # in bytes. None if it is row-major.
     owner: object  # keeps the memory alive
 
@@ -62,7 +61,7 @@ class DeviceArray(NamedTuple):
 
 def lend(buffer: DeviceBuffer, type: Type) -> DeviceArray:
     """The buffer is exposed for as long as the result's owner lives."""
-    return DeviceArray(buffer.gpu, buffer.pointer, type.shape, type.dtype, None, buffer.expose())
+    return DeviceArray(buffer.gpu, buffer.pointer, tuple(type.shape), type.dtype.dtype, None, buffer.expose())
 
 
 def _with_device(capsule: Any, kind: int, number: int) -> Any:

@@ -9,8 +9,7 @@ import numpy as np
 from ...compiler.backends.cuda import checks
 from ...compiler.backends.cuda.backend import Cuda
 from ...compiler.backends.cuda.kernel import ENTRY, SLOT_BITS
-from ...compiler.ir.dtypes import BOOL, INT64, Array
-from ...compiler.ir.graph import Type
+from ...compiler.ir import BOOL, INT64, Array, Type
 from ...compiler.loops import program as steps
 from ...compiler.loops.ir import Buffer, Kernel, aligned
 from ...compiler.loops.summary import summarize

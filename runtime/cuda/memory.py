@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import functools
 import heapq
-import math
 import weakref
 from collections import defaultdict, deque
 
 import numpy as np
 
-from ...compiler.ir.dtypes import Array
-from ...compiler.ir.graph import Type
+from ...compiler.ir import Array, Type
 from .. import buffers
 from ..buffers import Buffer, block_size
 from ..stats import allocated
@@ -137,6 +135,6 @@ def transferred(buffer: Buffer, type: Type, gpu: int | None) -> Buffer:
     if gpu is None:
         assert isinstance(buffer, DeviceBuffer)
         return downloaded(buffer)
-    twin = pool(gpu).allocate(math.prod(type.shape) * type.dtype.itemsize)
+    twin = pool(gpu).allocate(type.nbytes)
     driver.device(gpu).upload(twin.pointer, buffer.peek(type))
     return twin

@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ...compiler.ir.dtypes import BOOL, FLOAT16, FLOAT32, UINT8, Array
-from ...compiler.ir.graph import Type
+from ...compiler.ir import BOOL, FLOAT16, FLOAT32, UINT8, Array, Type
 from ...compiler.regions.collective import Exchange
 from .world import world
 
 _MESSAGE_BYTES = 2**26  # MPI takes scratch memory of this size, and counts elements in 32 bits
-_STAND_INS = {FLOAT16: FLOAT32, BOOL: UINT8}  # for the dtypes in which MPI has no arithmetic
+_CARRIERS = {FLOAT16.dtype: FLOAT32.dtype, BOOL.dtype: UINT8.dtype}  # for the dtypes in which MPI has no arithmetic
 
 
 def transport(exchange: Exchange, arrays: Sequence[Array]) -> list[Array]:
@@ -22,7 +21,7 @@ def transport(exchange: Exchange, arrays: Sequence[Array]) -> list[Array]:
     with joined.meeting(f"{exchange.purpose} of {types}" if arrays else exchange.purpose) as ranks:
         for dtype in dict.fromkeys(array.dtype for array in arrays):
             own = {n: array for n, array in enumerate(arrays) if array.dtype == dtype}
-            packed = np.concatenate(list(own.values()), axis=None, dtype=_STAND_INS.get(dtype, dtype))
+            packed = np.concatenate(list(own.values()), axis=None, dtype=_CARRIERS.get(dtype, dtype))
             length = _MESSAGE_BYTES // packed.itemsize
             messages = (packed[start : start + length] for start in range(0, len(packed) or 1, length))
             received = [_send(joined.mpi, ranks, exchange, message) for message in messages]

@@ -5,7 +5,7 @@ from unittest import mock
 from checked_mode import checked_memory
 
 from nabla_lite._jit import replay
-from nabla_lite._recording import lazy
+from nabla_lite._tracing import lazy
 from nabla_lite.compiler import costs
 from nabla_lite.runtime import disk_cache
 

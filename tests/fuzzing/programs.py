@@ -12,7 +12,7 @@ from helpers import numpy_backend
 from hypothesis import strategies as st
 
 import nabla_lite as nb
-from nabla_lite._recording import lazy
+from nabla_lite._tracing import lazy
 
 from .modes import MODES
 from .rounding import assert_within_rounding

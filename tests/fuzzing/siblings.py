@@ -8,7 +8,7 @@ from unittest import mock
 
 from hypothesis import strategies as st
 
-from nabla_lite._recording import lazy
+from nabla_lite._tracing import lazy
 
 from .modes import MODES
 from .programs import Input, Program, check_in_its_mode

@@ -5,7 +5,7 @@
 which runs a range of tiles. The runtime shares the tiles out among its threads, each with scratch memory of its own.
 """
 
-from ...ir.dtypes import INT64, UINT8
+from ...ir import INT64, UINT8
 from ...llvm.builder import Function, Module
 from ...llvm.memory import Pointer
 from ...llvm.scope import Scope

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from ...ir.dtypes import INT64, UINT64
+from ...ir import INT64, UINT64
 from ...llvm.memory import Pointer
 from ...llvm.scope import Scope, may_be_ragged
 from ...llvm.values import Value, Variable, constant, count
@@ -25,7 +25,7 @@ _AHEAD = 8  # inner steps
 
 
 def pack_early(plan: MatmulPlan, scope: Scope, scratch: Pointer) -> None:
-    """All of the right operand, whatever limits each step of the sweep may have."""
+    """All of the right operand, whatever limits each step of the grid-stride loop may have."""
     stage = plan.stage
     rows, columns, inner = (Loop(loop.var) for loop in stage.loops)
     whole = replace(stage, rows=rows, columns=columns, inner=inner, left=stage.right)

@@ -1,7 +1,7 @@
 """Decides how a matmul stage is blocked, and which of its operands are packed."""
 
 from ...costs import CostModel
-from ...ir.dtypes import INT64
+from ...ir import INT64
 from ...llvm.scope import may_be_ragged
 from ...loops.index import Expr, Index, Var, ordered
 from ...loops.ir import GridStride, Load, Matmul, aligned, writes
@@ -67,7 +67,7 @@ class MatmulPlan:
         # Every strip goes through these panels before any goes further, so that they stay in cache.
         self.column_block = max(1, costs.second_cache // (self.block * self.panel * self.dtype.itemsize)) * self.panel
 
-        # A right operand that is the same throughout a sweep is packed whole, before it.
+        # A right operand that is the same throughout a grid-stride loop is packed whole, before it.
         self.is_packed_early = self.packs_right and grid_stride is not None and _is_steady(stage.right, grid_stride)
         packed_depth = -(-depth // self.lanes) * self.lanes if self.is_packed_early else self.block
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Container, Sequence
 
-from ...ir.dtypes import FLOAT32, FLOAT64
+from ...ir import FLOAT32, FLOAT64
 from ...llvm.casts import cast
 from ...llvm.scope import Scope, may_be_ragged
 from ...llvm.values import Value, Variable, constant, count, select

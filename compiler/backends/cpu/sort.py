@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...ir.dtypes import INT32, INT64, UINT64
+from ...ir import INT32, INT64, UINT64, DType
 from ...llvm.casts import cast
 from ...llvm.memory import Pointer
 from ...llvm.scope import Scope
@@ -34,7 +34,7 @@ def sort_scratch_bytes(stage: Sort) -> int:
 
 def _in_unsigned_order(key: Value, descending: bool) -> Value:
     """NaN is the greatest, and the two zeros are equal."""
-    signed, unsigned = (np.dtype(f"{kind}{key.dtype.itemsize}") for kind in "iu")
+    signed, unsigned = (DType.of(f"{kind}{key.dtype.itemsize}") for kind in "iu")
     sign = int(np.iinfo(signed).min)
     if key.dtype.kind == "f":
         bits = (key + 0.0).bits_as(signed)

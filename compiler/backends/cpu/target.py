@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ...costs import CPU, CostModel
-from ...ir.dtypes import DType
+from ...ir import DType
 
 MATMUL_ROWS = 6
 

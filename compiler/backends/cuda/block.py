@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ...ir.dtypes import INT32, INT64, UINT8
+from ...ir import INT32, INT64, UINT8
 from ...llvm.builder import Function
 from ...llvm.casts import cast
 from ...llvm.memory import Pointer

@@ -4,7 +4,7 @@ Word 0 of the program's table says whether this run has failed. The device's rec
 the first check that has failed since the host last looked, and the bad index.
 """
 
-from ...ir.dtypes import BOOL, INT64
+from ...ir import BOOL, INT64
 from ...llvm.builder import Module
 from ...llvm.memory import Pointer
 from ...llvm.values import Value

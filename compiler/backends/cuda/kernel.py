@@ -9,7 +9,7 @@ address. So the launches of a program stay the same while its tensors move, and 
 import math
 from collections.abc import Sequence
 
-from ...ir.dtypes import INT64, UINT8
+from ...ir import INT64, UINT8
 from ...llvm.builder import Function, Module
 from ...llvm.memory import Pointer
 from ...llvm.values import Value

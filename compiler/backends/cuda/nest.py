@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 
-from ...ir.dtypes import FLOAT32
+from ...ir import FLOAT32
 from ...llvm.scope import Scope, may_be_ragged
 from ...llvm.values import Value, Variable, constant, count, lane_numbers, select
 from ...loops.index import ordered

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
-from ...ir.dtypes import FLOAT32, FLOAT64, INT32
+from ...ir import FLOAT32, FLOAT64, INT32
 from ...llvm import arithmetic
 from ...llvm.builder import Function, Module
 from ...llvm.casts import cast

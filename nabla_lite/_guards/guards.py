@@ -1,0 +1,66 @@
+"""A guard is a look-up in Python's state, and what a trace found there. The trace is good while its guards hold."""
+
+import itertools
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+ABSENT: Any = object()
+DATA = (bool, int, float, complex, str, bytes, np.generic)
+
+
+class Guard(NamedTuple):
+    look_up: Callable[..., tuple[Any, ...]]
+    where: tuple[Any, ...]  # its arguments
+    held: tuple[Any, ...]  # what it gave when the function was traced
+
+    @staticmethod
+    def of(look_up: Callable[..., tuple[Any, ...]], *where: Any) -> "Guard":
+        return Guard(look_up, where, look_up(*where))
+
+    def still_holds(self) -> bool:
+        return same(self.look_up(*self.where), self.held)
+
+    def holds(self, *kinds: type) -> bool:
+        return any(isinstance(value, kinds) for value in self.held)
+
+
+def same(new: Any, old: Any) -> bool:
+    if new is old or type(new) is not type(old):
+        return new is old
+    if type(new) is tuple:
+        return len(new) == len(old) and all(map(same, new, old))
+    return isinstance(new, DATA) and exactly(new) == exactly(old)
+
+
+def exactly(value: Any) -> tuple[Any, ...]:
+    """Tells 1 from True from 1.0, and 0.0 from -0.0, and finds NaN equal to NaN. Text would follow print options."""
+    if isinstance(value, float | complex | np.generic):
+        return type(value), (array := np.asarray(value)).dtype, array.tobytes()
+    if isinstance(value, frozenset | tuple):
+        return type(value), (frozenset if isinstance(value, frozenset) else tuple)(map(exactly, value))
+    return type(value), value
+
+
+def entry(get: Callable[[Any, Any], Any], key: Any) -> tuple[Any, ...]:
+    """The look-up for one entry of a mapping, given its `get`."""
+    return (get(key, ABSENT),)
+
+
+class Guards:
+    """A large model has thousands, nearly all of them entries that are never replaced. Those are checked in C."""
+
+    def __init__(self, guards: Iterable[Guard]) -> None:
+        self.all = list(guards)
+        self._others = [guard for guard in self.all if guard.look_up is not entry]
+        entries = [guard for guard in self.all if guard.look_up is entry]
+        self._entries = list({(guard.where[0], id(guard.where[1])): guard for guard in entries}.values())
+        self._getters, self._keys = ([guard.where[n] for guard in self._entries] for n in range(2))
+        self._held = [guard.held[0] for guard in self._entries]
+
+    def still_hold(self) -> bool:
+        now = map(operator.call, self._getters, self._keys, itertools.repeat(ABSENT))
+        replaced = itertools.compress(self._entries, map(operator.is_not, now, self._held))
+        return all(map(Guard.still_holds, itertools.chain(replaced, self._others)))

@@ -1,0 +1,233 @@
+"""Specialisation: for a trace that is used again and again, the whole call as one straight Python function.
+
+It has the checks of `call.py` and the lists of a `Replay`, with the loops unrolled and the questions answered. It takes
+only the common kind of call on the CPU. At anything unexpected it returns MISSED, having changed nothing, and the
+general path takes over.
+"""
+
+import functools
+import itertools
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _tree
+from .._guards.guards import ABSENT, Guards
+from .._tracing import Tensor, lazy, turns
+from ..runtime import profiling, threads
+from ..runtime.buffers import allocate, block_size, copy_of
+from ..runtime.executable import Compiled
+from ..runtime.stats import counts
+from .arguments import Arguments, as_tensor, fixed_key, static_key
+from .call import IS_DONATABLE, NAMES, SETTINGS, SIGNATURE, defined, new_node, settings, variable
+from .replay import Replay, python_result
+
+MISSED: Any = object()
+FastPath = Callable[[Any, dict[str, Any], dict[Any, Any]], Any]  # (args, kwargs, the static ones) -> result
+
+_FLOAT_CODES = {"float16": "e6x", "float32": "f4x", "float64": "d"}  # for `struct`, in 8 bytes each
+
+
+def write_fast_path(call: Arguments, replay: Replay, guards: Guards, recognisable: frozenset[int]) -> FastPath | None:
+    """For calls like `call`, which `replay` fits. None unless they are of the common kind."""
+    executable = replay.executable
+    is_plain = replay.is_plain and all(type(holder) is dict for holder, _ in replay.written)
+    is_plain &= all(other is not ABSENT for _, other in replay.returned)
+    is_plain &= all(dtype.name in _FLOAT_CODES for _, dtype in replay.floats.inputs)
+    if not (is_plain and isinstance(executable, Compiled) and executable.table.words.size):
+        return None
+    writer = _Writer(replay, executable)
+    checks = [*writer.arguments(call, recognisable), *writer.outside_state(guards, len(call.cells))]
+    lines = [*["seen = turns.finished"] * replay.changes_state, "try:", *(f"    {line}" for line in checks)]
+    lines += ["except (ValueError, TypeError, AttributeError):", "    return MISSED"]
+    fast_path: FastPath = defined(
+        "args, kwargs, fixed", *lines, *writer.in_turn([*writer.outputs(), *writer.run()]), names=writer.names
+    )
+    return fast_path
+
+
+def _listed(names: Any) -> str:
+    return "".join(f"{name}, " for name in names)
+
+
+class _Writer:
+    """In the code, `c3` is a replay's tensor number 3, `n3` its node, `m3` its new one, and `b3` slot 3's buffer."""
+
+    def __init__(self, replay: Replay, executable: Compiled) -> None:
+        self.replay, self.executable = replay, executable
+        self.names = NAMES | {"MISSED": MISSED, "counts": counts, "turns": turns}
+        self._numbers = itertools.count()
+        self.name(executable)  # its code and its table must outlive any call
+
+    def name(self, value: Any) -> str:
+        if value is None or type(value) in (bool, int):
+            return repr(value)
+        name = f"k{next(self._numbers)}"
+        self.names[name] = value
+        return name
+
+    def unpacked(self, source: str, structure: _tree.Structure, leaves: list[str]) -> Iterator[str]:
+        if structure is None:
+            leaves.append(source)
+        elif structure[1] is None:  # a tuple or a list
+            parts = [f"a{next(self._numbers)}" for _ in structure[2]]
+            yield f"if type({source}) is not {self.name(structure[0])}: return MISSED"
+            yield f"[{_listed(parts)}] = {source}"
+            for part, inner in zip(parts, structure[2], strict=True):
+                yield from self.unpacked(part, inner, leaves)
+        elif structure[0] is dict and not structure[2]:
+            yield f"if type({source}) is not dict or {source}: return MISSED"
+        else:
+            parts = [f"a{next(self._numbers)}" for _ in range(_tree.count_leaves(structure))]
+            leaves += parts
+            yield f"[{_listed(parts)}], structure = {self.name(_tree.flatten)}({source})"
+            yield f"if structure != {self.name(structure)}: return MISSED"
+
+    def packed(self, structure: _tree.Structure, leaves: Iterator[str]) -> str:
+        if structure is None:
+            return next(leaves)
+        if structure[0] in (tuple, list):
+            items = _listed([self.packed(inner, leaves) for inner in structure[2]])
+            return f"({items})" if structure[0] is tuple else f"[{items}]"
+        own = itertools.islice(leaves, _tree.count_leaves(structure))
+        return f"{self.name(_tree.unflatten)}({self.name(structure)}, [{_listed(own)}])"
+
+    def arguments(self, call: Arguments, recognisable: frozenset[int]) -> Iterator[str]:
+        yield f"if {self.differs(SETTINGS, settings())}: return MISSED"
+        check = variable("NABLA_LITE_CHECK_JIT")
+        watchers = self.name(profiling.recordings), "modes.unchecked", f"{check} != {eval(check, NAMES)!r}"
+        yield f"if {' or '.join(watchers)}: return MISSED"
+        is_other = f"{self.name(fixed_key)}(fixed) != {self.name(fixed_key(call.fixed))}" if call.fixed else "fixed"
+        yield f"if {is_other}: return MISSED"
+
+        names: list[str] = []
+        assert call.structure
+        for source, structure in zip(("args", "kwargs"), call.structure[2], strict=True):
+            yield from self.unpacked(source, structure, names)
+        cells, floats = itertools.count(), []
+        for name, leaf in zip(names, call.leaves, strict=True):
+            if isinstance(leaf, Tensor):
+                yield f"c{next(cells)} = {name}"
+            elif isinstance(leaf, np.ndarray | np.generic):
+                yield f"if type({name}) is not {self.name(type(leaf))}: return MISSED"
+                yield f"c{next(cells)} = {self.name(as_tensor)}({name})"
+            elif type(leaf) is float:
+                floats.append(name)
+                yield f"if type({name}) is not float: return MISSED"
+            else:
+                yield f"if {self.name(static_key)}({name}) != {self.name(static_key(leaf))}: return MISSED"
+        for position, identity in enumerate(call.identities(recognisable) if recognisable else ()):
+            is_other = f"!= {identity}" if identity else f"in {self.name(recognisable)}"
+            yield f"if id(c{position}) {is_other}: return MISSED"
+        self.floats = floats
+
+    def outside_state(self, guards: Guards, arguments: int) -> Iterator[str]:
+        replay = self.replay
+        if guards.all:
+            yield f"if not {self.name(guards.still_hold)}(): return MISSED"
+        for position, (wanted, first) in enumerate(replay.situation):
+            cell = f"c{position}"
+            if position >= arguments:
+                source = replay.sources[position - arguments]
+                found = (
+                    f"c{source}._grad"
+                    if isinstance(source, int)
+                    else self.name(source) + "()" * (not isinstance(source, Tensor))
+                )
+                yield f"{cell} = {found}"
+            if wanted is None or first != position:
+                yield f"if {cell} is not {None if wanted is None else f'c{first}'}: return MISSED"
+            else:
+                yield f"n{position} = {cell}._node"
+                differs = self.differs(SIGNATURE, wanted, tensor=cell, node=f"n{position}")
+                yield f"if {differs} or {cell}._trace: return MISSED"
+        if len(replay.read) > 1:
+            yield f"if len({{{_listed(f'c{n}' for n in replay.read)}}}) != {len(replay.read)}: return MISSED"
+        for position in replay.updated:
+            yield f"if c{position}._view: return MISSED"
+        if replay.floats.values:
+            yield f"floats = {self.name(replay.floats.replay)}([{_listed(self.floats)}])"
+            yield "if floats is None: return MISSED"
+
+    def differs(self, facts: Sequence[str], wanted: Sequence[Any], **variables: str) -> str:
+        pairs = zip(facts, map(self.name, wanted), strict=True)
+        return " or ".join(f"{fact.format(**variables)} != {value}" for fact, value in pairs)
+
+    def in_turn(self, work: list[str]) -> list[str]:
+        """If another thread has had a turn since the checks began, they may no longer hold."""
+        if not self.replay.changes_state:
+            return work
+        state = _listed([*(f"c{position}" for position in self.replay.changed), *map(self.name, self.replay.holders)])
+        body = (f"    {line}" for line in ("if turns.finished != seen: return MISSED", *work))
+        return ["def work():", *body, f"return turns.in_turn(({state}), work)"]
+
+    def outputs(self) -> Iterator[str]:
+        """Everything that the call leaves behind is made before the program runs."""
+        replay, executable = self.replay, self.executable
+        if nodes := [f"n{position}" for position in replay.read]:
+            yield f"if not ({' and '.join(f'{n}.value' for n in nodes)}): {self.name(lazy.realize)}([{_listed(nodes)}])"
+        for donor in executable.donatable:
+            yield f"donates{donor} = {IS_DONATABLE.format(tensor=f'c{replay.read[donor]}', gpu=None)}"
+        yield from (f"b{slot} = {node}.value" for slot, node in enumerate(nodes))
+        for slot in executable.returned_inputs:
+            yield f"if {f'b{slot}.is_exposed' if slot < len(nodes) else True}: return MISSED"
+        for slot, (size, old, is_partial) in enumerate(executable.results, len(replay.graph.inputs)):
+            made = f"{self.name(copy_of)}(b{old}.memory)" if is_partial else f"{self.name(allocate)}({size})"
+            yield f"b{slot} = {made if old is None else f'b{old} if donates{old} else {made}'}"
+
+        for target, template, slot in zip(replay.outputs, replay.templates, executable.output_slots, strict=True):
+            made = new_node(lambda name, like=template: self.name(getattr(like, name)), f"b{slot}", f"c{target}")  # type: ignore[misc]
+            if target in replay.updated:
+                # A plain node whose buffer was donated is as good as a new one, since nothing else has it.
+                node = f"n{target}"
+                is_same = f"b{slot} is {node}.value and {node}.op is {self.name(template.op)}"
+                is_same += f" and {node}.precision == {template.precision}"
+                yield f"if {slot >= len(replay.graph.inputs) and is_same}: m{target} = {node}"
+                yield f"else: {made}; m{target} = x"
+            else:
+                yield f"c{target} = x = new({self.name(replay.classes[target - len(replay.situation)])})"
+                yield f"x._trace = x._grad = x._view = None; x._version = 0; {made}; c{target}._node = x"
+        leaves = (f"c{target}" if target is not None else self.constant(other) for target, other in replay.returned)
+        values = ["returned", *(f"w{n}" for n in range(len(replay.written)))]
+        assert replay.structure
+        for name, structure in zip(values, replay.structure[2], strict=True):
+            yield f"{name} = {self.packed(structure, leaves)}"
+
+    def constant(self, value: Any) -> str:
+        floats = "floats" if self.replay.floats.values else "[]"
+        return "None" if value is None else f"{self.name(python_result)}({self.name(value)}, {floats})"
+
+    def run(self) -> Iterator[str]:
+        replay, executable, table = self.replay, self.executable, self.executable.table
+        floats = len(replay.floats.inputs)
+        # The floats go after the arena, and the threads' scratch memory after those.
+        scratch = executable.arena_bytes + block_size(8 * floats) * bool(floats)
+        yield f"pool = {self.name(threads.pool)}()"
+        if scratch or table.scratch_bytes:
+            size = functools.cache(lambda threads: block_size(scratch + table.scratch_bytes * threads))
+            yield f"memory = {self.name(allocate)}({self.name(size)}(pool.threads))"
+        yield f"arena = {'memory.address' if scratch or table.scratch_bytes else 0}"
+        if floats:
+            layout = struct.Struct("=" + "".join(_FLOAT_CODES[dtype.name] for _, dtype in replay.floats.inputs))
+            values = _listed(f"floats[{position}]" for position, _ in replay.floats.inputs)
+            yield f"try: {self.name(layout.pack_into)}(memory.memory, {executable.arena_bytes}, {values})"
+            yield "except OverflowError: return MISSED"
+        addresses = [
+            *(f"b{slot}.address" for slot in range(len(replay.read))),
+            *(f"arena + {executable.arena_bytes + 8 * n}" for n in range(floats)),
+            *(f"{self.name(node.value)}.address" for node in replay.constants),
+            *(f"b{slot}.address" for slot, _ in enumerate(executable.results, len(replay.graph.inputs))),
+        ]
+        header = [*table.header, "pool.address", f"arena + {scratch}", table.scratch_bytes, 0]
+        yield f"call = {self.name(executable.pack)}({_listed([*header, *addresses])}arena, 0)"
+
+        # Python raises a KeyboardInterrupt only at a call or at the end of a loop, and from here on there is neither.
+        yield "[launched] = map(pool.run, [call])"
+        yield f"if launched < 0: raise {self.name(table.failures)}[~launched](memory.memory)"
+        yield from (f"c{target}._node = m{target}; c{target}._version += 1" for target in replay.updated)
+        yield from (f"c{holder}._grad = {None if new is None else f'c{new}'}" for holder, new in replay.gradients)
+        yield from (f"{self.name(holder)}[{self.name(key)}] = w{n}" for n, (holder, key) in enumerate(replay.written))
+        yield "counts.launched += launched"
+        yield "return returned"

@@ -1,0 +1,23 @@
+"""What `show_graph` shows of a jitted call."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .._explain.names import Names, variables_of
+from .._explain.subjects import Subject
+from .arguments import Arguments
+from .call import follow
+from .replay import Replay
+
+
+def subject_of(function: Callable[..., Any], call: Arguments, replay: Replay) -> Subject:
+    found, graph = Names(call.named(function) | variables_of(function)), replay.graph
+    tensors = {n: found.of(x._node) for n, x in enumerate(follow(replay.sources, call.cells)) if x is not None}
+    tensors |= {new: f"{tensors[old]}.grad" for old, new in replay.gradients if new is not None and tensors.get(old)}
+    results = [target for target, _ in replay.returned[: replay.result_count] if target is not None]
+    tensors = {target: f"result[{n}]" if results[1:] else "result" for n, target in enumerate(results)} | tensors
+
+    names = {node: tensors[position] for node, position in zip(graph.inputs, replay.read, strict=False)}
+    names |= {node: tensors.get(target) for target, node in replay.outputs.items() if node not in names}
+    names |= {graph.outputs[new]: names.get(graph.inputs[old]) for old, new, _ in replay.updates}
+    return Subject(graph, names, replay.updates)
