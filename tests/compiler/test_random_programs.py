@@ -2,12 +2,13 @@
 
 import contextlib
 import itertools
+import runpy
 import shutil
 import sys
 
 import numpy as np
 import pytest
-from fuzzing import runs
+from fuzzing import rounding, runs
 from fuzzing.modes import MODES
 from fuzzing.programs import Input, Program
 from fuzzing.rounding import assert_within_rounding
@@ -47,6 +48,11 @@ def test_the_programs_reach_every_primitive(monkeypatch):
     modules = [module for name, module in sys.modules.items() if name.startswith("nabla_lite.")]
     ops = [x for module in modules for x in vars(module).values() if isinstance(x, graph.Primitive)]
     assert {op.name for op in ops if op.kind is not graph.Kind.ALIAS} - seen == MADE_BY_PASSES | NEEDS_RANKS
+
+
+def test_every_math_function_has_its_error_measured():
+    measured = runpy.run_path(str(ROOT / "tests/compiler/llvm/test_math.py"))["NAMES"]
+    assert {op.name for op, noise in rounding.NOISE.items() if noise is rounding.math_function} <= set(measured)
 
 
 @pytest.mark.parametrize(
