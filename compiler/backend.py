@@ -14,6 +14,11 @@ Pass = Callable[[Any, "Job"], Any]  # takes a graph, a schedule or a program, an
 
 
 class KernelCode(Protocol):
+    threads: int  # that work on one tile
+
+    @property
+    def scratch_bytes(self) -> int: ...
+
     @property
     def key(self) -> str:
         """Differs whenever the code does."""

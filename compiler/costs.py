@@ -2,13 +2,21 @@
 
 Sizes count elements unless they say bytes. Work is in the units of `Primitive.cost`, about one instruction for one
 element. Nothing here depends on the number of threads, so a program gives the same bits however it is shared out.
+
+A symbolic size counts as its typical value. But where a choice would cost all the threads, or quadratic memory, should
+the size turn out large, it counts as large.
 """
 
 import itertools
 import math
 from dataclasses import dataclass
 
-from .ir import Kind, Node
+from .ir import Kind, Node, is_symbolic, typical
+
+
+def at_most(length: int) -> float:
+    """For a choice that must still be good if a symbolic length turns out large."""
+    return math.inf if is_symbolic(length) else length
 
 
 @dataclass
@@ -80,22 +88,24 @@ class CostModel:
     attention_rows: int = 48
 
     def is_large(self, node: Node) -> bool:
-        return node.nbytes >= self.core_cache
+        return typical(node.nbytes) >= self.core_cache
 
     def is_wide(self, node: Node) -> bool:
         """Whether it is a matmul whose result is far larger than its operands, as attention's scores are."""
-        if node.op.kind is not Kind.MATMUL or node.dtype.kind != "f" or node.size < self.smallest_scores:
+        if node.op.kind is not Kind.MATMUL or node.dtype.kind != "f" or at_most(node.size) < self.smallest_scores:
             return False
-        (rows, columns), inner = node.shape[-2:], node.inputs[0].shape[-1]
-        if node.size > rows * columns:
+        (rows, columns), inner = map(at_most, node.shape[-2:]), at_most(node.inputs[0].shape[-1])
+        if typical(math.prod(node.shape[:-2])) > 1:
             return 0 < inner <= self.deepest_head and min(rows, columns) >= self.wide_in_a_batch * inner
-        return 0 < inner <= self.deepest_head and self.wide * inner <= columns <= 2 * rows
+        is_square = columns <= 2 * rows and (columns == math.inf or typical(node.size) >= self.smallest_scores)
+        return 0 < inner <= self.deepest_head and self.wide * inner <= columns and is_square
 
     def split_axes(self, reduction: Node) -> list[int]:
         """The leading axes that it reduces, if it pays for each tile to take some of their rows."""
         leading = list(itertools.takewhile(lambda axis: reduction.shape[axis] == 1, range(reduction.ndim)))
         (x,) = reduction.inputs
-        is_long = x.size > self.large_reduction and math.prod(x.shape[: len(leading)]) >= self.long_reduction
+        rows = math.prod(x.shape[: len(leading)])
+        is_long = at_most(x.size) > self.large_reduction and at_most(rows) >= self.long_reduction
         return leading if is_long else []
 
 

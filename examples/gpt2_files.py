@@ -56,14 +56,7 @@ def load_model(source: str) -> GPT:
 
 
 def load_tokenizer(source: str) -> Tokenizer:
-    path = hub.model_file(source, "tokenizer.json")
-    try:
-        tokenizer = Tokenizer.from_file(str(path))
-    except Exception as error:  # the library raises nothing narrower
-        raise ValueError(f"{path} is not a tokenizer: {error}") from None
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
-    return tokenizer
+    return hub.read_tokenizer(source)
 
 
 def save(model: GPT, tokenizer: Tokenizer, folder: Path) -> None:

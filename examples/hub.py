@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
+from tokenizers import Tokenizer
 
 import nabla_lite as nb
 
@@ -31,6 +32,17 @@ def read_config(model: str) -> dict[str, Any]:
 
 def read_weights(model: str) -> dict[str, nb.Tensor]:
     return nb.load(model_file(model, "model.safetensors"))
+
+
+def read_tokenizer(model: str) -> Tokenizer:
+    path = model_file(model, "tokenizer.json")
+    try:
+        tokenizer = Tokenizer.from_file(str(path))
+    except Exception as error:  # the library raises nothing narrower
+        raise ValueError(f"{path} is not a tokenizer: {error}") from None
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
 
 
 def load_weights(network: nb.nn.Module, weights: dict[str, nb.Tensor], model: str) -> None:

@@ -1,4 +1,4 @@
-"""Report what nabla_lite runs on, and where it keeps compiled kernels."""
+"""Report what nabla_lite runs on, and where it keeps compiled code."""
 
 import argparse
 import importlib.metadata
@@ -26,7 +26,7 @@ def _cache() -> str:
         sizes = [size for _, size, _ in disk_cache.entries()]
     except OSError as error:
         return f"{disk_cache.folder()} is not used: {error.strerror}"
-    held = f"{counted(len(sizes), 'kernel')}, {amount(sum(sizes), 'B')} of at most {amount(disk_cache.MOST_BYTES, 'B')}"
+    held = f"{counted(len(sizes), 'file')}, {amount(sum(sizes), 'B')} of at most {amount(disk_cache.MOST_BYTES, 'B')}"
     return f"{disk_cache.folder()}: {held}"
 
 
@@ -45,11 +45,11 @@ def _report() -> Iterator[tuple[str, object]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m nabla_lite", description=__doc__)
-    parser.add_argument("--clear-cache", action="store_true", help="delete the compiled kernels, and no other file")
+    parser.add_argument("--clear-cache", action="store_true", help="delete the compiled code, and no other file")
     options = parser.parse_args()
     try:
         if options.clear_cache:
-            print(f"deleted {counted(disk_cache.trim(0), 'kernel')} from {disk_cache.folder()}")
+            print(f"deleted {counted(disk_cache.trim(0), 'file')} from {disk_cache.folder()}")
         else:
             print(*(f"{name:12}{value}" for name, value in _report()), sep="\n")
     except OSError as error:

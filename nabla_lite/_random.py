@@ -21,6 +21,7 @@ from ._array.shifting import sliced
 from ._tracing import lazy, read, record, update
 from ._tracing.modes import modes
 from ._tracing.placement import ANYWHERE
+from ._tracing.sizes import integer
 from ._tracing.tensor import Tensor, adopt
 from ._tracing.turns import updates_in_place
 from .compiler import primitives as p
@@ -187,7 +188,7 @@ def randint(
     """Uniform integers from `low` up to but not including `high`. `randint(high, size)` starts from 0."""
     if size is None and isinstance(high, tuple | list):
         high, size = None, high
-    start, stop = map(operator.index, (0, low) if high is None else (low, high))  # type: ignore[arg-type]
+    start, stop = map(integer, (0, low) if high is None else (low, high))
     wanted, lengths = (
         INT64 if dtype is None else as_dtype(dtype),
         checked_shape("randint", () if size is None else size),
@@ -195,11 +196,13 @@ def randint(
     least, greatest = extremes(wanted)
     if wanted.kind == "f" or not least <= start < stop <= greatest + 1 or stop - start >= 2**64:
         raise ValueError(f"randint: cannot draw {wanted} values from {start} up to {stop}")
-    first, span = (p.broadcast_to(number(bound % 2**64, UINT64), lengths) for bound in (start, stop - start))
+    first, span = (
+        p.broadcast_to(number(bound + 2**64 * (bound < 0), UINT64), lengths) for bound in (start, stop - start)
+    )
     return created("randint", p.convert(p.add(high_product(bits(lengths), span), first), wanted), device, False)
 
 
 def randperm(n: int, *, dtype: DTypeLike = None, device: DeviceLike = None) -> Tensor:
     """The integers from 0 up to `n`, in random order."""
-    order = p.argsort(bits(checked_shape("randperm", operator.index(n))), axis=0, descending=False)
+    order = p.argsort(bits(checked_shape("randperm", integer(n))), axis=0, descending=False)
     return created("randperm", p.convert(order, INT64 if dtype is None else as_dtype(dtype)), device, False)

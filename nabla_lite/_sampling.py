@@ -37,7 +37,7 @@ def multinomial(weights: TensorLike, num_samples: int, replacement: bool = False
     return picks
 
 
-@jit
+@jit(static_argnums=1, dynamic=True)
 def _draw(weights: Tensor, count: int, replacement: bool) -> Tensor:
     *leading, length = weights.shape
     rows = record(p.convert(as_node(weights), FLOAT64)).reshape(math.prod(leading), length)
@@ -51,7 +51,7 @@ def _draw(weights: Tensor, count: int, replacement: bool) -> Tensor:
 def _independent(rows: Tensor, count: int) -> Tensor:
     """Lay the weights end to end, and see which one a uniform point falls in."""
     ends = xp.cumulative_sum(rows, axis=1)
-    points = rand(len(rows), count, dtype=FLOAT64, device=ANYWHERE) * ends[:, -1:]
+    points = rand(rows.shape[0], count, dtype=FLOAT64, device=ANYWHERE) * ends[:, -1:]
     if count == 1:
         return (ends <= points).sum(1, keepdims=True)
     picks: Tensor = vmap(lambda row, wanted: xp.searchsorted(row, wanted, side="right"))(ends, points)

@@ -5,20 +5,22 @@ import hashlib
 import itertools
 import weakref
 from collections import deque
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from ..compiler.backend import Backend
 from ..compiler.interruptions import uninterrupted
 from ..compiler.ir import require
 from ..compiler.pipeline import is_verifying
 from . import disk_cache
+from .cores import on_every_core
 from .locks import fork_safe_lock
 from .stats import counts
 
 Loaded = TypeVar("Loaded")
 
 _KEPT_WHILE_UNUSED = 1024
+_LIBRARIES_TO_A_LINKER = 256
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
@@ -31,8 +33,11 @@ class Code:
         builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
         for name in exports:
             builder.export_symbol(name)
-        self._library = builder.link(_linker(), f"library{next(_library_numbers)}")
-        self.addresses: dict[str, int] = {name: self._library[name] for name in exports}
+        number = next(_library_numbers)
+        linker = _linker(number // _LIBRARIES_TO_A_LINKER)
+        library = builder.link(linker, f"library{number}")
+        self.addresses: dict[str, int] = {name: library[name] for name in exports}
+        weakref.finalize(self, lambda: (library.close(), linker)).atexit = False  # the linker must outlive it
 
 
 _library_numbers = itertools.count()
@@ -41,8 +46,9 @@ _loaded: weakref.WeakValueDictionary[tuple[str, object], Any] = weakref.WeakValu
 _recent: deque[object] = deque(maxlen=_KEPT_WHILE_UNUSED)
 
 
-@functools.cache
-def _linker() -> Any:
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    """A linker keeps a little of each library that it has ever had, so from time to time a new one takes over."""
     import llvmlite.binding as llvm  # noqa: PLC0415 - see `host`
 
     llvm.initialize_native_target()
@@ -53,32 +59,48 @@ def _linker() -> Any:
 
 
 def fetch(
-    key: str,
+    sources: Mapping[str, Callable[[], str] | None],
     backend: Backend,
-    source: Callable[[], str],
     load: Callable[[bytes], Loaded],
     device: object = None,
+    advance: Callable[[], object] = lambda: None,
     is_kernel: bool = True,
-) -> Loaded:
-    """The code that `key` identifies, loaded on `device`. `source` gives its LLVM IR if that is needed."""
-    name = disk_cache.entry_name(key, backend)
-    with _lock, uninterrupted():
-        code: Any = _loaded.get((name, device))
-        entry = None if code else disk_cache.read(name)
-        if code or entry:
-            digest = code.source_digest if code else entry and entry[:_DIGEST_BYTES]
-            # Generating it again proves that the key left nothing out.
-            require(not is_verifying() or _digest(source()) == digest, "two kernels that differ have one key")
-            counts.loaded += is_kernel and not code
-        else:
-            llvm_ir = source()
-            disk_cache.write(name, entry := _digest(llvm_ir) + backend.machine_code(llvm_ir))
-            counts.compiled += is_kernel
-        if entry:
-            code = _loaded[name, device] = load(entry[_DIGEST_BYTES:])
-            code.source_digest = entry[:_DIGEST_BYTES]
-            _recent.append(code)
-        return cast(Loaded, code)
+) -> dict[str, Loaded]:
+    """The code for each key, loaded on `device`. One that is not cached is compiled, if there is a source of its IR."""
+    names = {key: disk_cache.entry_name(key, backend) for key in sources}
+    found: dict[str, Any] = {}
+
+    def keep(key: str, entry: bytes) -> None:
+        found[key] = _loaded[names[key], device] = code = load(entry[_DIGEST_BYTES:])
+        found[key].source_digest = entry[:_DIGEST_BYTES]
+        _recent.append(code)
+
+    def build(key: str, source: Callable[[], str]) -> tuple[str, bytes]:
+        llvm_ir = source()
+        return key, _digest(llvm_ir) + backend.machine_code(llvm_ir)
+
+    def finish(key: str, entry: bytes) -> None:
+        disk_cache.write(names[key], entry)
+        keep(key, entry)
+        counts.compiled += is_kernel
+        advance()
+
+    with _lock:
+        with uninterrupted():
+            for key, source in sources.items():
+                if code := _loaded.get((names[key], device)):
+                    found[key] = code
+                elif entry := disk_cache.read(names[key]):
+                    keep(key, entry)
+                    counts.loaded += is_kernel
+                else:
+                    continue
+                if source and is_verifying():  # generating it again proves that the key left nothing out
+                    require(_digest(source()) == found[key].source_digest, "two kernels that differ have one key")
+                advance()
+        missing = [(key, source) for key, source in sources.items() if source and key not in found]
+        on_every_core(build, missing, finish)
+    return found
 
 
 def _digest(llvm_ir: str) -> bytes:

@@ -1,9 +1,15 @@
-"""How many cores this process can keep busy."""
+"""How many cores this process can keep busy, and a way to do so while compiling."""
 
 import math
 import os
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
+
+from ..compiler.interruptions import uninterrupted
 
 _GROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
@@ -31,3 +37,48 @@ def quotas() -> list[int]:
                 quota, period = map(int, words)
                 found += [math.ceil(quota / period)] * (quota > 0)
     return found
+
+
+def on_every_core(work: Callable[..., Any], tasks: Sequence[Any], finish: Callable[..., object]) -> None:
+    """`finish(*work(*task))` for each task. Only the caller's thread runs `finish`, and Ctrl-C stops it between tasks.
+
+    A `ThreadPoolExecutor` would refuse to work once the main thread has ended.
+    """
+    waiting, done, errors = deque(tasks), deque[Any](), list[BaseException]()
+
+    def take_one() -> bool:
+        try:
+            task = waiting.popleft()
+        except IndexError:
+            return False
+        try:
+            done.append(work(*task))
+        except Exception as error:
+            waiting.clear()
+            errors.append(error)
+        return True
+
+    def finish_some() -> None:
+        while done:
+            finish(*done.popleft())
+
+    helpers = []
+    try:
+        with uninterrupted(), suppress(RuntimeError):  # if the system refuses a thread, the others take its share
+            for _ in range(1, min(len(tasks), usable_cores()) if tasks[1:] else 0):
+                helper = threading.Thread(target=deque, args=(iter(take_one, False), 0))
+                helper.start()
+                helpers.append(helper)
+        while waiting:
+            with uninterrupted():
+                take_one()
+                finish_some()
+    finally:
+        with uninterrupted():
+            waiting.clear()
+            for helper in helpers:
+                helper.join()
+    with uninterrupted():
+        finish_some()
+    if errors:
+        raise errors[0]

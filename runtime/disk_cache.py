@@ -1,4 +1,4 @@
-"""Machine code on disk, so that a later process compiles nothing. Any entry can be deleted at any time."""
+"""Machine code and programs on disk, so that a later process compiles nothing. Any entry can be deleted at any time."""
 
 import errno
 import functools
@@ -32,9 +32,9 @@ def folder() -> Path:
 
 @functools.cache
 def _generator_version() -> bytes:
-    """The compiler's own source, so that no change to it can meet old code."""
+    """The source of the compiler and the runtime, so that no change to it can meet old code."""
     digest = hashlib.sha256(llvmlite.__version__.encode())
-    for path in sorted(Path(compiler.__file__).parent.rglob("*.py")):
+    for path in sorted([*Path(compiler.__file__).parent.rglob("*.py"), *Path(__file__).parent.glob("*.py")]):
         digest.update(path.read_bytes())
     return digest.digest()
 

@@ -1,25 +1,29 @@
 """A graph made ready to run."""
 
 import contextvars
+import copy
+import functools
 import os
 import struct
 from collections.abc import Callable, Container, Sequence
 from typing import Protocol, TypeVar
 
 from ..compiler.backends.cpu.backend import host
-from ..compiler.ir import Graph
+from ..compiler.backends.cpu.kernel import ENTRY
+from ..compiler.ir import Graph, Size
 from ..compiler.ir.evaluate import evaluate, watch
 from ..compiler.ir.nans import NanWatch
-from ..compiler.loops.ir import aligned
+from ..compiler.ir.resizing import Resizer, at_sizes
+from ..compiler.ir.sizes import evaluator
 from ..compiler.loops.program import Result, Update
-from ..compiler.pipeline import build_program
-from . import profiling, threads
+from . import profiling, program_cache, threads
 from .buffers import Buffer, allocate, block_size, copy_of
+from .code_cache import Code
 from .cuda.executable import GpuCompiled
 from .launcher import Call
 from .progress import Progress
 from .stats import counts
-from .table import Table
+from .table import Layout, Table
 
 Outcome = TypeVar("Outcome")
 
@@ -36,6 +40,9 @@ class Executable(Protocol):
         `then`, which may thus be called twice.
         """
 
+    def at(self, sizes: Sequence[int]) -> "Executable":
+        """One that was made with symbols cannot be called. This gives one that can, for these values of them."""
+
     def finish_checks(self) -> None:
         """Raise if an index was bad. Only on a GPU has the call not done so itself."""
         return
@@ -45,13 +52,17 @@ def backend() -> str:
     return os.environ.get("NABLA_LITE_BACKEND") or "cpu"
 
 
-def make_executable(name: str, graph: Graph, gpu: int | None, updates: Sequence[Update] = ()) -> Executable:
+def make_executable(
+    name: str, graph: Graph, gpu: int | None, updates: Sequence[Update] = (), symbols: Sequence[Size] = ()
+) -> Executable:
     if backend() not in ("cpu", "numpy"):
         raise ValueError(f"NABLA_LITE_BACKEND must be 'cpu' or 'numpy', not {backend()!r}")
     if backend() == "numpy":
         return Evaluated(graph)
     with profiling.preparing(f"compile {name}"), Progress(name) as progress:
-        return Compiled(graph, updates, progress) if gpu is None else GpuCompiled(graph, updates, gpu, progress)
+        if gpu is None:
+            return Compiled(graph, updates, symbols, progress)
+        return GpuCompiled(graph, updates, symbols, gpu, progress)
 
 
 class Evaluated(Executable):
@@ -61,6 +72,9 @@ class Evaluated(Executable):
 
     def __init__(self, graph: Graph, stops_at_nan: bool = False) -> None:
         self._graph, self._watch = graph, NanWatch if stops_at_nan else None
+
+    def at(self, sizes: Sequence[int]) -> Executable:
+        return Evaluated(Resizer(at_sizes(sizes)).graph(self._graph), bool(self._watch)) if sizes else self
 
     def __call__(
         self, inputs: Sequence[Buffer], then: Callable[[list[Buffer]], Outcome], donated: Container[int] = ()
@@ -88,15 +102,29 @@ class Compiled(Executable):
     the arena, and last the number 0. A call supplies only the slots' addresses.
     """
 
-    def __init__(self, graph: Graph, updates: Sequence[Update], progress: Progress) -> None:
-        program = build_program(graph, host(), updates, progress.advance)
+    def __init__(self, graph: Graph, updates: Sequence[Update], symbols: Sequence[Size], progress: Progress) -> None:
+        load = functools.partial(Code, [ENTRY])
+        artifact, code = program_cache.compiled(graph, updates, symbols, host(), load, None, progress)
+        program = artifact.program
         self.output_slots = [program.slots[buffer] for buffer in program.outputs]
-        self.results = [result._replace(nbytes=block_size(result.nbytes)) for result in program.results]
+        self.results = program.results
         self.donatable: Sequence[int] = [result.donor for result in self.results if result.donor is not None]
         self.returned_inputs = {slot for slot in self.output_slots if slot < len(program.inputs)}
-        self.arena_bytes = aligned(program.arena_bytes)
-        self.table = Table(program, host(), progress)
         self.pack = struct.Struct(f"{Call.SLOTS + len(program.slots) + 2}q").pack
+        self._layout = Layout(progress.program, artifact, code, symbols, host().costs.worth_threads)
+        self._bytes_at = evaluator([program.arena_bytes, *(result.nbytes for result in self.results)])
+        if not symbols:
+            self._bind(())
+
+    def at(self, sizes: Sequence[int]) -> Executable:
+        bound = copy.copy(self)
+        bound._bind(sizes)
+        return bound
+
+    def _bind(self, sizes: Sequence[int]) -> None:
+        self.arena_bytes, *needed = self._bytes_at(sizes)
+        self.results = [Result(block_size(n), *result[1:]) for n, result in zip(needed, self.results, strict=True)]
+        self.table = Table(self._layout, sizes)
 
     def __call__(
         self, inputs: Sequence[Buffer], then: Callable[[list[Buffer]], Outcome], donated: Container[int] = ()
@@ -119,7 +147,7 @@ class Compiled(Executable):
         try:
             launched += map(pool.run, [call])  # stored before Python can raise a pending KeyboardInterrupt
             if launched[0] < 0:
-                raise table.failures[~launched[0]](arena.memory)
+                raise table.failure(~launched[0], arena.memory)
             counts.launched += launched[0]
             if log:
                 log.report()

@@ -3,22 +3,21 @@
 import ctypes
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..compiler.backends.cpu.backend import Cpu
 from ..compiler.backends.cpu.kernel import ENTRY
-from ..compiler.ir import Array, Node, Origin, Type
+from ..compiler.ir import Array, Origin, Size, Type, greatest, is_symbolic, least
+from ..compiler.ir.sizes import evaluator, value_at
 from ..compiler.loops import program as steps
-from ..compiler.loops.ir import Buffer, Kernel
-from ..compiler.loops.summary import summarize
-from ..compiler.primitives import index_error, result_types
-from .code_cache import Code, fetch
+from ..compiler.loops.ir import Buffer
+from ..compiler.primitives import index_error
+from .code_cache import Code
 from .launcher import Action, Step
 from .profiling import Launch
-from .progress import Progress
+from .program_cache import Artifact, KernelCall
 
 Place = tuple[int, int]  # a slot and a byte offset
 
@@ -27,35 +26,70 @@ _raised = threading.local()  # an exception cannot pass through native code, so 
 
 
 class Table:
-    def __init__(self, program: steps.Program, target: Cpu, progress: Progress) -> None:
-        progress.count_kernels(len(program.kernels))
-        writer = _Writer(program, target, progress)
-        for step in program.steps:
-            writer.may_stop &= program.overwrites.keys().isdisjoint(map(program.home, step.arguments))
-            writer.write([step])
-        self.words = np.array(writer.words, np.int64)
-        self.header = self.words.ctypes.data, len(self.words), writer.most_arguments, writer.registers
-        self.scratch_bytes, self.failures, self._code = writer.scratch_bytes, writer.failures, writer.code
-        self.launches = writer.launches
+    """A layout's words at one set of sizes."""
+
+    def __init__(self, layout: "Layout", sizes: Sequence[int]) -> None:
+        self._layout, self._sizes = layout, sizes  # the layout keeps the code alive
+        self.words = layout.words_at(sizes)
+        self.header = self.words.ctypes.data, len(self.words), layout.most_arguments, layout.registers
+        self.scratch_bytes = max(layout.scratch_at(sizes), default=0)
+        self._callbacks = []
+        for position, step in layout.callbacks.items():
+            self._callbacks.append(_KERNEL(functools.partial(_call_python, *step.at(sizes), len(step.inputs))))
+            self.words[position + Step.A] = ctypes.cast(self._callbacks[-1], ctypes.c_void_p).value
+
+    @functools.cached_property
+    def launches(self) -> dict[int, Launch]:
+        """By position."""
+        return {at: x._replace(summary=x.summary.at(self._sizes)) for at, x in self._layout.launches.items()}
+
+    def failure(self, position: int, arena: Array) -> BaseException:
+        """Why the run stopped there."""
+        if (check := self._layout.checks.get(position)) is None:
+            error: BaseException = vars(_raised).pop("error")
+            return error
+        offset, length = (value_at(x, self._sizes) for x in (self._layout.arena[check.offender], check.length))
+        return bad_index(int(arena[offset : offset + 8].view(np.int64)[0]), check.axis, length, check.origin)
 
 
-class _Writer:
-    def __init__(self, program: steps.Program, target: Cpu, progress: Progress) -> None:
-        self.progress, self.numbers = progress, program.numbers
-        self.launches: dict[int, Launch] = {}  # by position
-        self.arena, self.home, self.slots, self.target = program.arena, program.home, dict(program.slots), target
+class Layout:
+    """The table, with whatever depends on symbolic sizes still to be filled in."""
+
+    def __init__(
+        self, name: str, artifact: Artifact, code: Mapping[str, Code], symbols: Sequence[Size], worth_threads: int
+    ) -> None:
+        program = artifact.program
+        self.code, self.symbols, self.worth_threads = code, symbols, worth_threads
+        self.named = {step: Launch(name, n, summary) for n, (step, summary) in enumerate(artifact.summaries.items())}
+        self.arena, self.home, self.slots = program.arena, program.home, dict(program.slots)
         self.arena_slot, self.zero_slot = len(self.slots), len(self.slots) + 1
         self.words: list[int] = []
-        self.code: list[object] = []  # must live as long as the words that point at it
-        self.failures: dict[int, Callable[[Array], BaseException]] = {}  # by position; each takes the arena
-        self.most_arguments = self.registers = self.scratch_bytes = self.work = 0
+        self.launches: dict[int, Launch] = {}  # these three are by position
+        self.checks: dict[int, steps.Check] = {}
+        self.callbacks: dict[int, steps.Callback] = {}
+        self.scratch: set[int] = set()
+        self.most_arguments = self.registers = self.work = 0
         self.may_stop = True  # no input has been overwritten yet
+        for step in program.steps:
+            self.may_stop &= program.overwrites.keys().isdisjoint(map(program.home, step.arguments))
+            self.write([step])
+
+        self._symbolic = [position for position, word in enumerate(self.words) if is_symbolic(word)]
+        distinct = {word: n for n, word in enumerate(dict.fromkeys(map(self.words.__getitem__, self._symbolic)))}
+        self._picks = np.array([distinct[self.words[position]] for position in self._symbolic], np.intp)
+        self._known = np.array([0 if is_symbolic(word) else word for word in self.words], np.int64)
+        self._values, self.scratch_at = evaluator(distinct), evaluator(self.scratch)
+
+    def words_at(self, sizes: Sequence[int]) -> Array:
+        words = self._known.copy()
+        words[self._symbolic] = np.array(self._values(sizes), np.int64)[self._picks]
+        return words
 
     def place(self, buffer: Buffer) -> Place:
         home = self.home(buffer)
         return self.slots.get(home, self.arena_slot), self.arena.get(home, 0) + buffer.start * buffer.dtype.itemsize
 
-    def add(self, action: Action, arguments: Sequence[Buffer | Place] = (), a: int = 0, b: int = 0) -> int:
+    def add(self, action: int, arguments: Sequence[Buffer | Place] = (), a: int = 0, b: int = 0) -> int:
         position = len(self.words)
         self.words += [action, a, b, len(arguments)]
         for argument in arguments:
@@ -71,14 +105,13 @@ class _Writer:
         self.registers += 1
         return self.registers - 1
 
-    def write(self, sequence: Sequence[steps.Step]) -> None:
+    def write(self, sequence: Sequence[steps.Step | KernelCall]) -> None:
         for step in sequence:
             match step:
-                case Kernel():
+                case KernelCall():
                     self.kernel(step)
                 case steps.Check():
-                    error = functools.partial(_failed_check, self.arena[step.offender], step.node)
-                    self.failures[self.add(Action.CHECK, step.arguments)] = error
+                    self.checks[self.add(Action.CHECK, step.arguments)] = step
                 case steps.Callback():
                     self.callback(step)
                 case steps.Point() if step.cursors:
@@ -93,15 +126,14 @@ class _Writer:
                     self.write(step.if_false)
                     self.land(done)
 
-    def kernel(self, step: Kernel) -> None:
-        kernel = self.target.generate(step)
-        code = fetch(kernel.key, self.target, kernel.llvm_ir, functools.partial(Code, [ENTRY]))
-        self.code.append(code)
+    def kernel(self, step: KernelCall) -> None:
         self.work += step.work + steps.WORK_OF_A_STEP
-        self.scratch_bytes = max(self.scratch_bytes, kernel.scratch_bytes)
-        self.launches[len(self.words)] = Launch(self.progress.program, self.numbers[step], summarize(step))
-        self.progress.advance()
-        self.add(Action.SHARE if kernel.is_parallel else Action.RUN, step.arguments, code.addresses[ENTRY], step.tiles)
+        self.scratch.add(step.scratch_bytes)
+        self.launches[len(self.words)] = self.named[step]
+        # RUN is 0 and SHARE is 1, so this is arithmetic, and can wait for the sizes.
+        action = least(least(greatest(step.work - self.worth_threads, 0), step.tiles - 1), int(Action.SHARE))
+        sizes: list[Any] = [(self.zero_slot, symbol) for symbol in self.symbols]
+        self.add(action, [*step.arguments, *sizes], self.code[step.key].addresses[ENTRY], step.tiles)
 
     def loop(self, step: steps.Loop) -> None:
         self.slots.update((cursor, ~self.new_register()) for cursor in step.start.cursors)
@@ -126,19 +158,12 @@ class _Writer:
 
     def poll(self, work: int) -> None:
         if self.may_stop:
-            self.add(Action.POLL, b=min(work + steps.WORK_OF_A_STEP, 2**60))
+            self.add(Action.POLL, b=least(work + steps.WORK_OF_A_STEP, 2**60))
 
     def callback(self, step: steps.Callback) -> None:
-        inputs = [operand.type for operand in step.node.inputs]
-        function = _KERNEL(functools.partial(_call_python, step.function, inputs, result_types(step.node)))
-        self.code.append(function)
         self.work += 200 * steps.WORK_OF_A_STEP
-        self.add(Action.RUN, step.arguments, ctypes.cast(function, ctypes.c_void_p).value or 0, 1)
-        self.failures[self.add(Action.CHECK, [step.failed])] = lambda arena: vars(_raised).pop("error")
-
-
-def _failed_check(offset: int, check: Node, arena: Array) -> IndexError:
-    return bad_index(int(arena[offset : offset + 8].view(np.int64)[0]), **check.params, origin=check.origin)
+        self.callbacks[self.add(Action.RUN, step.arguments, b=1)] = step
+        self.add(Action.CHECK, [step.failed])
 
 
 def bad_index(index: int, axis: int, length: int, origin: Origin | None) -> IndexError:
@@ -154,12 +179,12 @@ def _array_at(address: int, type: Type) -> Array:
 
 
 def _call_python(
-    function: Callable[..., Sequence[Array]], inputs: Sequence[Type], outputs: Sequence[Type], addresses: Any, *_: int
+    function: Callable[..., Sequence[Array]], types: Sequence[Type], inputs: int, addresses: Any, *_: int
 ) -> None:
     failed = ctypes.c_int64.from_address(addresses[0])
     try:
-        arrays = [_array_at(addresses[1 + n], type) for n, type in enumerate([*inputs, *outputs])]
-        for place, value in zip(arrays[len(inputs) :], function(*arrays[: len(inputs)]), strict=True):
+        arrays = [_array_at(addresses[1 + n], type) for n, type in enumerate(types)]
+        for place, value in zip(arrays[inputs:], function(*arrays[:inputs]), strict=True):
             place[...] = value
         failed.value = 0
     except BaseException as error:

@@ -40,9 +40,9 @@ def _forever(kept: object) -> None:
 
 @functools.cache
 def launcher() -> code_cache.Code:
-    source = launcher_ir(host())
+    key = "launcher"
     load = functools.partial(code_cache.Code, ["run", "work", "ticks"])
-    code = code_cache.fetch(source, host(), lambda: source, load, is_kernel=False)
+    code = code_cache.fetch({key: lambda: launcher_ir(host())}, host(), load, is_kernel=False)[key]
     _forever(code)
     return code
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from nabla_lite.compiler import costs, pipeline
 from nabla_lite.compiler.loops.program import Check, every_step
-from nabla_lite.runtime import buffers, executable
+from nabla_lite.runtime import buffers, executable, program_cache
 
 POISON = 0xFF  # NaN in every float dtype
 _libc = ctypes.CDLL(None) if os.name == "posix" else None
@@ -44,9 +44,9 @@ def with_temporaries_as_outputs(*arguments):
 
 
 class CompiledApart(executable.Compiled):
-    def __init__(self, graph, updates, progress):
-        with mock.patch.object(executable, "build_program", with_temporaries_as_outputs):
-            super().__init__(graph, updates, progress)
+    def __init__(self, graph, *arguments):
+        with mock.patch.object(program_cache, "build_program", with_temporaries_as_outputs):
+            super().__init__(graph, *arguments)
         del self.output_slots[len(graph.outputs) :]
 
 

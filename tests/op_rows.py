@@ -68,7 +68,7 @@ class Op:
 
     def terms(self, arrays):
         """For an op that adds: the size of each element's terms, which is what it gives for the operands' sizes."""
-        if not re.search("sum|mean|matmul|@|dot", self.name):
+        if not re.search("sum|mean|matmul|@|dot|logaddexp", self.name):
             return 0
         with np.errstate(all="ignore"):
             sizes = (self.numpy or self.function)(*(abs(x.astype(float)) for x in arrays))

@@ -9,7 +9,7 @@ effects left are the `fail_if_nonzero` nodes.
 
 from .. import primitives as p
 from ..backend import Job
-from ..ir import UINT64, Graph, Kind, Node, rewrite, stamp
+from ..ir import UINT64, Graph, Kind, Node, rewrite, stamp, surely
 
 
 def expand_checks(graph: Graph, job: Job) -> Graph:
@@ -38,5 +38,5 @@ def _known_to_fit(indices: Node, length: int) -> bool:
     while indices.op.kind is Kind.VIEW:
         indices = indices.inputs[0]
     if indices.op is p.literal:
-        return bool(0 <= p.constant(indices) < length)
-    return indices.op is p.iota and indices.size <= length
+        return bool(p.constant(indices) >= 0) and surely(int(p.constant(indices)) < length)
+    return indices.op is p.iota and surely(indices.size <= length)

@@ -9,7 +9,7 @@ A running sum runs within each piece, and then adds the running sum of the piece
 from .. import primitives as p
 from ..backend import Job
 from ..costs import CostModel
-from ..ir import Graph, Node, rewrite
+from ..ir import Graph, Node, known_factor, rewrite, typical
 from ..primitives.windows import along
 
 
@@ -18,10 +18,11 @@ def split_long_axes(graph: Graph, job: Job) -> Graph:
 
 
 def _split(node: Node, costs: CostModel) -> Node:
-    if isinstance(node.op, p.Reduction) and 0 < node.size < costs.few_reduced_rows:
-        is_long = node.inputs[0].size > costs.long_reduced_row * node.size
+    size = typical(node.size)
+    if isinstance(node.op, p.Reduction) and 0 < size < costs.few_reduced_rows:
+        is_long = typical(node.inputs[0].size) > costs.long_reduced_row * size
         return _in_two_steps(node, node.op, costs) if is_long and not costs.split_axes(node) else node
-    if node.op is p.cumsum and 0 < node.size < costs.few_running_rows * (length := node.shape[node.params["axis"]]):
+    if node.op is p.cumsum and 0 < size < costs.few_running_rows * (length := typical(node.shape[node.params["axis"]])):
         return _piece_by_piece(node, costs) if length > 2 * costs.running_piece else node
     return node
 
@@ -33,11 +34,13 @@ def _pieces(x: Node, axis: int, size: int, fill: object) -> Node:
 
 def _in_two_steps(node: Node, reduction: p.Reduction, costs: CostModel) -> Node:
     (x,) = node.inputs
-    first, *others = (axis for axis in node.params["axes"] if x.shape[axis] > 1)
+    first, *others = (axis for axis in node.params["axes"] if x.shape[axis] != 1)
     if others:
         return _split(reduction(_split(reduction(x, axes=tuple(others)), costs), axes=(first,)), costs)
     sizes = (
-        size for size in range(2 * costs.reduced_piece, costs.reduced_piece // 4, -4) if x.shape[first] % size == 0
+        size
+        for size in range(2 * costs.reduced_piece, costs.reduced_piece // 4, -4)
+        if known_factor(x.shape[first]) % size == 0
     )
     pieces = _pieces(x, first, next(sizes, costs.reduced_piece), reduction.initial(x.dtype))
     return p.reshape_to(_split(reduction(reduction(pieces, axes=(first + 1,)), axes=(first,)), costs), node.shape)

@@ -24,7 +24,7 @@ def _unordered(node: Node) -> Node:
         wide = x.dtype if x.dtype.itemsize >= 4 else INT32
         return p.convert(p.scatter(p.convert(x, wide), p.convert(updates, wide), *indices, accumulate=True), x.dtype)
     count, places = indices[0].size, x.shape[: len(indices)]
-    if count < 2:
+    if count in (0, 1):
         return node
     turns = p.reshape_to(p.iota(shape=(count,)), indices[0].shape)
     last = p.gather(p.scatter(p.full(places, 0, INT64), turns, *indices, accumulate="max"), *indices)

@@ -12,7 +12,14 @@ from functools import reduce
 from .. import primitives as p
 from ..backend import Job
 from ..costs import CostModel
-from ..ir import Graph, Kind, Node, rewrite, stamp
+from ..ir import (
+    Graph,
+    Kind,
+    Node,
+    rewrite,
+    stamp,
+    typical,
+)
 from ..primitives.windows import along
 
 _DEEPEST = 12  # how far back a component is followed
@@ -37,10 +44,11 @@ def unroll_short_axes(graph: Graph, job: Job) -> Graph:
 
 
 def _has_a_short_last_axis(node: Node, costs: CostModel) -> bool:
-    if not isinstance(node.op, p.Reduction) or node.inputs[0].size < costs.large or node.dtype.kind == "b":
+    if not isinstance(node.op, p.Reduction) or typical(node.inputs[0].size) < costs.large or node.dtype.kind == "b":
         return False
     (x,), axes = node.inputs, node.params["axes"]
-    return 1 < x.shape[-1] <= costs.short_axis and (x.ndim - 1 in axes or x.size >= 2 * costs.short_axis * node.size)
+    is_short = x.shape[-1] in range(2, costs.short_axis + 1)
+    return is_short and (x.ndim - 1 in axes or typical(x.size) >= 2 * costs.short_axis * typical(node.size))
 
 
 class _Components:

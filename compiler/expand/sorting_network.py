@@ -9,7 +9,7 @@ it stable.
 
 from .. import primitives as p
 from ..backend import Job
-from ..ir import FLOAT32, INT32, INT64, Graph, Node, Type, rewrite
+from ..ir import FLOAT32, INT32, INT64, Graph, Node, Type, rewrite, surely
 from ..primitives import special
 from ..primitives.indexing import picked_along
 from ..regions.scan import scan
@@ -40,11 +40,11 @@ def _expand(node: Node) -> Node:
         return node
     (x,), axis = node.inputs, node.params["axis"]
     length = x.shape[axis]
-    if length < 2 or not x.size:
+    if length == 1 or not x.size:
         return p.full_like(node, 0)
     order = (*(other for other in range(x.ndim) if other != axis), axis)
     last = p.permute(x, axes=order)
-    shape, narrow = (x.size // length, length), INT32 if length < 2**31 else INT64
+    shape, narrow = (x.size // length, length), INT32 if surely(length < 2**31) else INT64
 
     def grid() -> list[Node]:
         rows = p.reshape_to(p.iota(shape=shape[:1]), (shape[0], 1))

@@ -9,7 +9,7 @@ The gradient of a layer's weights is often such a matmul.
 from .. import primitives as p
 from ..backend import Job
 from ..costs import CostModel
-from ..ir import Graph, Node, rewrite
+from ..ir import Graph, Node, divides, rewrite, typical
 
 _PIECES = range(16, 1, -1)
 
@@ -19,10 +19,10 @@ def split_k(graph: Graph, job: Job) -> Graph:
 
 
 def _pieces(node: Node, costs: CostModel) -> int | None:
-    if node.op is not p.matmul or not 0 < node.size <= costs.split_k_result:
+    if node.op is not p.matmul or not 0 < typical(node.size) <= costs.split_k_result:
         return None
     inner = node.inputs[0].shape[-1]
-    return next((count for count in _PIECES if inner % count == 0 and inner >= count * costs.split_k_piece), None)
+    return next((n for n in _PIECES if divides(n, inner) and typical(inner) >= n * costs.split_k_piece), None)
 
 
 def _split(node: Node, costs: CostModel) -> Node:

@@ -8,7 +8,7 @@ It uses each element of its larger operand once, so a register tile would gain n
 
 from .. import primitives as p
 from ..backend import Job
-from ..ir import Graph, Node, rewrite
+from ..ir import Graph, Node, rewrite, typical
 
 
 def unfold_thin_matmuls(graph: Graph, job: Job) -> Graph:
@@ -27,7 +27,7 @@ def _is_thin(node: Node) -> bool:
 def _goes_down_columns(node: Node, length: int) -> bool:
     """A CPU's matmul reads a large matrix a few rows at a time, which is faster than its column sum does."""
     right = node.inputs[1]
-    return min(right.shape[-2:]) >= length and not _is_transposed(right)
+    return min(map(typical, right.shape[-2:])) >= length and not _is_transposed(right)
 
 
 def _is_transposed(x: Node) -> bool:
@@ -47,7 +47,7 @@ def _unfold(node: Node) -> Node:
         p.broadcast_to(p.reshape_to(right, (*batch, 1, inner, columns)), shape),
     ]
     order = (0, 1, 2)
-    if inner > 1 and _is_transposed(right if rows == 1 else left):
+    if inner != 1 and _is_transposed(right if rows == 1 else left):
         order = (0, 2, 1) if rows == 1 else (1, 0, 2)
         factors = [p.permute(x, axes=(*range(first), *(first + axis for axis in order))) for x in factors]
     return p.reshape_to(p.reduce_sum(p.multiply(*factors), axes=(first + order.index(1),)), node.shape)

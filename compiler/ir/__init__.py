@@ -4,5 +4,6 @@ from .dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, UINT8, UINT32
 from .graph import Graph, Kind, Node, Origin, Primitive, ancestry, new_node, require, stamp
 from .ops import Elementwise, Reduction
 from .rewriting import rewrite, substitute
+from .sizes import Size, divides, greatest, is_symbolic, known_factor, least, possibly, surely, typical
 from .sources import full, full_like, literal, parameter
 from .types import TUPLE, Lengths, Type

@@ -29,7 +29,7 @@ class DType:
         return self.name
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return np.dtype, (self.name,)
+        return DType.of, (self.name,)
 
 
 _NAMES = [

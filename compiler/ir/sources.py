@@ -1,4 +1,4 @@
-"""The two primitives that the IR itself knows: a graph's input, and a constant."""
+"""The primitives that the IR itself knows: a graph's input, a constant, and a size as a number."""
 
 from typing import Any, NoReturn
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from .dtypes import DType, scalar_of
 from .graph import IRError, Kind, Node, Primitive
+from .sizes import is_symbolic
 from .types import Lengths, Type
 
 
@@ -25,7 +26,18 @@ literal = Primitive(
 )
 
 
+# The same for a number that is a `Size`
+size_literal = Primitive(
+    "size",
+    Kind.SOURCE,
+    infer=lambda size, type: type,
+    numpy=lambda size, type: np.broadcast_to(np.int64(size).astype(type.dtype), type.shape),
+)
+
+
 def full(shape: Lengths, number: Any, dtype: DType) -> Node:
+    if is_symbolic(number):
+        return size_literal(size=number, type=Type(shape, dtype))
     return literal(bits=scalar_of(number, dtype).tobytes(), type=Type(shape, dtype))
 
 

@@ -1,8 +1,9 @@
 """Writes LLVM IR as text. `llvmlite.ir` would build objects only to print them, at several times the cost."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 NEXT_MODULE = "\n; linked with\n"
 
@@ -25,9 +26,10 @@ class Function:
         module.functions[name] = self
         self.module = module
         self._header = f"define {returns} @{name}({parameters}) nounwind {attributes}"
-        self._stack_slots: list[str] = []
+        self._entry: list[str] = []
         self._lines: list[str] = []
         self._numbers = itertools.count()
+        self.value_of_size: Callable[[Any], str] | None = None  # in a kernel: the name of a symbolic size's value
 
     def do(self, instruction: str) -> None:
         self._lines.append(f"  {instruction}")
@@ -38,9 +40,16 @@ class Function:
         self._lines.append(f"  {name} = {instruction}")
         return name
 
+    @contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """Instructions go to the start of the function, so that all of it can use their results."""
+        lines, self._lines = self._lines, self._entry
+        yield
+        self._lines = lines
+
     def stack_slot(self, type: str) -> str:
         name = f"%s{next(self._numbers)}"
-        self._stack_slots.append(f"  {name} = alloca {type}")
+        self._entry.append(f"  {name} = alloca {type}")
         return name
 
     def call(self, returns: str, name: str, *arguments: str) -> str:
@@ -98,7 +107,7 @@ class Function:
         self.begin(after)
 
     def __str__(self) -> str:
-        return "\n".join([f"\n{self._header} {{", "entry:", *self._stack_slots, *self._lines, "}"])
+        return "\n".join([f"\n{self._header} {{", "entry:", *self._entry, *self._lines, "}"])
 
 
 def _type_of(argument: str) -> str:

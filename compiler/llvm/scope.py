@@ -12,7 +12,18 @@ from functools import reduce
 from operator import add
 from typing import Self
 
-from ..ir import INT32, INT64, UINT32, UINT64
+from ..ir import (
+    INT32,
+    INT64,
+    UINT32,
+    UINT64,
+    divides,
+    greatest,
+    is_symbolic,
+    known_factor,
+    surely,
+    typical,
+)
 from ..loops.index import Expr, Index, Quotient, Var
 from ..loops.ir import Apply, Buffer, Constant, Indirect, Load, Loop, Position, Within
 from .builder import Function
@@ -32,12 +43,13 @@ class Vector:
 def may_be_ragged(loop: Loop, lanes: int) -> bool:
     """Whether the loop can end part of the way through a vector."""
     lengths = [loop.var.extent, *([loop.limit.constant, *loop.limit.terms.values()] if loop.limit else [])]
-    return any(length % lanes for length in lengths)
+    return any(known_factor(length) % lanes for length in lengths)
 
 
 def _divided(number: Value, divisor: int, most: int) -> Value:
     """For a number from 0 to `most`. A division of 32 bits is several times as fast as one of 64."""
-    return cast(cast(number, UINT32 if max(most, divisor) < 2**31 else UINT64) / divisor, INT64)
+    is_narrow = surely(most < 2**31) and surely(divisor < 2**31)
+    return cast(cast(number, UINT32 if is_narrow else UINT64) / divisor, INT64)
 
 
 class Scope:
@@ -82,7 +94,9 @@ class Scope:
         return self._values[expr]
 
     def extent(self, loop: Loop) -> Value | int:
-        return loop.var.extent if loop.limit is None else self.first_lane(loop.limit).at_most(loop.var.extent)
+        if loop.limit is not None:
+            return self.first_lane(loop.limit).at_most(loop.var.extent)
+        return constant(self.code, loop.var.extent, INT64) if is_symbolic(loop.var.extent) else loop.var.extent
 
     def _compute(self, expr: Expr) -> Value:
         match expr:
@@ -100,20 +114,22 @@ class Scope:
                 return self._within(expr.index, expr.length)
             case Quotient():
                 # Shifted above zero, floor division is the cheaper unsigned kind.
-                shift = max(0, -expr.low)
+                shift: int = greatest(-expr.low, 0)
                 dividend = expr.index + shift * expr.divisor
                 return _divided(self._all_lanes(dividend), expr.divisor, dividend.high) - shift
             case Indirect():
                 return self[expr.operands[0]]
         assert isinstance(expr, Position)
-        return self._all_lanes(expr.index)
+        return cast(self._all_lanes(expr.index), expr.dtype)
 
     def _stride(self, index: Index) -> int | None:
-        return index.stride(self.vector.var) if self.vector else 0
+        """None unless the distance between lanes is a known number."""
+        stride = index.stride(self.vector.var) if self.vector else 0
+        return None if is_symbolic(stride) else stride
 
     def first_lane(self, index: Index) -> Value:
         """The index with the vector variable at its first lane. Other terms may have lanes of their own."""
-        outermost_first = sorted(index.terms.items(), key=lambda term: -abs(term[1]))
+        outermost_first = sorted(index.terms.items(), key=lambda term: -abs(typical(term[1])))
         parts = [self[term] if factor == 1 else self[term] * factor for term, factor in outermost_first]
         if index.constant or not parts:
             parts.append(constant(self.code, index.constant, INT64))
@@ -164,7 +180,12 @@ class Scope:
             return (
                 self._guarded_strided_load(buffer, index, stride) if guarded else self._strided(buffer, index, stride)
             )
-        if guarded and mask is None and buffer.size % lanes == 0 and index.starts_whole_vectors(self.vector.var, lanes):
+        if (
+            guarded
+            and mask is None
+            and divides(lanes, buffer.size)
+            and index.starts_whole_vectors(self.vector.var, lanes)
+        ):
             first = self.first_lane(index)  # the vector is wholly inside or wholly outside
             return (pointer + select(first.bits_as(UINT64) < buffer.size, first, 0)).load(lanes)
         if guarded and stride == 1:

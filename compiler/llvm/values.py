@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
+from ..ir import is_symbolic, surely
 from ..ir.dtypes import BOOL, FLOAT16, INT32, INT64, DType, scalar_of
 from .builder import Function
 
@@ -35,6 +36,10 @@ def mangled(dtype: DType, lanes: int) -> str:
 
 
 def constant(code: Function, number: float, dtype: DType, lanes: int = 1) -> Value:
+    if is_symbolic(number):
+        assert code.value_of_size
+        wide = Value(code, code.value_of_size(number), INT64)
+        return (wide.bits_as(dtype) if dtype.itemsize == 8 else wide.convert("trunc", dtype)).spread(lanes)
     held = scalar_of(number, dtype)
     if dtype == FLOAT16:
         text = str(held.view("u2"))
@@ -243,7 +248,7 @@ class Variable:
 def count(code: Function, stop: Value | int, step: int = 1, start: Value | int = 0, unroll: int = 1) -> Iterator[Value]:
     """`for i in range(start, stop, step)`, which the caller knows is not empty."""
     first = start if isinstance(start, Value) else constant(code, start, INT64)
-    if isinstance(start, int) and isinstance(stop, int) and start + step >= stop:
+    if not (isinstance(start, Value) or isinstance(stop, Value)) and surely(start + step >= stop):
         yield first
         return
     counter = Variable(first)

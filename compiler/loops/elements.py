@@ -7,9 +7,9 @@ expression for it, and returns its own. So the rules read like recursion, and no
 from collections.abc import Callable, Container, Generator
 
 from ..ir import Node
-from ..ir.sources import constant, literal
+from ..ir.sources import constant, literal, size_literal
 from .index import Expr, Index, Var, flatten
-from .ir import Buffer, Constant, Load
+from .ir import Buffer, Constant, Load, Position
 
 Indices = tuple[Index, ...]
 Request = tuple[Node, Indices]
@@ -40,6 +40,8 @@ class Elements:
         self.inlined[node] = None
         if node.op is literal:
             return Constant(constant(node))
+        if node.op is size_literal:
+            return Position(Index.of(node.params["size"]), node.dtype)
         assert node.op.element is not None, f"{node} cannot be inlined"
         rule: Expr | Element = node.op.element(node, index)
         return rule if isinstance(rule, Expr) else (yield from rule)

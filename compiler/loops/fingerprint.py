@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..ir import DType, Primitive
+from ..ir.sizes import Size
 from .index import Expr, Index
 from .ir import OUTSIDE_THE_CODE, Kernel
 
@@ -31,6 +32,8 @@ def fingerprint(kernel: Kernel) -> str:
     def encoded(value: Any) -> object:
         if value is None or type(value) in (int, bool, str):
             return value
+        if type(value) is Size:
+            return value.key
         if isinstance(value, Primitive | enum.Enum | DType):
             return value.name
         if isinstance(value, tuple | dict):

@@ -10,7 +10,8 @@ import math
 import weakref
 from collections.abc import Iterable, Sequence
 
-from ..ir import INT64, DType, Lengths
+from ..ir import INT64, DType, Lengths, greatest, known_factor, least, surely, typical
+from ..ir.sizes import exact_division
 
 
 class Expr:
@@ -65,11 +66,20 @@ class Quotient(Indexed, Term):
 _quotients: weakref.WeakValueDictionary[tuple[Index, int], Quotient] = weakref.WeakValueDictionary()
 
 
+def _tighter(a: int, b: int, sign: int) -> int:
+    """Of two lower bounds, or with a sign of -1 of two upper ones. Both are true, so either will do."""
+    if type(a) is int is type(b):
+        return a if (a - b) * sign > 0 else b
+    gap = (a - b) * sign
+    return a if typical(gap) > 0 or surely(gap >= 0) else b
+
+
 class Index:
     """`constant + sum(coefficient * term)`, known to lie from `low` to `high`.
 
     There is no remainder term: `i % n` is `i - n * (i // n)`, so that taking an index apart and putting it together
     again cancels by plain addition. The bounds are carried beside the sum because the sum alone would lose them.
+    The constant, the coefficients and the bounds may all be symbolic.
     """
 
     __slots__ = ("constant", "high", "low", "terms")
@@ -77,13 +87,13 @@ class Index:
     def __init__(self, terms: dict[Term, int], constant: int = 0, bounds: tuple[int, int] | None = None) -> None:
         low = high = constant
         for term, coefficient in terms.items():
-            low += coefficient * (term.low if coefficient > 0 else term.high)
-            high += coefficient * (term.high if coefficient > 0 else term.low)
-            if term.ragged and terms.get(term.ragged[0]) == coefficient * term.ragged[1]:
-                missing = coefficient * term.ragged[2]
-                low, high = low - min(missing, 0), high - max(missing, 0)
+            up = (coefficient if coefficient > 0 else 0) if type(coefficient) is int else greatest(coefficient, 0)
+            down, top = coefficient - up, term.high
+            if term.ragged and (term.ragged[0].high == 0 or terms.get(term.ragged[0]) == coefficient * term.ragged[1]):
+                top -= term.ragged[2]
+            low, high = low + up * term.low + down * top, high + up * top + down * term.low
         if bounds:
-            low, high = max(low, bounds[0]), min(high, bounds[1])
+            low, high = _tighter(low, bounds[0], 1), _tighter(high, bounds[1], -1)
         self.low: int = low
         self.high: int = high
         self.terms: dict[Term, int] = {} if low == high else terms
@@ -97,10 +107,10 @@ class Index:
 
     def bounded(self, low: int, high: int) -> Index:
         """The same index, with bounds that the caller knows and the arithmetic does not."""
-        return Index(self.terms, self.constant, (max(low, self.low), min(high, self.high)))
+        return Index(self.terms, self.constant, (_tighter(self.low, low, 1), _tighter(self.high, high, -1)))
 
     def lies_within(self, length: int) -> bool:
-        return self.low >= 0 and self.high < length
+        return surely(self.low >= 0) and surely(self.high < length)
 
     def stride(self, var: Var) -> int | None:
         """How far this moves when `var` goes up by one. None if that is not constant."""
@@ -111,7 +121,7 @@ class Index:
     def starts_whole_vectors(self, var: Var, lanes: int) -> bool:
         """Whether it runs along `var`, and is a multiple of `lanes` whenever `var` is."""
         others = (factor for term, factor in self.terms.items() if term is not var)
-        return self.stride(var) == 1 and math.gcd(lanes, self.constant, *others) == lanes
+        return self.stride(var) == 1 and math.gcd(lanes, *map(known_factor, (self.constant, *others))) == lanes
 
     def __add__(self, other: Index | int) -> Index:
         other = Index.of(other)
@@ -130,15 +140,17 @@ class Index:
             return self
         ends = self.low * factor, self.high * factor
         terms = {term: coefficient * factor for term, coefficient in self.terms.items()}
-        return Index(terms, self.constant * factor, (min(ends), max(ends)))
+        return Index(terms, self.constant * factor, ends if surely(factor >= 0) else (least(*ends), greatest(*ends)))
 
     def __floordiv__(self, divisor: int) -> Index:
         if divisor == 1:
             return self
-        whole = Index({t: c // divisor for t, c in self.terms.items() if c % divisor == 0}, self.constant // divisor)
-        rest = Index({t: c for t, c in self.terms.items() if c % divisor}, self.constant % divisor)
-        quotient = _quotients.setdefault((rest, divisor), Quotient(rest, divisor))
-        return (whole + Index.of(quotient)).bounded(self.low // divisor, self.high // divisor)
+        parts = {term: _divided(coefficient, divisor) for term, coefficient in self.terms.items()}
+        quotient, remainder = _divided(self.constant, divisor)
+        whole = Index({term: times for term, (times, left) in parts.items() if not left}, quotient)
+        rest = Index({term: self.terms[term] for term, (_, left) in parts.items() if left}, remainder)
+        term = _quotients.setdefault((rest, divisor), Quotient(rest, divisor))
+        return (whole + Index.of(term)).bounded(self.low // divisor, self.high // divisor)
 
     def __mod__(self, divisor: int) -> Index:
         return (self - self // divisor * divisor).bounded(0, divisor - 1)
@@ -148,6 +160,10 @@ class Index:
 
     def __hash__(self) -> int:
         return hash((self.constant, frozenset(self.terms.items())))
+
+
+def _divided(a: int, b: int) -> tuple[int, int]:
+    return divmod(a, b) if type(a) is int is type(b) else exact_division(a, b)
 
 
 ZERO = Index({})

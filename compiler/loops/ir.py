@@ -68,8 +68,8 @@ class Load(Indexed):
 class Position(Indexed):
     """An index, as a number."""
 
-    def __init__(self, index: Index) -> None:
-        super().__init__(INT64, index)
+    def __init__(self, index: Index, dtype: DType = INT64) -> None:
+        super().__init__(dtype, index)
 
 
 class Within(Indexed):

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from ..ir import Array, Graph, Node
+from ..costs import at_most
+from ..ir import Array, Graph, Node, Origin, Primitive, Type
+from ..ir.resizing import at_sizes, resized
 from .ir import Buffer, Kernel
 
 # In the units of `Primitive.cost`
@@ -21,7 +24,9 @@ class Check:
     """Stops the program unless the one number in `offender` is 0."""
 
     offender: Buffer
-    node: Node
+    axis: int
+    length: int
+    origin: Origin | None
 
     @property
     def arguments(self) -> list[Buffer]:
@@ -36,11 +41,14 @@ class Callback:
     outputs: tuple[Buffer, ...]
     failed: Buffer
     node: Node
+    op: Primitive  # whose NumPy meaning is what it calls
+    params: dict[str, Any]
+    types: tuple[Type, ...]  # of the inputs, and then of the outputs
 
-    def function(self, *arrays: Array) -> Sequence[Array]:
-        """It neither keeps nor changes the arrays."""
-        results: Sequence[Array] = self.node.op.numpy(*arrays, **self.node.params)
-        return results
+    def at(self, sizes: Sequence[int]) -> tuple[Callable[..., Sequence[Array]], tuple[Type, ...]]:
+        """The function, which neither keeps nor changes the arrays, and the types."""
+        params, types = resized((self.params, self.types), at_sizes(sizes))
+        return functools.partial(self.op.numpy, **params), types
 
     @property
     def arguments(self) -> list[Buffer]:
@@ -75,6 +83,7 @@ class Gemm:
     left: Matrices
     right: Matrices
     result: Buffer
+    lengths: tuple[int, int, int, int]  # rows, columns, the inner axis, and matrices
     node: Node
 
     @property
@@ -142,17 +151,17 @@ def every_step(steps: Sequence[Step]) -> Iterator[Step]:
 
 def may_run_long(step: Step) -> bool:
     """Whether it holds a loop that Ctrl-C must be able to stop."""
-    return isinstance(step, Loop | Branch) and _work(step) > _WORTH_INTERRUPTING
+    return isinstance(step, Loop | Branch) and at_most(_work(step)) > _WORTH_INTERRUPTING
 
 
-def _work(step: Step) -> float:
+def _work(step: Step) -> int:
     if isinstance(step, Loop):
-        return math.inf if step.flag else step.times * sum(map(_work, step.body))
+        return 2**62 if step.flag else step.times * sum(map(_work, step.body))
     if isinstance(step, Branch):
         return sum(map(_work, step.inner))
     if isinstance(step, Gemm):
-        return WORK_OF_A_STEP + step.node.size * step.node.inputs[0].shape[-1] // 4
-    return WORK_OF_A_STEP + (step.work if isinstance(step, Kernel) else 0)
+        return WORK_OF_A_STEP + math.prod(step.lengths) // 4
+    return WORK_OF_A_STEP + getattr(step, "work", 0)
 
 
 class Update(NamedTuple):
@@ -184,6 +193,7 @@ class Program:
     steps: tuple[Step, ...]
     arena: dict[Buffer, int] = field(default_factory=dict)  # the byte offset of each temporary
     homes: dict[Buffer, Buffer] = field(default_factory=dict)  # for a temporary that lives in another's memory
+    arena_bytes: int = 0
     overwrites: dict[Buffer, Overwrite] = field(default_factory=dict)  # by output
 
     @cached_property
@@ -208,7 +218,3 @@ class Program:
     def numbers(self) -> dict[Kernel | Gemm, int]:
         """By which people know the kernels, and the matmuls that a library runs."""
         return {step: n for n, step in enumerate(x for x in every_step(self.steps) if isinstance(x, Kernel | Gemm))}
-
-    @property
-    def arena_bytes(self) -> int:
-        return max((offset + buffer.nbytes for buffer, offset in self.arena.items()), default=0)

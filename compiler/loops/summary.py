@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..ir import Kind, Node, Origin, Type
+from ..ir import Kind, Node, Origin, Type, least, typical
+from ..ir.resizing import at_sizes, resized
 from ..ir.text import called
 from .ir import Buffer, Kernel, reads, writes
 from .program import Gemm
@@ -18,12 +19,17 @@ class Summary(NamedTuple):
     bytes: int
     flops: int
 
+    def at(self, sizes: Sequence[int]) -> "Summary":
+        return Summary(self.operations, self.origin, *resized(self[2:], at_sizes(sizes)))
+
 
 def summarize(step: Kernel | Gemm) -> Summary:
     nodes = working(step.nodes if isinstance(step, Kernel) else [step.node])
-    dearest, by_cost = max(nodes, key=_flops), Counter[str]()
+    dearest, by_cost = max(nodes, key=lambda node: typical(_flops(node))), Counter[str]()
     for node in nodes:
-        by_cost[f"grad({called(node)})" if node.origin and node.origin.backward else called(node)] += _flops(node)
+        by_cost[f"grad({called(node)})" if node.origin and node.origin.backward else called(node)] += typical(
+            _flops(node)
+        )
     operations = ", ".join(name for name, _ in by_cost.most_common())
     return Summary(operations, dearest.origin, dearest.type, _bytes(step), sum(map(_flops, nodes)))
 
@@ -49,9 +55,7 @@ def _bytes(step: Kernel | Gemm) -> int:
     """Each buffer is counted once for reading and once for writing, and no further than the loops go."""
     if isinstance(step, Gemm):
         nodes = (*step.node.inputs, step.node)
-        return sum(
-            min(x.nbytes, node.size * node.dtype.itemsize) for x, node in zip(step.arguments, nodes, strict=True)
-        )
+        return sum(least(x.nbytes, node.nbytes) for x, node in zip(step.arguments, nodes, strict=True))
     runs = step.tiles * (-(-step.grid_stride.var.extent // step.grid_stride.step) if step.grid_stride else 1)
     touched: Counter[tuple[Buffer, bool]] = Counter()
     for stage in step.stages:
@@ -59,4 +63,4 @@ def _bytes(step: Kernel | Gemm) -> int:
         for is_written, buffers in enumerate((reads(stage), writes(stage))):
             for buffer in buffers:
                 touched[buffer.whole, bool(is_written)] += 0 if buffer.is_scratch else steps
-    return sum(min(count, buffer.size) * buffer.dtype.itemsize for (buffer, _), count in touched.items())
+    return sum(least(count, buffer.size) * buffer.dtype.itemsize for (buffer, _), count in touched.items())

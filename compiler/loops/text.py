@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from ..ir import is_symbolic, possibly
 from ..ir.dtypes import short_name
 from .index import Expr, Index, Quotient, ordered
 from .ir import Apply, Constant, Indirect, Kernel, Load, Loop, Matmul, Position, Sort, Stage, Store, Within, limits_of
@@ -10,6 +11,10 @@ from .ir import Apply, Constant, Indirect, Kernel, Load, Loop, Matmul, Position,
 
 def format_kernel(kernel: Kernel) -> str:
     return "\n".join(_Printer(kernel).lines())
+
+
+def _factor(length: int) -> str:
+    return f"({length})" if is_symbolic(length) and " " in str(length) else str(length)
 
 
 class _Printer:
@@ -66,7 +71,8 @@ class _Printer:
         yield from self.definitions(stage.expressions)
         if isinstance(stage, Matmul):
             product = f"{self.names[stage.left]} * {self.names[stage.right]}"
-            yield f"{self.buffers[stage.result]}[{stage.row_stride}*i0 + i1] {'+' * stage.accumulate}= sum({product})"
+            element = f"{self.buffers[stage.result]}[{_factor(stage.row_stride)}*i0 + i1]"
+            yield f"{element} {'+' * stage.accumulate}= sum({product})"
         elif isinstance(stage, Sort):
             order = f"{'arg' * (not stage.gives_keys)}sort({self.names[stage.key]}{', descending' * stage.descending})"
             yield f"{self.buffers[stage.result]}[{self.index(stage.index)}] = {order}"
@@ -82,7 +88,9 @@ class _Printer:
                 operands = [*map(self.names.__getitem__, expr.operands), *map(str, expr.params.values())]
                 return f"{expr.op}({', '.join(operands)})"
             case Quotient():
-                return f"({self.index(expr.index)}) // {expr.divisor}" + f", at least {expr.low}" * (expr.low < 0)
+                return f"({self.index(expr.index)}) // {_factor(expr.divisor)}" + f", at least {expr.low}" * possibly(
+                    expr.low < 0
+                )
             case Within():
                 return f"0 <= {self.index(expr.index)} < {expr.length}"
         assert isinstance(expr, Position), "a variable is used outside its loop"
@@ -94,7 +102,7 @@ class _Printer:
         return f"{self.buffers[store.buffer]}[{self.index(store.index)}] {operation}= {value}"
 
     def index(self, index: Index) -> str:
-        parts = [self.names[term] if c == 1 else f"{c}*{self.names[term]}" for term, c in index.terms.items()]
+        parts = [self.names[term] if c == 1 else f"{_factor(c)}*{self.names[term]}" for term, c in index.terms.items()]
         if index.constant or not parts:
             parts.append(str(index.constant))
         return " + ".join(parts).replace("+ -", "- ")

@@ -14,7 +14,7 @@ from operator import mul
 
 from .. import primitives as p
 from ..backend import Backend
-from ..ir import INT64, Node
+from ..ir import INT64, Node, is_symbolic, least, typical
 from ..loops.elements import Elements, probe
 from ..loops.index import ZERO, Expr, Index, Var, flatten, unflatten
 from ..loops.ir import (
@@ -133,7 +133,10 @@ class KernelLowering:
     def nest(self, members: Members, read_later: set[Node]) -> Nest:
         tiling = self.tiling
         leader = max(members, key=lambda member: member.kept is not None)
-        breaks = [*(leader.kept or ()), *sorted(cut for found in members.values() for cut in found.breaks)]
+        breaks = [
+            *(leader.kept or ()),
+            *sorted((cut for found in members.values() for cut in found.breaks), key=typical),
+        ]
         if isinstance(leader, Along) or self.limit(leader):  # one loop, even if that leaves a division
             breaks = []
         extents = extents_between(tiling.rows, leader.size, breaks)
@@ -153,7 +156,7 @@ class KernelLowering:
         ends = itertools.accumulate([*(axis.extent for axis in tiling.axes), *extents], mul)
         loops = zip([*(axis.loop for axis in tiling.axes), *inner], ends, strict=True)
         return Nest(
-            tuple(replace(loop, order=leader.order(end)) for loop, end in loops if loop.var.extent > 1), tuple(stores)
+            tuple(replace(loop, order=leader.order(end)) for loop, end in loops if loop.var.extent != 1), tuple(stores)
         )
 
     def matmul(self, product: Product) -> Matmul:
@@ -187,7 +190,7 @@ class KernelLowering:
         assert self.tiling.grid_stride
         batch, variables = self.tiling.axes[0], list(map(Var, node.shape[-2:]))
         row, column = map(Index.of, variables)
-        loops = tuple(Loop(var) for var in variables if var.extent > 1)
+        loops = tuple(Loop(var) for var in variables if var.extent != 1)
         place = flatten([batch.index, row, column], [batch.extent, *node.shape[-2:]])
         place += Index.of(self.tiling.grid_stride) * node.size
         self.epilogue.append(Nest(loops, (Store(self.memory[node], place, Load(total, row * width + column)),)))
@@ -216,13 +219,13 @@ class KernelLowering:
     def in_tile(self, node: Node, offset: Index) -> tuple[Buffer, Index]:
         tile, length = self.tiles[node], node.size // self.tiling.rows
         along_row = tile.definition.turn_of(offset)
-        if self.tiling.rows > 1:  # fusion has shown that the element lies in the current row
+        if self.tiling.rows != 1:  # fusion has shown that the element lies in the current row
             along_row = (along_row - self.tiling.row * length).bounded(0, length - 1)
         return tile.buffer, tile.row_start + along_row * tile.stride
 
     def in_memory(self, node: Node, offset: Index) -> tuple[Buffer, Index]:
-        buffer, start = self.memory[node], min(offset.constant, offset.low)
-        if start <= 0 or not offset.lies_within(buffer.size):
+        buffer, start = self.memory[node], least(offset.constant, offset.low)
+        if is_symbolic(start) or start <= 0 or not offset.lies_within(buffer.size):
             return buffer, offset
         window = Buffer(buffer.dtype, offset.high + 1 - start, base=buffer, start=start)
         return self.windows.setdefault((buffer, start, window.size), window), offset - start
@@ -231,7 +234,7 @@ class KernelLowering:
 def _as_sort(nest: Nest, node: Node) -> Sort:
     """From the nest that would copy the keys to where the result goes."""
     (store,) = nest.stores
-    *rows, along = nest.loops if node.shape[node.params["axis"]] > 1 else (*nest.loops, Loop(Var(1)))
+    *rows, along = nest.loops if node.shape[node.params["axis"]] != 1 else (*nest.loops, Loop(Var(1)))
     descending = node.params["descending"]
     return Sort(tuple(rows), along, store.value, store.buffer, store.index, descending, gives_keys=node.op is p.sort)
 
@@ -244,4 +247,4 @@ def _loop_alike(members: list[Definition]) -> bool:
         return True
     # A column sum runs down the columns, which is the wrong order for a map's stores.
     reducing = [kept for kept in patterns if kept]
-    return len(reducing) == 1 and (reducing[0][1] < members[0].size or reducing[0][0] == reducing[0][1])
+    return len(reducing) == 1 and (reducing[0][1] != members[0].size or reducing[0][0] == reducing[0][1])

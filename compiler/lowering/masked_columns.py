@@ -15,7 +15,14 @@ from typing import Any
 import numpy as np
 
 from .. import primitives as p
-from ..ir import INT32, Kind, Node, ancestry
+from ..ir import (
+    INT32,
+    Kind,
+    Node,
+    ancestry,
+    possibly,
+    typical,
+)
 from ..schedule.flash_attention import Attention
 
 COLUMNS = 32  # are skipped or not together
@@ -26,7 +33,11 @@ def blocks_in_reach(attention: Attention) -> Node | None:
     values = sorted(attention.values, key=lambda node: node.serial)
     for mask, hiding in _masks(values, attention):
         columns = mask.shape[-1]
-        if COLUMNS < columns < 2**31 and _exits_ignore(attention, _hidden_values(values, {mask: hiding})):
+        if (
+            possibly(columns > COLUMNS)
+            and typical(columns) < 2**31
+            and _exits_ignore(attention, _hidden_values(values, {mask: hiding}))
+        ):
             block = p.add(p.floor_divide(p.cast(p.iota(shape=(columns,)), dtype=INT32), COLUMNS), 1)
             return p.where(p.equal(mask, hiding), 1, p.broadcast(block, shape=mask.shape))
     return None

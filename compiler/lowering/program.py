@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from .. import primitives as p
 from ..backend import Backend, Job
-from ..ir import Node, Type, stamp
+from ..ir import Node, Type, stamp, typical
 from ..loops.ir import Buffer, Kernel
 from ..loops.program import Check, Program, Step
 from ..loops.refusals import Refusal
@@ -34,7 +34,7 @@ def lower(schedule: Schedule, job: Job) -> Program:
     checks = deque((behind_reshapes(effect.inputs[0]), effect) for effect in graph.effects)
     outputs, handed_on = set(map(behind_reshapes, graph.outputs)), schedule.read_between_groups()
     in_memory, unread = outputs | handed_on, outputs - handed_on - memory.keys()
-    streamed = unread if sum(node.nbytes for node in unread) >= job.costs.last_cache else ()
+    streamed = unread if sum(typical(node.nbytes) for node in unread) >= job.costs.last_cache else ()
     memory.update((x, Buffer(x.dtype, x.size, is_streamed=x in streamed, holds=x)) for x in in_memory - memory.keys())
     results = {(node.inputs[0], node.params["index"]): memory[node] for node in in_memory if node.op is p.result}
 
@@ -52,7 +52,7 @@ def lower(schedule: Schedule, job: Job) -> Program:
         computed.update(member.node for member in group.members)
         while checks and checks[0][0] in computed:
             offender, effect = checks.popleft()
-            steps.append(Check(memory[offender], effect))
+            steps.append(Check(memory[offender], **effect.params, origin=effect.origin))
     assert not checks
     ends = (tuple(memory[behind_reshapes(node)] for node in nodes) for nodes in (graph.inputs, graph.outputs))
     return Program(graph, next(ends), next(ends), tuple(steps))
@@ -61,16 +61,16 @@ def lower(schedule: Schedule, job: Job) -> Program:
 def _kernels(group: Group, memory: dict[Node, Buffer], stored: set[Node], backend: Backend) -> list[Kernel]:
     """The group's kernel, and one more to finish each split reduction."""
     split = [member for member in group.members if member.split]
-    most_rows, costs = group.rows, backend.costs
+    most_rows, costs = typical(group.rows), backend.costs
     while tiling := group.tiling:
         parts = {
             x.node: tiling.grid_stride.extent if tiling.grid_stride and x.node.op is p.matmul else tiling.tiles
             for x in split
         }
-        operands = {x: p.parameter(type=Type((count, x.size), x.dtype)) for x, count in parts.items() if count > 1}
+        operands = {x: p.parameter(type=Type((count, x.size), x.dtype)) for x, count in parts.items() if count != 1}
         partials = {node: Buffer(node.dtype, operand.size, holds=operand) for node, operand in operands.items()}
         kernels = [KernelLowering(group, tiling, ChainMap(partials, memory), stored, backend).kernel()]
-        scratch = sum(buffer.nbytes for buffer in kernels[0].buffers if buffer.is_scratch)
+        scratch = sum(typical(buffer.nbytes) for buffer in kernels[0].buffers if buffer.is_scratch)
         most_rows = min(most_rows, tiling.rows_in_tile) // 2
         if scratch <= costs.scratch or most_rows < (costs.fewest_rows_to_a_partial if split else 1):
             break
@@ -81,7 +81,7 @@ def _kernels(group: Group, memory: dict[Node, Buffer], stored: set[Node], backen
         operand, reduction = operands[node], p.reduce_sum if node.op is p.matmul else node.op
         total = Reduce(stamp(reduction(operand, axes=(0,)), node.origin))
         alone = Group(0, total.rows, {total: analyse(total, {operand}, {})})
-        tiling_alone = tile(alone, costs, min(costs.combining_tile, node.size))
+        tiling_alone = tile(alone, costs, costs.combining_tile)
         finish = KernelLowering(alone, tiling_alone, {operand: buffer, total.node: memory[node]}, {operand}, backend)
         kernels.append(replace(finish.kernel(), nodes=(total.node,), refusals=((buffer, Refusal.UNFINISHED),)))
     return kernels

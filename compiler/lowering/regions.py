@@ -54,7 +54,8 @@ def lower_region(node: Node, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
         return Branch(inputs[0], if_true, if_false, node)
     if node.op is verdict:
         return Verdict(outputs[0], node)
-    return Callback(tuple(inputs), tuple(outputs), Buffer(UINT64, 1), node)
+    types = (*(operand.type for operand in node.inputs), *p.result_types(node))
+    return Callback(tuple(inputs), tuple(outputs), Buffer(UINT64, 1), node, node.op, node.params, types)
 
 
 def _scan(node: Node, inputs: Sequence[Buffer], outputs: Sequence[Buffer], lower_body: LowerBody) -> Step:

@@ -3,14 +3,17 @@
     before:  a = f(x)      b = g(a)      c = h(b)      y = k(c)      three buffers
     after:   a and c at offset 0, b after them                       two
 
-Two share memory only if no step falls within the lives of both. A loop or a branch counts as one step.
+Two share memory only if no step falls within the lives of both. A loop or a branch counts as one step. With symbolic
+sizes the offsets are symbolic too, and a buffer takes a gap only if it fits at every size.
 """
 
 import bisect
+import functools
 from dataclasses import replace
 
 from ..backend import Job
 from ..costs import CostModel
+from ..ir import greatest, surely, typical
 from ..loops.ir import Buffer, Kernel, aligned
 from ..loops.program import Gemm, Program
 
@@ -32,24 +35,24 @@ def plan_arena(program: Program, job: Job) -> Program:
         for buffer in buffers:
             if last_use[buffer] == position:
                 arena.give_back(offsets[buffer], aligned(buffer.nbytes or 1))
-    return replace(program, arena=offsets)
+    return replace(program, arena=offsets, arena_bytes=arena.size)
 
 
 def _reuse_outputs(program: Program, last_use: dict[Buffer, int], costs: CostModel) -> Program:
     """An output's memory is idle until it is written, so a long-lived temporary that is dead by then can have it."""
     uses = [(program.home(x), position) for position, step in enumerate(program.steps) for x in step.arguments]
     first_use = dict(reversed(uses))
-    least, taken = costs.worth_reusing_an_output, {*program.inputs, *program.overwrites}
-    idle = [x for x in dict.fromkeys(program.outputs) if x.nbytes >= least and x not in taken]
-    idle.sort(key=lambda output: (output.nbytes, first_use.get(output, -1)))
-    guests = [x for x in last_use if x.nbytes >= least and last_use[x] - first_use[x] >= costs.long_life]
+    smallest, taken = costs.worth_reusing_an_output, {*program.inputs, *program.overwrites}
+    idle = [x for x in dict.fromkeys(program.outputs) if typical(x.nbytes) >= smallest and x not in taken]
+    idle.sort(key=lambda output: (typical(output.nbytes), first_use.get(output, -1)))
+    guests = [x for x in last_use if typical(x.nbytes) >= smallest and last_use[x] - first_use[x] >= costs.long_life]
     steering = (step for step in program.steps if not isinstance(step, Kernel | Gemm))
     in_arena = {program.home(x) for step in steering for x in step.arguments}  # where the runtime looks for them
     found: dict[Buffer, Buffer] = {}
     for guest in sorted(
-        (x for x in guests if x not in in_arena), key=lambda x: x.nbytes * (first_use[x] - last_use[x])
+        (x for x in guests if x not in in_arena), key=lambda x: typical(x.nbytes) * (first_use[x] - last_use[x])
     ):
-        suitable = (x for x in idle if x.nbytes >= guest.nbytes and first_use.get(x, -1) > last_use[guest])
+        suitable = (x for x in idle if first_use.get(x, -1) > last_use[guest] and surely(x.nbytes >= guest.nbytes))
         if host := next(suitable, None):
             found[guest] = host
             idle.remove(host)
@@ -58,22 +61,34 @@ def _reuse_outputs(program: Program, last_use: dict[Buffer, int], costs: CostMod
 
 class _Arena:
     def __init__(self) -> None:
-        self._gaps = [(0, 2**200)]  # (start, end) in order. The last is the open end.
+        self._gaps: list[tuple[int, int]] = []  # (start, end) in order
+        self._top = 0
+        self._peaks = {0}
+
+    @property
+    def size(self) -> int:
+        return functools.reduce(greatest, sorted(self._peaks, key=typical, reverse=True))
 
     def take(self, size: int) -> int:
-        """From the smallest gap that is large enough."""
-        _, best = min((end - start, n) for n, (start, end) in enumerate(self._gaps) if end - start >= size)
-        start, end = self._gaps[best]
-        self._gaps[best : best + 1] = [(start + size, end)] if start + size < end else []
-        return start
+        """From the smallest gap that is large enough, or else from the top."""
+        rooms = sorted((typical(end) - typical(start), n) for n, (start, end) in enumerate(self._gaps))
+        for _, best in rooms[bisect.bisect(rooms, (typical(size), -1)) :]:
+            start, end = self._gaps[best]
+            if surely(end - start >= size):
+                self._gaps[best : best + 1] = [(start + size, end)] if start + size != end else []
+                return start
+        self._top += size
+        self._peaks.add(self._top)
+        return self._top - size
 
     def give_back(self, start: int, size: int) -> None:
         end = start + size
-        first = last = bisect.bisect(self._gaps, (start, end))
+        first = last = bisect.bisect(self._gaps, typical(start), key=lambda gap: typical(gap[0]))
         if first and self._gaps[first - 1][1] == start:
             first -= 1
             start = self._gaps[first][0]
-        if self._gaps[last][0] == end:
+        if self._gaps[last:] and self._gaps[last][0] == end:
             end = self._gaps[last][1]
             last += 1
-        self._gaps[first:last] = [(start, end)]
+        self._gaps[first:last] = [] if end == self._top else [(start, end)]
+        self._top = start if end == self._top else self._top

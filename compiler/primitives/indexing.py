@@ -10,7 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import INT64, UINT64, Array, Kind, Lengths, Node, Primitive, Type, full, full_like, require
+from ..ir import (
+    INT64,
+    UINT64,
+    Array,
+    Kind,
+    Lengths,
+    Node,
+    Primitive,
+    Type,
+    full,
+    full_like,
+    require,
+)
 from ..loops.elements import Element, Indices
 from ..loops.ir import as_index
 from .elementwise import equal, where
@@ -23,7 +35,7 @@ def index_error(index: int, axis: int, length: int) -> IndexError:
 
 
 def _check_type(indices: Node, axis: int, length: int, wraps: bool = True) -> Type:
-    require(indices.dtype == INT64 and length > 0, "needs int64 indices into an axis that is not empty")
+    require(indices.dtype == INT64 and length != 0, "needs int64 indices into an axis that is not empty")
     return indices.type
 
 

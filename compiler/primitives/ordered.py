@@ -4,14 +4,23 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import FLOAT64, INT64, Array, Kind, Node, Primitive, Type, require
+from ..ir import (
+    FLOAT64,
+    INT64,
+    Array,
+    Kind,
+    Node,
+    Primitive,
+    Type,
+    require,
+)
 from .indexing import picked_along
 from .shapes import linear_jvp
 from .slices import offset, slice_
 
 
 def flipped(x: Node, axis: int) -> Node:
-    starts = [offset(max(0, length - 1) if other == axis else 0) for other, length in enumerate(x.shape)]
+    starts = [offset(length - 1 if other == axis and length else 0) for other, length in enumerate(x.shape)]
     return slice_(x, *starts, shape=x.shape, steps=tuple(-1 if other == axis else 1 for other in range(x.ndim)))
 
 

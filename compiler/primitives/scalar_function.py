@@ -16,16 +16,16 @@ from .elementwise import Partial, define
 @uninterrupted()
 def scalar_function(function: Callable[..., Any], dtype: DType, partials: list[Partial]) -> Elementwise:
     """It takes one operand of `dtype` for each partial derivative. Its result has whatever dtype Numba infers."""
-    from ..llvm import numba_library  # noqa: PLC0415 - Numba is slow to import
+    from ..llvm import scalar_functions  # noqa: PLC0415 - Numba is slow to import
 
-    source, result = numba_library.scalar_ir(function, dtype, len(partials))
+    source, result = scalar_functions.scalar_ir(function, dtype, len(partials))
     # A kernel's key has only the names of its primitives, so the name must stand for the code.
     symbol = f"function_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
-    ufunc = functools.cache(lambda: numba_library.scalar_ufunc(function))
+    ufunc = functools.cache(lambda: scalar_functions.scalar_ufunc(function))
 
     def emit(*operands: Value) -> Value:
         code, (first, *rest) = operands[0].code, operands[0].align(*operands[1:])
-        code.module.linked[symbol] = source.replace(numba_library.SCALAR_SYMBOL, symbol)
+        code.module.linked[symbol] = source.replace(scalar_functions.SCALAR_SYMBOL, symbol)
         returned = Pointer(code, code.stack_slot("i64"), result)
         lanes = Variable(constant(code, 0, result, first.lanes))
         with count(code, first.lanes) as lane:

@@ -8,7 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import Kind, Lengths, Node, Primitive, Reduction, Type, literal, require
+from ..ir import (
+    Kind,
+    Lengths,
+    Node,
+    Primitive,
+    Reduction,
+    Type,
+    literal,
+    require,
+)
 from ..ir.dtypes import FLOAT32, FLOAT64, Array, extremes
 from ..loops.elements import Element, Indices
 from ..loops.index import ZERO, Index, flatten, unflatten
@@ -56,8 +65,8 @@ def _reshape_element(node: Node, index: Indices) -> Element:
 
 
 def _spread_over(offset: Index, lengths: Lengths) -> list[Index]:
-    parts = iter(unflatten(offset, tuple(length for length in lengths if length > 1)))
-    return [next(parts) if length > 1 else ZERO for length in lengths]
+    parts = iter(unflatten(offset, tuple(length for length in lengths if length != 1)))
+    return [next(parts) if length != 1 else ZERO for length in lengths]
 
 
 reshape: Primitive = Primitive(

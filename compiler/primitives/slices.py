@@ -10,7 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import BOOL, INT64, Array, Kind, Lengths, Node, Primitive, Type, full, full_like, require
+from ..ir import (
+    BOOL,
+    INT64,
+    Array,
+    Kind,
+    Lengths,
+    Node,
+    Primitive,
+    Type,
+    full,
+    full_like,
+    greatest,
+    possibly,
+    require,
+    typical,
+)
 from ..loops.elements import Element, Indices, Request
 from ..loops.index import Expr, Index, flatten
 from ..loops.ir import Apply, Within, as_index
@@ -29,7 +44,7 @@ def _check_part(whole: Node, starts: Sequence[Node], shape: Lengths, steps: Leng
     require(len(starts) == len(shape) == len(steps) == whole.ndim, "needs a start, length and step for each axis")
     require(all(start.type == ((), INT64) for start in starts), "starts must be int64 scalars")
     for length, count, step in zip(whole.shape, shape, steps, strict=True):
-        require(step and (count == 0 or (count - 1) * abs(step) < length), "the part does not fit")
+        require(step and (count == 0 or possibly((count - 1) * abs(step) < length)), "the part does not fit")
 
 
 def _numpy_key(starts: Sequence[Array], shape: Lengths, steps: Lengths) -> tuple[Any, ...]:
@@ -43,7 +58,7 @@ def _start_indices(
     found = []
     for start, length, count, step in zip(starts, whole.shape, part, steps, strict=True):
         reach = (count - 1) * step
-        found.append(as_index((yield start, ()), max(0, -reach), length - 1 - max(0, reach)))
+        found.append(as_index((yield start, ()), greatest(-reach, 0), length - 1 - greatest(reach, 0)))
     return tuple(found)
 
 
@@ -112,7 +127,7 @@ def _choose(ranges: Sequence[tuple[Index, int]], inside: Expr, outside: Expr) ->
 def _ranges(index: Sequence[Index], shape: Lengths) -> list[tuple[Index, int]]:
     """For `_choose`. A short last axis joins the one before it, so that a single loop can run along both."""
     ranges = list(zip(index, shape, strict=True))
-    if len(shape) > 1 and 0 < shape[-1] < _SHORT and index[-1].lies_within(shape[-1]):
+    if len(shape) > 1 and shape[-1] in range(1, _SHORT) and index[-1].lies_within(shape[-1]):
         ranges[-2:] = [(flatten(index[-2:], shape[-2:]), shape[-2] * shape[-1])]
     return ranges
 
@@ -122,7 +137,7 @@ def _update_element(node: Node, index: Indices) -> Element:
     origin = yield from _start_indices(x, starts, part.shape, steps)
     inner, ranges = [], []
     for i, start, step in zip(index, origin, steps, strict=True):
-        distance = i - start if step > 0 else start - i
+        distance = i - start if typical(step) > 0 else start - i
         inner.append(distance // abs(step))
         ranges.append((distance % abs(step), 1))
     ranges += _ranges(inner, part.shape)

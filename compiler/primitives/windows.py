@@ -1,12 +1,25 @@
 """Sliding windows, as a view. Pooling is a reduction of them, and a convolution is a matmul with them."""
 
+import operator
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from ..ir import Array, Kind, Lengths, Node, Primitive, Type, full, require
+from ..ir import (
+    Array,
+    Kind,
+    Lengths,
+    Node,
+    Primitive,
+    Type,
+    full,
+    greatest,
+    is_symbolic,
+    possibly,
+    require,
+)
 from ..loops.elements import Element, Indices
 from .elementwise import add
 from .shapes import linear_jvp, reshape_to
@@ -17,13 +30,17 @@ def framed(x: Node, axis: int, before: Sequence[int], lengths: Sequence[int], fi
     """Pads and crops the axes from `axis` on: `result[i] = x[i - before]` where there is one, and else `fill`."""
     margins = [*[0] * axis, *before, *[0] * (x.ndim - axis - len(before))]
     shape = (*x.shape[:axis], *lengths, *x.shape[axis + len(lengths) :])
-    kept = tuple(max(0, min(old + n, new) - max(n, 0)) for old, new, n in zip(x.shape, shape, margins, strict=True))
-    ones = (1,) * x.ndim
-    if kept != x.shape:
-        x = slice_(x, *(offset(max(-n, 0)) for n in margins), shape=kept, steps=ones)
-    if kept != shape:
-        x = update_slice(full(shape, fill, x.dtype), x, *(offset(max(n, 0)) for n in margins), steps=ones)
-    return x
+    ahead, skipped, ones = [greatest(n, 0) for n in margins], [greatest(-n, 0) for n in margins], (1,) * x.ndim
+    # Padding comes first, so that no symbolic length in between can be 0.
+    frame = tuple(greatest(old + n, new + m) for old, new, n, m in zip(x.shape, shape, ahead, skipped, strict=True))
+    if not _are_identical(frame, x.shape):
+        x = update_slice(full(frame, fill, x.dtype), x, *map(offset, ahead), steps=ones)
+    return x if _are_identical(frame, shape) else slice_(x, *map(offset, skipped), shape=shape, steps=ones)
+
+
+def _are_identical(a: Lengths, b: Lengths) -> bool:
+    """In a trace, `==` would also hold for sizes that are equal only in the call at hand, and then require that."""
+    return not any(is_symbolic(gap) or gap for gap in map(operator.sub, a, b))
 
 
 def along(values: Lengths, axis: int, *replacements: int) -> Lengths:
@@ -39,7 +56,7 @@ def every(x: Node, axis: int, step: int) -> Node:
 
 
 def _type(x: Node, axis: int, size: int, step: int) -> Type:
-    require(0 < size <= x.shape[axis] and step > 0, "the window does not fit")
+    require(size != 0 and possibly(size <= x.shape[axis]) and step > 0, "the window does not fit")
     return Type(along(x.shape, axis, (x.shape[axis] - size) // step + 1, size), x.dtype)
 
 

@@ -14,25 +14,32 @@ Function = Callable[..., Sequence[Array]]
 def _batch(node: Node, *operands: Node) -> Nodes:
     """Calls the function once for each lane."""
     size, one_lane = p.batch_size(node, operands), node.params["function"]
+    types = tuple(Type((size, *type.shape), type.dtype) for type in node.params["types"])
+    if size == 0:
+        return [p.full(type.shape, 0, type.dtype) for type in types]
 
     def function(*arrays: Array) -> list[Array]:
-        if size == 0:
-            return [np.empty(*type) for type in types]
-        return list(
-            map(np.stack, zip(*(one_lane(*(x[lane, ...] for x in arrays)) for lane in range(size)), strict=True))
-        )
+        lanes = (one_lane(*(x[lane, ...] for x in arrays)) for lane in range(len(arrays[0])))
+        return list(map(np.stack, zip(*lanes, strict=True)))
 
-    types = tuple(Type((size, *type.shape), type.dtype) for type in node.params["types"])
+    function.name = getattr(one_lane, "name", "")  # type: ignore[attr-defined]
     return p.results(callback(*p.lifted(node, operands), function=function, types=types))
 
 
+def _call(*operands: Array, function: Function, types: Sequence[Type]) -> Sequence[Array]:
+    """The function gets copies, since it may keep or change its arguments."""
+    results = function(*map(np.array, operands))
+    if (shapes := [x.shape for x in results]) != (expected := [type.shape for type in types]):
+        raise ValueError(f"{getattr(function, 'name', '')}: compute() gave shapes {shapes} instead of {expected}")
+    return results
+
+
 # It has no derivative of its own: a `custom` region around it supplies one.
-# The function gets copies, since it may keep or change its arguments.
 callback: p.Region = p.Region(
     "callback",
     Kind.REGION,
     infer=lambda *operands, function, types: TUPLE,
-    numpy=lambda *operands, function, types: function(*map(np.array, operands)),
+    numpy=_call,
     batch=_batch,
     types=lambda node: node.params["types"],
     reverse=lambda node, cotangents, wanted: [None] * len(wanted),

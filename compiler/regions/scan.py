@@ -11,7 +11,16 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .. import primitives as p
-from ..ir import TUPLE, Array, Graph, Kind, Node, Type, ancestry, require
+from ..ir import (
+    TUPLE,
+    Array,
+    Graph,
+    Kind,
+    Node,
+    Type,
+    ancestry,
+    require,
+)
 from ..ir.evaluate import evaluate
 from ..primitives.tuples import MaybeNodes, Nodes
 from ..transforms.batching import batched_graph
@@ -48,7 +57,7 @@ def _infer(*operands: Node, **params: Any) -> Type:
     body, (carries, xs, constants) = params["body"], parts(operands, params)
     carried, steps, fixed = parts(body.inputs, params)
     require_types([*carries, *constants, *body.outputs[: len(carries)]], [*carried, *fixed, *carried])
-    require(params["length"] > 0 and types_of(xs) == [_stacked(x, params["length"]) for x in steps], "wrong xs")
+    require(params["length"] != 0 and types_of(xs) == [_stacked(x, params["length"]) for x in steps], "wrong xs")
     return TUPLE
 
 

@@ -4,11 +4,11 @@ import itertools
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 
-from ..ir import Node
+from ..ir import Node, divides, typical
 from ..loops.elements import Elements
 from ..loops.index import Index, Indexed, Quotient, Var, flatten, ordered
 from ..loops.ir import Buffer, Load
-from .definitions import Definition, cuts
+from .definitions import Definition, coarsest, cuts
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,11 @@ def analyse(definition: Definition, stored: Container[Node], sources: Mapping[No
     reads: dict[Node, int] = {}
     for node, offset in loads:
         turn = sources[node].turn_of(offset) if node in sources else offset
-        reads[node] = min(reads.get(node, definition.size), _shared_rows(node, turn, row_at))
+        reads[node] = coarsest([reads.get(node, definition.size), _shared_rows(node, turn, row_at)])
 
-    ends = {var: cut for var, cut in zip(variables, all_cuts[1:], strict=True) if var.extent > 1}
+    ends = {var: cut for var, cut in zip(variables, all_cuts[1:], strict=True) if var.extent != 1}
     indexed = [expr for expr in ordered([*values, *place.terms]) if isinstance(expr, Indexed)]
-    large = [offset for node, offset in loads if 4 * node.size > definition.size]
+    large = [offset for node, offset in loads if 4 * typical(node.size) > typical(definition.size)]
     return Accesses(
         reads,
         frozenset([*_between_axes([place, *(expr.index for expr in indexed)], ends), *_inside_axes(indexed, ends)]),
@@ -55,7 +55,7 @@ def analyse(definition: Definition, stored: Container[Node], sources: Mapping[No
 
 def _shared_rows(node: Node, offset: Index, row_at: dict[int, Index]) -> int:
     for rows, row in reversed(row_at.items()):
-        if node.size and node.size % rows == 0 and offset // (node.size // rows) == row:
+        if node.size and divides(rows, node.size) and offset // (node.size // rows) == row:
             return rows
     return 1
 
@@ -72,5 +72,9 @@ def _inside_axes(indexed: list[Indexed], ends: dict[Var, int]) -> Iterable[int]:
         if isinstance(expr, Quotient):
             for var, cut in ends.items():
                 step = expr.index.terms.get(var, 0)
-                if step > 0 and expr.divisor % step == 0 and var.extent % (period := expr.divisor // step) == 0:
+                if (
+                    typical(step) > 0
+                    and divides(step, expr.divisor)
+                    and divides(period := expr.divisor // step, var.extent)
+                ):
                     yield cut // period

@@ -1,10 +1,11 @@
 """Library calls: describes a matmul for cuBLAS, which takes a batch of matrices that are evenly spaced in memory."""
 
 import itertools
+import math
 from collections.abc import Container, Mapping
 from typing import NamedTuple
 
-from ..ir import Node
+from ..ir import Node, possibly, surely
 from ..loops.elements import probe
 from ..loops.ir import Buffer, Load
 from ..loops.program import Gemm, Matrices
@@ -25,12 +26,12 @@ def _layout(operand: Node, stored: Container[Node]) -> _Layout | None:
     if not isinstance(element, Load) or not element.index.terms.keys() <= set(variables):
         return None
     strides = {var: element.index.terms.get(var, 0) for var in variables}
-    batch = [var for var in batch if var.extent > 1]
+    batch = [var for var in batch if var.extent != 1]
     batch_stride = strides[batch[-1]] if batch else 0
-    if batch_stride < 0 or any(strides[a] != strides[b] * b.extent for a, b in itertools.pairwise(batch)):
+    if possibly(batch_stride < 0) or any(strides[a] != strides[b] * b.extent for a, b in itertools.pairwise(batch)):
         return None
     for outer, inner in ((rows, columns), (columns, rows)):
-        if strides[inner] == 1 and strides[outer] >= inner.extent:
+        if strides[inner] == 1 and surely(strides[outer] >= inner.extent):
             return _Layout(loads[-1][0], element.index.constant, strides[outer], batch_stride, outer is columns)
     return None
 
@@ -48,4 +49,5 @@ def lower_gemm(node: Node, stored: Container[Node], memory: Mapping[Node, Buffer
         return Matrices(window, layout.leading, layout.batch_stride, layout.transposed)
 
     left, right = map(matrices, node.inputs)
-    return Gemm(left, right, memory[node], node)
+    *batch, rows, columns = node.shape
+    return Gemm(left, right, memory[node], (rows, columns, node.inputs[0].shape[-1], math.prod(batch)), node)

@@ -4,14 +4,22 @@ Fusion and tiling see a domain as flat. A *cut* divides it into equal *rows*, an
 shape (8, 16, 32) has the cuts 1, 8, 128 and 4096. So reshapes come between no two definitions.
 """
 
+import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from operator import mul
 
 from .. import primitives as p
 from ..backend import Job
-from ..ir import Graph, Kind, Lengths, Node
+from ..ir import (
+    Graph,
+    Kind,
+    Lengths,
+    Node,
+    divides,
+    typical,
+)
 from ..loops.elements import Elements, Indices
 from ..loops.index import ZERO, Expr, Index, flatten, unflatten
 from ..loops.ir import Order, as_index
@@ -30,6 +38,15 @@ def is_assembled(node: Node) -> bool:
 
 def cuts(shape: Lengths) -> list[int]:
     return [1, *itertools.accumulate(shape, mul)]
+
+
+def coarsest(chain: Iterable[int]) -> int:
+    """Cuts of one domain divide one another, which orders them even if they are symbolic."""
+    return functools.reduce(lambda a, b: a if divides(a, b) else b, chain)
+
+
+def finest(chain: Iterable[int]) -> int:
+    return functools.reduce(lambda a, b: b if divides(a, b) else a, chain)
 
 
 class Definition:
@@ -67,7 +84,8 @@ class Definition:
 
     def order(self, cut: int) -> Order:
         """That of the loop which ends at `cut`."""
-        return Order.FREE if self.kept is None or self.kept[0] < cut <= self.kept[1] else Order.REDUCING
+        is_kept = self.kept is None or (divides(cut, self.kept[1]) and not divides(cut, self.kept[0]))
+        return Order.FREE if is_kept else Order.REDUCING
 
 
 class Reduce(Definition):
@@ -83,11 +101,11 @@ class Reduce(Definition):
         axes = sorted(range(node.ndim), key=lambda axis: -1 if axis in split_axes else axis in reduced)
         super().__init__(node, shape, axes)
         self.kept = (length, length * node.size) if self.split else (1, node.size)
-        self.rows = {cut for cut in self.rows if cut <= (length if self.split else node.size)}
+        self.rows = {cut for cut in self.rows if divides(cut, length if self.split else node.size)}
 
     def body(self, elements: Elements, index: Indices) -> Body:
         at = self.in_shape(index)
-        place = flatten([i * (n > 1) for i, n in zip(at, self.node.shape, strict=True)], self.node.shape)
+        place = flatten([i * (n != 1) for i, n in zip(at, self.node.shape, strict=True)], self.node.shape)
         return [elements.read(self.node.inputs[0], at)], place
 
 
@@ -99,7 +117,7 @@ class Along(Definition):
     def __init__(self, node: Node) -> None:
         super().__init__(node, node.shape, sorted(range(node.ndim), key=lambda axis: axis == node.params["axis"]))
         self.kept = (1, self.size // self.domain[-1])
-        self.rows = {cut for cut in self.rows if cut <= self.size // self.domain[-1]}
+        self.rows = {cut for cut in self.rows if divides(cut, self.kept[1])}
 
     def body(self, elements: Elements, index: Indices) -> Body:
         at = self.in_shape(index)
@@ -122,7 +140,8 @@ class Product(Definition):
         axes = (*range(first), first + 2, first, first + 1) if self.split else None
         super().__init__(node, (*node.shape, inner), axes)
         self.matrices, self.height = math.prod(batch), inner if self.split else rows
-        self.rows = {self.matrices * self.height} if attention or inner * columns <= job.costs.small_operand else set()
+        has_whole_rows = attention or typical(inner * columns) <= job.costs.small_operand
+        self.rows = {self.matrices * self.height} if has_whole_rows else set()
         if not attention:
             self.rows.add(node.size)
 

@@ -13,7 +13,14 @@ from dataclasses import dataclass, field
 from .. import primitives as p
 from ..backend import Job
 from ..costs import CostModel
-from ..ir import Graph, Kind, Node, ancestry, stamp
+from ..ir import (
+    Graph,
+    Kind,
+    Node,
+    ancestry,
+    stamp,
+    typical,
+)
 from ..primitives.matmul import swapped
 from ..simplify.algebra import simplify
 
@@ -75,7 +82,7 @@ def _is_exit(node: Node, inside: list[Node], costs: CostModel) -> bool:
         return inside[0].op is not p.permute and node.params["axes"] == (node.ndim - 1,)
     if node.op is not p.matmul or len(inside) > 1:
         return False
-    return 0 < node.shape[-1 if inside[0] is node.inputs[0] else -2] <= costs.widest_exit
+    return 0 < typical(node.shape[-1 if inside[0] is node.inputs[0] else -2]) <= costs.widest_exit
 
 
 def rematerialize_attention(graph: Graph, job: Job) -> Graph:

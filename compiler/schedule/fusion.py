@@ -14,11 +14,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from ..backend import Job
-from ..costs import CostModel
-from ..ir import Node
+from ..costs import CostModel, at_most
+from ..ir import Node, divides, typical
 from ..loops.refusals import Refusal
 from .accesses import Accesses, analyse
-from .definitions import Definition, Opaque, Product, cuts, define
+from .definitions import Definition, Opaque, Product, coarsest, cuts, define, finest
 from .flash_attention import Attention
 from .schedule import Group, Schedule
 
@@ -51,11 +51,11 @@ def fuse(schedule: Schedule, job: Job) -> Schedule:
     matmuls, all_matmuls = 0, sum(isinstance(definition, Product) for definition in definitions)
     for definition in definitions:
         accesses = analyse(definition, stored, sources)
-        largest_first = sorted(accesses.reads, key=lambda node: (-node.size, -node.serial))
+        largest_first = sorted(accesses.reads, key=lambda node: (-typical(node.size), -node.serial))
         written = [node for node in (*largest_first, definition.node) if node in writer]
         producers = dict.fromkeys(map(writer.__getitem__, written))
         refusals = dict.fromkeys(producers, Refusal.ATTENTION if definition.attention else Refusal.JOINED_ANOTHER)
-        streamed = [node for node in largest_first if node.size == definition.size == accesses.reads[node] > 1]
+        streamed = [node for node in largest_first if node.size == definition.size == accesses.reads[node] != 1]
         siblings = [group for node in streamed for group in readers[node][: -_MOST_SIBLINGS - 1 : -1]]
 
         options = itertools.chain(
@@ -140,18 +140,20 @@ def _shared_cuts(group: Group, definition: Definition, accesses: Accesses, costs
     products = [member for member in members if isinstance(member, Product)]
     if not _can_share_tiles(products):
         return Refusal.OTHER_MATMULS
-    finest = min((accesses.reads[source.node] for source in sources), default=definition.size)
-    shared = {rows for rows in group.cuts & definition.rows if rows <= finest}
+    most = coarsest([definition.size, *(accesses.reads[source.node] for source in sources)])
+    shared = {rows for rows in group.cuts & definition.rows if divides(rows, most)}
     if products and _splits_columns(products[0], members):
         shared.discard(products[0].node.size)
     if not shared:
-        is_wide = finest > 1 and any(product.rows == {product.node.size} for product in products)
+        is_wide = most != 1 and any(product.rows == {product.node.size} for product in products)
         return Refusal.WIDE_MATMUL if is_wide else Refusal.NEEDS_ALL
 
-    rows = max(shared)
-    longest = max(member.node.size if isinstance(member, Product) else member.size for member in members) // rows
-    if longest > (costs.longest_row if rows >= costs.several_rows else costs.long_row):
-        return Refusal.LONG_ROWS if rows > 1 else Refusal.NEEDS_ALL
+    rows = finest(shared)
+    lengths = [(member.node.size if isinstance(member, Product) else member.size) // rows for member in members]
+    if typical(rows) >= costs.several_rows:
+        return Refusal.LONG_ROWS if max(map(typical, lengths)) > costs.longest_row else shared
+    if max(map(at_most, lengths)) > costs.long_row:
+        return Refusal.LONG_ROWS if rows != 1 else Refusal.NEEDS_ALL
     return shared
 
 
@@ -163,8 +165,8 @@ def _can_share_tiles(products: list[Product]) -> bool:
 
 def _splits_columns(product: Product, members: dict[Definition, Accesses]) -> bool:
     """Whether some member could not loop over a tile that holds only some of the matmul's columns."""
-    *_, whole_rows, elements = cuts(product.node.shape)
-    return any(whole_rows < cut < elements for found in members.values() for cut in found.breaks)
+    *_, whole_rows, elements = map(typical, cuts(product.node.shape))
+    return any(whole_rows < typical(cut) < elements for found in members.values() for cut in found.breaks)
 
 
 def leads_to(group: Group, targets: Collection[Group]) -> bool:

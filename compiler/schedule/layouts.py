@@ -13,7 +13,13 @@ from collections.abc import Container
 from .. import primitives as p
 from ..backend import Job
 from ..costs import CostModel
-from ..ir import Graph, Kind, Node, stamp
+from ..ir import (
+    Graph,
+    Kind,
+    Node,
+    stamp,
+    typical,
+)
 from ..loops.elements import probe
 from ..primitives.shapes import behind_reshapes
 from ..simplify.algebra import simplify
@@ -41,7 +47,7 @@ def choose_layouts(graph: Graph, job: Job) -> Graph:
 
 def _reads_transposed(node: Node, costs: CostModel) -> bool:
     for operand in node.inputs if node.op.kind in (Kind.MAP, Kind.SELECT, Kind.REDUCE) else ():
-        while operand.op.kind is Kind.VIEW and operand.size >= costs.large:
+        while operand.op.kind is Kind.VIEW and typical(operand.size) >= costs.large:
             if operand.op is p.permute and operand.params["axes"][-1] != operand.ndim - 1:
                 return True
             operand = operand.inputs[0]
@@ -51,15 +57,16 @@ def _reads_transposed(node: Node, costs: CostModel) -> bool:
 def _order(node: Node, in_memory: Container[Node], costs: CostModel) -> tuple[int, ...] | None:
     """Of the axes, if another one than now should be last."""
     domain = node.inputs[0] if node.op.kind is Kind.REDUCE else node
-    if domain.size < costs.large:
+    if typical(domain.size) < costs.large:
         return None
     variables, _, loads = probe(domain, in_memory)
-    axes = [axis for axis, length in enumerate(domain.shape) if length > 1]
+    axes = [axis for axis, length in enumerate(domain.shape) if length != 1]
     votes = Counter({axes[-1]: 0})
     for source, offset in loads:
-        votes.update({axis: min(source.size, domain.size) for axis in axes if offset.stride(variables[axis]) == 1})
+        weight = min(typical(source.size), typical(domain.size))
+        votes.update({axis: weight for axis in axes if offset.stride(variables[axis]) == 1})
     ((best, _),) = votes.most_common(1)
-    if best == axes[-1] or domain.shape[best] < costs.vector_axis:
+    if best == axes[-1] or typical(domain.shape[best]) < costs.vector_axis:
         return None
     return (*(axis for axis in range(domain.ndim) if axis != best), best)
 

@@ -12,7 +12,13 @@ from collections.abc import Container
 
 from ..backend import Job
 from ..costs import CostModel
-from ..ir import Graph, Kind, Node, ancestry
+from ..ir import (
+    Graph,
+    Kind,
+    Node,
+    ancestry,
+    typical,
+)
 from ..primitives.shapes import behind_reshapes
 from .definitions import is_assembled
 from .storage import stored_nodes
@@ -59,7 +65,8 @@ def _worth_repeating(graph: Graph, stored: Container[Node], clock: dict[Node, in
             continue
         inlined, sources = ancestry(node.inputs, stored.__contains__)
         cost = sum(x.op.cost for x in (node, *inlined)) + sum(work.get(x, 1) for x in sources)
-        until = min((last_read[x] for x in sources if x in clock and 4 * x.size > node.size), default=len(clock))
+        large = (x for x in sources if x in clock and 4 * typical(x.size) > typical(node.size))
+        until = min(map(last_read.__getitem__, large), default=len(clock))
         if cost <= costs.dearest_to_rematerialize and until >= max(last_read[node] - 1, clock[node] + costs.much_later):
             work[node], last_read[node] = cost, until  # it can be had for as long as its sources
     return set(work)

@@ -6,14 +6,14 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ..ir import Graph, Node, literal
+from ..ir import Graph, Node, least, literal
 from ..ir.text import name_nodes
 from ..loops.index import Index, Var, flatten
 from ..loops.ir import Loop
 from ..loops.refusals import Refusal
 from ..primitives.shapes import behind_reshapes
 from .accesses import Accesses
-from .definitions import Definition, Product
+from .definitions import Definition, Product, finest
 from .flash_attention import Attention
 
 
@@ -35,15 +35,15 @@ class Tiling:
         self.axes = list(map(Axis, extents, sizes))
         self.rows = math.prod(extents)
         self.rows_in_tile = math.prod(sizes)
-        self.grid = tuple(axis.tile for axis in self.axes if axis.tile.extent > 1)
+        self.grid = tuple(axis.tile for axis in self.axes if axis.tile.extent != 1)
         self.tiles = math.prod(var.extent for var in self.grid)
         self.tile_number = flatten(list(map(Index.of, self.grid)), [var.extent for var in self.grid])
         self.row = flatten([axis.index for axis in self.axes], extents)
         self.row_in_tile = flatten([Index.of(axis.step) for axis in self.axes], sizes)
-        self.grid_stride = Var(min(workers, self.axes[-1].tile.extent)) if workers else None
+        self.grid_stride = Var(least(workers, self.axes[-1].tile.extent)) if workers else None
         if self.grid_stride:
             self.grid = tuple(
-                var for var in (*(axis.tile for axis in self.axes[:-1]), self.grid_stride) if var.extent > 1
+                var for var in (*(axis.tile for axis in self.axes[:-1]), self.grid_stride) if var.extent != 1
             )
 
 
@@ -61,7 +61,7 @@ class Group:
 
     @property
     def rows(self) -> int:
-        return max(self.cuts)
+        return finest(self.cuts)
 
     @property
     def products(self) -> list[Product]:

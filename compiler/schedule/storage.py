@@ -14,7 +14,7 @@ from typing import NamedTuple
 from .. import primitives as p
 from ..backend import Job
 from ..costs import CostModel
-from ..ir import Graph, Kind, Node
+from ..ir import Graph, Kind, Node, typical
 from ..loops.elements import probe
 from ..loops.index import Quotient
 from ..primitives.shapes import behind_reshapes
@@ -81,7 +81,7 @@ def stored_nodes(graph: Graph, job: Job) -> set[Node]:
 
 def _as_root(node: Node, operand: Node) -> _Use:
     reads_each_once = node.op.kind in (Kind.REDUCE, Kind.MATMUL) or is_assembled(node)
-    return _Use(node, (), operand.size if reads_each_once else node.size)
+    return _Use(node, (), typical(operand.size if reads_each_once else node.size))
 
 
 def _inlined_work(graph: Graph, stored: set[Node], costs: CostModel) -> dict[Node, int]:
@@ -98,7 +98,7 @@ def _should_store(node: Node, uses: set[_Use], cost: int, sizes: Counter[Node], 
     if any(len(use.views) >= _MOST_VIEWS for use in uses):
         return True
     if node.op.kind is Kind.VIEW:
-        return _is_strided(node) and sum(use.evaluations for use in uses) >= costs.often * node.size
+        return _is_strided(node) and sum(use.evaluations for use in uses) >= costs.often * typical(node.size)
     if node.op is not p.cast and any(use.root.op is p.matmul for use in uses):
         return True
     is_fussy = isinstance(node.op, p.Elementwise) and not node.op.accepts_filler
@@ -107,14 +107,14 @@ def _should_store(node: Node, uses: set[_Use], cost: int, sizes: Counter[Node], 
     if any(sizes[use.root] >= _MOST_NODES for use in uses):
         return True
     is_hoisted = node.size == 1 and costs.hoists_scalars
-    repeats = 1 if is_hoisted else sum(use.evaluations for use in uses) / max(1, node.size)
+    repeats = 1 if is_hoisted else sum(use.evaluations for use in uses) / max(1, typical(node.size))
     cheap = costs.cheap_to_broadcast if repeats > 2 * _MOST_COPIES else costs.cheap
     return cost > cheap and (repeats > 1 or len(uses) > _MOST_COPIES)
 
 
 def _is_strided(view: Node) -> bool:
     """Whether it picks one element from each row, which a vector would then have to collect lane by lane."""
-    return view.op is p.slice_ and view.size > 1 and view.shape[-1] == 1 < view.inputs[0].shape[-1]
+    return view.op is p.slice_ and typical(view.size) > 1 and view.shape[-1] == 1 != view.inputs[0].shape[-1]
 
 
 def _store_awkward_operands(graph: Graph, stored: set[Node], calls_blas: bool) -> None:
@@ -144,7 +144,7 @@ def _has_plain_strides(operand: Node, stored: set[Node]) -> bool:
 
 def _shows_overlapping_windows(node: Node) -> bool:
     while node.op.kind is Kind.VIEW:
-        if node.op is p.windows and node.size > node.inputs[0].size:
+        if node.op is p.windows and typical(node.size) > typical(node.inputs[0].size):
             return True
         node = node.inputs[0]
     return False

@@ -11,8 +11,8 @@ import math
 from collections.abc import Iterable
 
 from ..backend import Job
-from ..costs import CostModel
-from ..ir import Kind
+from ..costs import CostModel, at_most
+from ..ir import Kind, divides, is_symbolic, typical
 from .schedule import Group, Schedule, Tiling
 
 
@@ -20,48 +20,50 @@ def tile_groups(schedule: Schedule, job: Job) -> Schedule:
     for group in schedule.groups:
         kind = next(iter(group.members)).node.op.kind
         if kind is not Kind.REGION and not (kind is Kind.MATMUL and job.backend.calls_blas):
-            group.tiling = tile(group, job.costs, group.rows)
+            group.tiling = tile(group, job.costs)
     return schedule
 
 
 def extents_between(start: int, stop: int, breaks: Iterable[int]) -> list[int]:
     """The loops from one cut to another, with a boundary at each break that fits with the earlier ones."""
-    chosen = {start, stop}
+    chosen = list(dict.fromkeys([start, stop]))
     for cut in breaks:
-        if start < cut < stop and all(max(cut, other) % min(cut, other) == 0 for other in chosen):
-            chosen.add(cut)
-    return [after // before for before, after in itertools.pairwise(sorted(chosen))]
+        for position, (before, after) in enumerate(itertools.pairwise(chosen), start=1):
+            if cut not in chosen and divides(before, cut) and divides(cut, after):
+                chosen.insert(position, cut)
+                break
+    return [after // before for before, after in itertools.pairwise(chosen)]
 
 
-def tile(group: Group, costs: CostModel, most_rows: int) -> Tiling:
+def tile(group: Group, costs: CostModel, most_rows: int = 2**62) -> Tiling:
     if group.attention and group.products:
         matrices, rows = group.products[0].matrices, group.products[0].height
-        return Tiling(
-            [matrices, rows], [1, _evened(rows, costs.attention_rows, 12)], -(-costs.enough_matmul_tiles // matrices)
-        )
+        workers = -(-costs.enough_matmul_tiles // typical(matrices))
+        return Tiling([matrices, rows], [1, _evened(rows, costs.attention_rows, 12)], workers)
     return _tile_matmul(group, costs) if group.products else _tile_rows(group, costs, most_rows)
 
 
 def _evened(extent: int, most: int, multiple: int) -> int:
     """A size of about `most` that leaves no sliver at the end."""
-    size = -(-extent // -(-extent // most))
-    return min(extent, -(-size // multiple) * multiple if size >= multiple else size)
+    size = min(most, typical(extent)) if is_symbolic(extent) else -(-extent // -(-extent // most))
+    return int(min(at_most(extent), -(-size // multiple) * multiple if size >= multiple else size))
 
 
 def _tile_rows(group: Group, costs: CostModel, most_rows: int) -> Tiling:
-    rows, accesses = group.rows, group.members.values()
-    extents = extents_between(1, rows, sorted(cut for found in accesses for cut in found.breaks))
+    rows, accesses = typical(group.rows), group.members.values()
+    extents = extents_between(1, group.rows, sorted((cut for found in accesses for cut in found.breaks), key=typical))
     elements = costs.reducing_tile if any(member.kept and member.fuses for member in group.members) else costs.map_tile
-    budget = elements // (max(member.size for member in group.members) // rows)
+    budget = elements // (max(typical(member.size) for member in group.members) // rows)
     if any(member.split for member in group.members):
         budget = max(budget, rows // costs.most_partials, min(rows // 16, costs.fewest_rows_to_a_partial))
+        budget = max(budget, costs.outer_run * is_symbolic(group.rows))  # or the partials could be most of the input
     budget = min(budget, most_rows)
 
     # A transpose or a column sum reads along an outer axis. Give that axis whole cache lines first.
-    outer = {cut for member, found in group.members.items() for cut in found.contiguous if cut < member.size}
+    outer = {cut for member, found in group.members.items() for cut in found.contiguous if cut != member.size}
     ends = itertools.accumulate(extents, lambda a, b: a * b)
     sizes = [
-        min(extent, costs.outer_run, most_rows) if end in outer else 1
+        min(typical(extent), costs.outer_run, most_rows) if end in outer else 1
         for extent, end in zip(extents, ends, strict=True)
     ]
     for axis in reversed(range(len(extents))):
@@ -73,15 +75,16 @@ def _tile_rows(group: Group, costs: CostModel, most_rows: int) -> Tiling:
 def _tile_matmul(group: Group, costs: CostModel) -> Tiling:
     """Large tiles pack each operand less often, but there must be enough of them for the threads."""
     product, smallest, largest = group.products[0], costs.smallest_matmul_tile, costs.matmul_tile
-    *_, rows, columns, inner = product.domain
-    whole_rows = group.rows < product.node.size
+    extents = [product.matrices, *product.domain[-3:-1]]
+    (matrices, rows, columns), inner = map(typical, extents), typical(product.domain[-1])
+    whole_rows = group.rows != product.node.size
     narrowest, widest = costs.thin_tile_widths if rows <= costs.few_rows else (smallest[1], largest[1])
     height, width = min(rows, largest[0]), columns if whole_rows else min(columns, widest)
     if whole_rows:
-        longest = max(member.node.size for member in group.members) // group.rows
+        longest = max(typical(member.node.size) for member in group.members) // typical(group.rows)
         height = min(height, max(smallest[0], math.prod(largest) // longest))
 
-    while product.matrices * -(-rows // height) * -(-columns // width) < costs.enough_matmul_tiles:
+    while matrices * -(-rows // height) * -(-columns // width) < costs.enough_matmul_tiles:
         can_shorten = height >= 2 * smallest[0]
         can_narrow = width >= 2 * narrowest and not whole_rows
         if height * width * inner <= costs.small_matmul or not (can_shorten or can_narrow):
@@ -91,5 +94,5 @@ def _tile_matmul(group: Group, costs: CostModel) -> Tiling:
         else:
             height = -(-height // 2)
 
-    extents, sizes = [product.matrices, rows, columns], [1, _evened(rows, height, 6), _evened(columns, width, 64)]
+    sizes = [1, _evened(extents[1], height, 6), _evened(extents[2], width, 64)]
     return Tiling(extents[:2], sizes[:2]) if whole_rows else Tiling(extents, sizes)

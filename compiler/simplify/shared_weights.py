@@ -13,7 +13,7 @@ from functools import reduce
 
 from .. import primitives as p
 from ..backend import Job
-from ..ir import Graph, Node, stamp
+from ..ir import Graph, Node, stamp, typical
 from ..primitives.matmul import swapped
 
 
@@ -40,12 +40,16 @@ def share_weights(graph: Graph, job: Job) -> Graph:
 
 
 def _is_thin(node: Node) -> bool:
-    return node.op is p.matmul and 2 * node.shape[-2] <= node.inputs[0].shape[-1]
+    return node.op is p.matmul and 2 * typical(node.shape[-2]) <= typical(node.inputs[0].shape[-1])
 
 
 def _is_shallow(node: Node, readers: Counter[Node]) -> bool:
     """Whether it is a product whose operands are smaller than itself."""
-    return node.op is p.matmul and readers[node] == 1 and 0 < sum(x.size for x in node.inputs) <= node.size
+    return (
+        node.op is p.matmul
+        and readers[node] == 1
+        and 0 < sum(typical(x.size) for x in node.inputs) <= typical(node.size)
+    )
 
 
 def _sums_of_shallow_products(graph: Graph, readers: Counter[Node], many: int) -> dict[Node, list[Node]]:

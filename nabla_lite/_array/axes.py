@@ -2,13 +2,14 @@
 
 import math
 import operator
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .._tracing.recording import MOST_AXES
-from ..compiler.ir import Lengths
+from .._tracing.sizes import integer
+from ..compiler.ir import Lengths, is_symbolic
 
 Axes: TypeAlias = int | Sequence[int] | None
 ShapeLike: TypeAlias = int | Sequence[int]
@@ -18,11 +19,14 @@ MOST_ELEMENTS = 2**56
 
 def integers(name: str, what: str, given: Any) -> tuple[int, ...]:
     """An integer, a sequence of them, or a sequence of one such sequence, as `*args` gives for `f((2, 3))`."""
-    items = list(given) if isinstance(given, list | tuple | range) or np.ndim(given) else [given]
-    if len(items) == 1 and isinstance(items[0], list | tuple | range | np.ndarray) and np.ndim(items[0]):
+    is_several = isinstance(given, list | tuple | range) or (not isinstance(given, int) and np.ndim(given))
+    items = list(given) if is_several else [given]
+    if len(items) == 1 and (
+        isinstance(items[0], list | tuple | range) or (isinstance(items[0], np.ndarray) and items[0].ndim)
+    ):
         items = list(items[0])
     try:
-        return tuple(map(operator.index, items))
+        return tuple(map(integer, items))
     except TypeError:
         if name in ("concat", "stack") and np.ndim(given) > 0:
             raise TypeError(f"{name}: the tensors go in one list, as in nb.{name}([a, b], axis=0)") from None
@@ -43,7 +47,7 @@ def checked_axes(name: str, given: Any, shape: Lengths, new: int = 0) -> tuple[i
     if any(isinstance(axis, bool | np.bool) for axis in (given if isinstance(given, tuple | list) else [given])):
         flag = f"unbiased={given}" if name in ("var", "std") else "keepdims=True"
         raise TypeError(f"{name}: an axis must be an integer, not {given!r}. Pass a flag by its name, as in {flag}.")
-    axes, rank = integers(name, "axes", given), len(shape) + new
+    axes, rank = tuple(map(int, integers(name, "axes", given))), len(shape) + new
     for axis in axes:
         if not -rank <= axis < rank:
             raise np.exceptions.AxisError(f"{name}: axis {axis} is out of range for shape {shape}")
@@ -73,14 +77,45 @@ def no_more(name: str, others: dict[str, Any]) -> None:
         raise TypeError(f"{name}() got an unexpected keyword argument {next(iter(others))!r}")
 
 
-def checked_integer(name: str, what: str, given: Any, least: float = -math.inf) -> int:
+def checked_integer(name: str, what: str, given: Any, least: float = -math.inf, is_size: bool = False) -> int:
     try:
-        value = operator.index(given)
+        value = integer(given) if is_size else operator.index(given)
     except TypeError:
         raise TypeError(f"{name}: {what} must be an integer, not {given!r}") from None
-    if value < least:
+    if least > -math.inf and value < least:
         raise ValueError(f"{name}: {what} must be at least {least}, not {value}")
     return value
+
+
+def distinct_lengths(lengths: Iterable[int]) -> list[int]:
+    """Each distinct one. A set would keep symbolic lengths apart, without asking whether they are equal."""
+    distinct: list[int] = []
+    for length in lengths:
+        if length not in distinct:
+            distinct.append(length)
+    return distinct
+
+
+class Span(NamedTuple):
+    start: int
+    length: int
+    step: int = 1
+
+
+def span_of(part: slice, length: int) -> Span:
+    """`range(length)[part]`, for symbolic sizes too."""
+    if not any(map(is_symbolic, (length, part.start, part.stop, part.step))):
+        span = range(length)[part]
+        return Span(span.start, len(span), span.step)
+    step = 1 if part.step is None else integer(part.step)
+    low, high = (0, length) if step > 0 else (-1, length - 1)
+
+    def clamped(given: Any, default: int) -> int:
+        bound = default if given is None else integer(given)
+        return bound if given is None else max(bound + length, low) if bound < 0 else min(bound, high)
+
+    start, stop = clamped(part.start, low if step > 0 else high), clamped(part.stop, high if step > 0 else low)
+    return Span(start, max(-((start - stop) // step), 0), step)
 
 
 def with_length(shape: Lengths, axis: int, length: int) -> Lengths:

@@ -12,7 +12,7 @@ import opt_einsum  # type: ignore[import-untyped]
 
 from .._tracing import Tensor, record
 from ..compiler import primitives as p
-from ..compiler.ir import BOOL, FLOAT16, FLOAT32, INT64, Lengths, Node
+from ..compiler.ir import BOOL, FLOAT16, FLOAT32, INT64, Lengths, Node, typical
 from .axes import ShapeLike, checked_axes, checked_axis, checked_integer, checked_shape
 from .operands import TensorLike, common_shape, promoted
 from .shifting import sliced
@@ -96,7 +96,9 @@ def contract(name: str, operands: Sequence[Term], output: Labels) -> Tensor:
     working = {BOOL: INT64, FLOAT16: FLOAT32}.get(dtype, dtype)
     terms = [_diagonal(_without_ones(Term(p.convert(node, working), labels))) for node, labels in operands]
     kept = tuple(label for label in output if any(label in term.labels for term in terms))
-    for step in _path(tuple(term.labels for term in terms), kept, tuple(term.node.shape for term in terms)):
+    for step in _path(
+        tuple(term.labels for term in terms), kept, tuple(tuple(map(typical, x.node.shape)) for x in terms)
+    ):
         product, *factors = (terms[position] for position in sorted(step))
         terms = [term for position, term in enumerate(terms) if position not in step]
         while factors:
@@ -130,13 +132,13 @@ def tensordot(x1: TensorLike, x2: TensorLike, /, axes: int | Sequence[ShapeLike]
 def vecdot(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:
     """The dot products of the vectors along `axis`. The other axes broadcast."""
     nodes = promoted([x1, x2])
-    shapes, terms, others, lengths = [node.shape for node in nodes], [], [], set()
+    shapes, terms, others, lengths = [node.shape for node in nodes], [], [], []
     for node in nodes:
         at = checked_axis("vecdot", axis, node.shape)
         from_the_end = range(1 - node.ndim, 0)
         terms.append(Term(node, (*from_the_end[:at], "inner", *from_the_end[at:])))
         others.append(node.shape[:at] + node.shape[at + 1 :])
-        lengths.add(node.shape[at])
-    if len(lengths) > 1:
+        lengths.append(node.shape[at])
+    if lengths[0] != lengths[1]:
         raise ValueError(f"vecdot: shapes {shapes[0]} and {shapes[1]} differ in length on axis {axis}")
     return contract("vecdot", terms, tuple(range(-len(common_shape("vecdot", others, shapes)), 0)))

@@ -56,7 +56,7 @@ def convolve(
     lengths = tuple(
         (n - lost - 1) // step + 1 for n, lost, step in zip(images.shape[3:], overhangs, steps, strict=True)
     )
-    if min(lengths) < 1:
+    if any(n < 1 for n in lengths):
         raise ValueError(
             f"{name}: a kernel of size {kernel.shape[3:]} with dilation {dilations} does not fit an input of size "
             f"{images.shape[3:]} with padding {tuple(padding)}"
@@ -72,7 +72,7 @@ def convolve_transposed(
     images, kernel = _grouped(name, x, w, groups, is_transposed=True)
     overhangs = _overhangs(kernel, dilations, padding)
     lengths = tuple((n - 1) * step + lost + 1 for n, lost, step in zip(images.shape[3:], overhangs, steps, strict=True))
-    if min(*lengths, *images.shape[3:]) < 1:
+    if any(n < 1 for n in (*lengths, *images.shape[3:])):
         raise ValueError(f"{name}: an input of size {images.shape[3:]} gives an output of size {lengths}")
     before = tuple(pair[0] for pair in padding)
     return _ungrouped(

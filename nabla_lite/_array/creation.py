@@ -1,7 +1,6 @@
 """Functions that make tensors."""
 
 import math
-import operator
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from .._tracing import Tensor, lazy
 from .._tracing.floats import glimpse
 from .._tracing.precision import defaulted
 from .._tracing.recording import detached, leaf, new_tensor, record
+from .._tracing.sizes import integer
 from ..compiler import primitives as p
 from ..compiler.ir import FLOAT64, INT64, Array, Node, Type
 from ..runtime.buffers import borrow
@@ -143,7 +143,7 @@ def arange(
     if step == 0:
         raise ValueError("arange: the step must not be 0")
     whole = not any(isinstance(bound, float | np.floating) for bound in (start, stop, step))
-    length = len(range(*map(operator.index, (start, stop, step)))) if whole else math.ceil((stop - start) / step)  # type: ignore[arg-type]
+    length = -((integer(start) - integer(stop)) // integer(step)) if whole else math.ceil((stop - start) / step)
     values = p.iota(shape=checked_shape("arange", max(0, length)))
     if not from_zero:
         exact = INT64 if whole else FLOAT64

@@ -5,7 +5,7 @@ from typing import Any
 from .._tracing import Tensor, detached, record
 from .._tracing.precision import defaulted
 from ..compiler import primitives as p
-from ..compiler.ir import FLOAT64, Lengths, Node
+from ..compiler.ir import FLOAT64, Lengths, Node, greatest, least
 from ..compiler.primitives import special
 from .axes import checked_integer, checked_shape, no_more, one_spelling, with_length
 from .creation import created
@@ -26,7 +26,7 @@ def _past_diagonal(name: str, shape: Lengths, k: int, /, **spellings: Any) -> No
     if len(shape) < 2:
         raise ValueError(f"{name}: shape {shape} has fewer than the two axes of a matrix")
     *_, height, width = shape
-    k = max(-height, min(checked_integer(name, "k", k), width))
+    k = greatest(-height, least(checked_integer(name, "k", k, is_size=True), width))
     rows, columns = p.add(p.iota(shape=(height,)), k), p.iota(shape=(width,))
     return p.subtract(_along(columns, len(shape) - 1, shape), _along(rows, len(shape) - 2, shape))
 
@@ -71,7 +71,7 @@ def linspace(
     requires_grad: bool = False,
 ) -> Tensor:
     """`num` evenly spaced numbers, worked out in float64. An integer dtype rounds them down."""
-    shape = checked_shape("linspace", checked_integer("linspace", "num", num, least=0))
+    shape = checked_shape("linspace", checked_integer("linspace", "num", num, least=0, is_size=True))
     ends = [detached(as_node(end, FLOAT64)) for end in (start, stop)]
     if any(end.ndim for end in ends):
         raise ValueError(f"linspace: the ends must be scalars, not of shapes {ends[0].shape} and {ends[1].shape}")

@@ -4,7 +4,6 @@ An index is applied in three steps: a slice, a reshape that adds and drops axes,
 """
 
 import itertools
-import operator
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,13 @@ import numpy as np
 from .._tracing import Tensor, here, lazy, read, record, users_line
 from .._tracing.modes import modes
 from .._tracing.placement import ANYWHERE, CPU
+from .._tracing.sizes import integer
 from .._tracing.turns import updates_in_place
 from .._tracing.updates import take_view, update
 from ..compiler import primitives as p
-from ..compiler.ir import BOOL, INT64, UINT64, Lengths, Node, stamp
+from ..compiler.ir import BOOL, INT64, UINT64, Lengths, Node, is_symbolic, stamp, typical
 from ..compiler.primitives.indexing import picked_along
-from .axes import checked_axis, checked_shape
+from .axes import Span, checked_axis, checked_shape, span_of
 from .masks import true_coordinates
 from .operands import TensorLike, as_node, broadcast_together, from_array, number, stretched
 
@@ -62,7 +62,7 @@ def checked_indices(indices: Node, axis: int, length: int, wraps: bool = True) -
         return p.full(indices.shape, 0, INT64)
     if length == 0:
         raise IndexError(f"axis {axis} has size 0, so no index of shape {indices.shape} is in bounds")
-    if indices.value is not None:
+    if indices.value is not None and not is_symbolic(length):
         held = indices.value.peek(indices.type)
         return from_array(
             p.check_index.numpy(held if held.dtype == UINT64 else held.astype(INT64), axis, length, wraps).astype(INT64)
@@ -81,7 +81,7 @@ class _Key:
     def __init__(self, key: Any, shape: Lengths) -> None:
         items = self._one_for_each_axis(key, shape)
         has_arrays = not all(map(_is_basic, items))
-        spans: list[range] = []
+        spans: list[Span] = []
         view: list[int] = []  # the shape after the basic part
         arrays: dict[int, Node] = {}  # by axis of `view`
         array_positions = []
@@ -91,31 +91,32 @@ class _Key:
                 continue
             axis = len(spans)
             if isinstance(item, slice):
-                spans.append(range(*item.indices(shape[axis])))
-                view.append(len(spans[-1]))
+                spans.append(span_of(item, shape[axis]))
+                view.append(spans[-1].length)
                 continue
             array_positions += [position] * has_arrays
             if _is_integer(item):
                 if not -shape[axis] <= item < shape[axis]:
                     raise p.index_error(item, axis, shape[axis])
-                start = operator.index(item) % shape[axis]
-                spans.append(range(start, start + 1))
+                spans.append(Span(integer(item) + (shape[axis] if item < 0 else 0), 1))
                 continue
             covered = shape[axis : axis + _axes_used(item)]
             found = _mask_indices(item, covered) if item.dtype == BOOL else [checked_indices(item, axis, shape[axis])]
             arrays.update(enumerate(found, start=len(view)))
-            spans += map(range, covered)
+            spans += (Span(0, length) for length in covered)
             view += covered or [1]  # a lone True or False adds an axis
 
         self.whole, self.view = shape, checked_shape("index", view)
-        self.part = tuple(map(len, spans))
-        self.steps = tuple(span.step if len(span) > 1 else 1 for span in spans)
+        self.part = tuple(span.length for span in spans)
+        self.steps = tuple(span.step if span.length > 1 else 1 for span in spans)
         self.is_whole = self.part == shape and all(step == 1 for step in self.steps)
         whole = itertools.takewhile(lambda item: item is ... or _is_colon(item), reversed(items))
         self.picked_axes = len(shape) - sum(item is not ... for item in whole)  # those before the last colons
         # Only a start that could be otherwise is a run-time number.
         self.starts = [
-            number(span.start, INT64) if 0 < len(span) < length else p.offset(span.start if span else 0)
+            number(span.start, INT64)
+            if 0 < typical(span.length) < typical(length)
+            else p.offset(span.start if span.length else 0)
             for span, length in zip(spans, shape, strict=True)
         ]
         self.indices = broadcast_together("index", list(arrays.values())) if arrays else []

@@ -3,7 +3,13 @@
 from .._tracing import lazy, users_line
 from .._tracing.modes import modes
 from ..compiler import primitives as p
-from ..compiler.ir import INT64, Node, ancestry
+from ..compiler.ir import INT64, Graph, Node, ancestry, substitute
+from ..compiler.ir.resizing import Resizer
+
+
+def _with_plain_sizes(graph: Graph) -> Node:
+    plain = Resizer(int).graph(graph)
+    return substitute(plain, graph.inputs)[plain.outputs[0]]
 
 
 def true_positions(name: str, mask: Node) -> Node:
@@ -13,6 +19,9 @@ def true_positions(name: str, mask: Node) -> Node:
             f"{name} at {users_line()} gives a shape that depends on data, which a traced function cannot have. "
             "Keep the shape with nb.where(mask, x, 0), or do this step outside the function."
         )
+    if modes.trace is not None:  # the count depends on every size behind the mask
+        graph = Graph(tuple(ancestry([mask], modes.trace.is_input)[1]), (mask,))
+        mask = _with_plain_sizes(graph)
     flat = p.reshape_to(mask, (mask.size,))
     count = p.reduce_sum(p.convert(flat, INT64), axes=(0,))
     lazy.realize([count])

@@ -9,10 +9,12 @@ from .._tracing import Tensor, lazy, read, record, settled
 from .._tracing.floats import TracedFloat
 from .._tracing.modes import modes
 from .._tracing.precision import defaulted, note_conversion
+from .._tracing.sizes import TracedSize
 from ..compiler import primitives as p
-from ..compiler.ir import Lengths, Node, Type
-from ..compiler.ir.dtypes import FLOAT32, FLOAT64, Array, DType, scalar_of
+from ..compiler.ir import Lengths, Node, Type, is_symbolic, typical
+from ..compiler.ir.dtypes import FLOAT32, FLOAT64, Array, DType, extremes, scalar_of
 from ..runtime.buffers import copy_of
+from .axes import distinct_lengths
 from .dtypes import DTypeLike, as_dtype, common_dtype, default_dtype
 from .gpu_arrays import is_gpu_array, shared_node
 
@@ -34,6 +36,13 @@ def number(value: Any, dtype: DType) -> Node:
     """Outside `jit` a number is an input of the program, so that the next one does not need a new program."""
     if type(value) is TracedFloat:
         node = value.node(dtype)
+    elif is_symbolic(value):
+        fits = (
+            value.log.is_open
+            and dtype.kind != "b"
+            and (dtype.kind == "f" or extremes(dtype)[0] <= value <= extremes(dtype)[1])
+        )
+        node = p.full((), value, dtype) if fits else number(int(value), dtype)
     elif modes.trace is not None and modes.trace.is_jitted:
         node = p.full((), value, dtype)
     else:
@@ -44,7 +53,8 @@ def number(value: Any, dtype: DType) -> Node:
 
 def _in_default_dtype(value: Any, dtype: DType) -> Node:
     with np.errstate(over="ignore"):
-        is_exact = type(value) is not TracedFloat and (value != value or float(scalar_of(value, dtype)) == value)
+        seen = typical(value)
+        is_exact = type(value) is not TracedFloat and (seen != seen or float(scalar_of(seen, dtype)) == seen)
     node = number(value, dtype)
     return defaulted(p.identity(node) if type(value) is TracedFloat else node, is_exact)  # whose node other uses share
 
@@ -91,7 +101,7 @@ def _from_sequence(items: Sequence[Any], dtype: DType | None) -> Node:
     while level:
         kinds.update(type(item) for sequence in level for item in sequence)
         level = [item for sequence in level for item in sequence if isinstance(item, list | tuple)]
-    if any(kind is TracedFloat or issubclass(kind, Tensor) for kind in kinds):
+    if any(kind in (TracedFloat, TracedSize) or issubclass(kind, Tensor) for kind in kinds):
         from .manipulation import stack  # noqa: PLC0415 - it imports this module
 
         return as_node(stack(items if dtype is None else [record(as_node(item, dtype)) for item in items]))
@@ -131,10 +141,12 @@ def common_shape(name: str, shapes: Sequence[Lengths], shown: Sequence[Lengths] 
         return shapes[0]
     lengths = []
     for axis in range(-max(map(len, shapes)), 0):
-        found = sorted({shape[axis] for shape in shapes if len(shape) >= -axis} - {1})
+        found = distinct_lengths(shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1)
         if len(found) > 1:
             listed = " and ".join(map(str, shown or shapes))
-            raise ValueError(f"{name}: shapes {listed} do not broadcast, because {found[0]} meets {found[1]}")
+            raise ValueError(
+                f"{name}: shapes {listed} do not broadcast, because {sorted(found)[0]} meets {sorted(found)[1]}"
+            )
         lengths.append(found[0] if found else 1)
     return tuple(lengths)
 

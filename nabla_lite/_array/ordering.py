@@ -1,9 +1,9 @@
 """Functions that go along an axis in order: running totals, sorting and searching. NaN sorts as the greatest value."""
 
-import operator
 from typing import Any, NamedTuple
 
 from .._tracing import Tensor, record, warn_once
+from .._tracing.sizes import integer
 from ..compiler import primitives as p
 from ..compiler.ir import BOOL, INT64, UINT64, Node
 from ..compiler.primitives.indexing import picked_along
@@ -90,7 +90,7 @@ class TopK(NamedTuple):
 def topk(x: TensorLike, /, k: int, axis: int = -1, largest: bool = True, sorted: bool = True, **spellings: Any) -> TopK:
     """The `k` greatest elements along `axis`, or the least, always in order, and their positions."""
     node, order, axis = _order("topk", x, axis, largest, spellings)
-    if not 0 <= operator.index(k) <= node.shape[axis]:
+    if not 0 <= integer(k) <= node.shape[axis]:
         raise ValueError(f"topk: k={k} is out of range for axis {axis} of shape {node.shape}")
     first = sliced(order, axis, slice(k))
     return TopK(record(picked_along(node, first, axis)), record(first))

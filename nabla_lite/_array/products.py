@@ -8,17 +8,12 @@ import math
 from functools import reduce
 
 from ..compiler import primitives as p
-from ..compiler.ir import FLOAT64, INT64, Node
+from ..compiler.costs import at_most
+from ..compiler.ir import FLOAT64, INT64, Node, is_symbolic
 from ..compiler.primitives.special import multiply_absorbing, reduce_prod
-from .axes import with_length
-from .manipulation import joined
 from .shifting import sliced
 
 _RUN = 8  # factors that one round multiplies together. No more of float32 are sure to fit in float64.
-
-
-def _ones(like: Node, axis: int, count: int) -> Node:
-    return p.full(with_length(like.shape, axis, count), 1, like.dtype)
 
 
 def _with_real_infinities(result: Node, has_infinity: Node) -> Node:
@@ -39,11 +34,12 @@ def product(x: Node, axes: tuple[int, ...]) -> Node:
     shape = tuple(1 if axis in axes else length for axis, length in enumerate(x.shape))
     order = (*axes, *(axis for axis in range(x.ndim) if axis not in axes))
     rows = p.reshape_to(p.permute(p.convert(x, FLOAT64), axes=order), (x.size // math.prod(shape), math.prod(shape)))
-    may_overflow = rows.shape[0] > _RUN or x.dtype == FLOAT64
-    while len(run := range(min(_RUN, rows.shape[0]))) > 1:
-        if missing := -rows.shape[0] % len(run):
-            rows = joined([rows, _ones(rows, 0, missing)], 0)
-        factors = (sliced(rows, 0, slice(start, None, len(run))) for start in run)
+    may_overflow = at_most(rows.shape[0]) > _RUN or x.dtype == FLOAT64
+    while (count := rows.shape[0]) > 1:
+        run = _RUN if is_symbolic(count) else min(_RUN, count)
+        left = 1 if count <= run else -(-count // run)
+        rows = p.framed(rows, 0, [0], [left * run], 1)
+        factors = (sliced(rows, 0, slice(start, None, run)) for start in range(run))
         rows = reduce(multiply_absorbing if may_overflow else p.multiply, factors)
     total = p.reshape_to(rows, shape)
     if may_overflow:
@@ -56,10 +52,8 @@ def running_product(x: Node, axis: int) -> Node:
     length, is_float = x.shape[axis], x.dtype.kind == "f"
     totals = p.convert(x, FLOAT64) if is_float else x
     for distance in (2**k for k in range(max(0, length - 1).bit_length())):
-        earlier = sliced(totals, axis, slice(length - distance))
-        totals = (multiply_absorbing if is_float else p.multiply)(
-            totals, joined([_ones(totals, axis, distance), earlier], axis)
-        )
+        earlier = p.framed(totals, axis, [distance], [length], 1)
+        totals = (multiply_absorbing if is_float else p.multiply)(totals, earlier)
     if not is_float:
         return totals
     has_infinity = p.less(0, p.cumsum(p.convert(_is_infinite(x), INT64), axis=axis))

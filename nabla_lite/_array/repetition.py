@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from .. import _tree, tree
 from .._tracing import Tensor, record
+from .._tracing.sizes import integer
 from ..compiler import primitives as p
-from ..compiler.ir import Array, Lengths, Node
+from ..compiler.ir import Array, Lengths, Node, is_symbolic, typical
 from .axes import ShapeLike, checked_axis, checked_shape, integers, with_length
 from .indexing import take
 from .manipulation import joined
@@ -19,13 +21,19 @@ _COPYING_MODES = ("edge", "reflect", "symmetric", "wrap")
 
 def _counts(name: str, what: str, given: Any, fitting: Lengths, shape: Lengths) -> Array:
     """Integers that the result's shape depends on, broadcast to `fitting`."""
-    counts = np.asarray(given)
+    leaves = _tree.flatten(given)[0]
+    has_sizes = any(map(is_symbolic, leaves))
+    counts = np.asarray(tree.map(typical, given) if has_sizes else given)
     if counts.dtype.kind not in "iu" and counts.size:
         raise TypeError(f"{name}: {what} must be given as integers, not {given!r}")
     if (counts < 0).any():
         raise ValueError(f"{name}: {what} must not be negative, and is {given!r} for shape {shape}")
+    if has_sizes and all(isinstance(x, int) and x >= 0 for x in leaves):
+        counts = np.fromiter(map(integer, leaves), object).reshape(counts.shape)
+    else:
+        counts = np.asarray(given).astype(np.int64)
     try:
-        return np.broadcast_to(counts.astype(np.int64), fitting)
+        return np.broadcast_to(counts, fitting)
     except ValueError:
         raise ValueError(f"{name}: {what} of shape {counts.shape} does not fit shape {shape}") from None
 
@@ -46,12 +54,12 @@ def repeat(x: TensorLike, repeats: TensorLike, /, axis: int | None = None) -> Te
     given = as_node(x)
     node = p.reshape_to(given, (given.size,)) if axis is None else given
     axis = checked_axis("repeat", axis or 0, node.shape)
-    is_uniform = np.size(repeats) == 1
+    is_uniform = isinstance(repeats, int) or np.size(repeats) == 1
     counts = _counts("repeat", "repeats", repeats, (1 if is_uniform else node.shape[axis],), given.shape)
     if is_uniform:
         once = (1,) * node.ndim
         return _copies("repeat", node, once, with_length(once, axis, counts.item()))
-    return take(record(node), np.repeat(np.arange(len(counts)), counts), axis)
+    return take(record(node), np.repeat(np.arange(len(counts)), counts.astype(np.int64)), axis)
 
 
 def tile(x: TensorLike, repetitions: ShapeLike, /) -> Tensor:
@@ -75,13 +83,28 @@ def pad(x: TensorLike, /, pad_width: Any, mode: str = "constant", *, constant_va
         return record(_padded_with(node, widths, as_node(constant_values, node.dtype)))
     if mode not in _COPYING_MODES:
         raise ValueError(f"pad: mode {mode!r} is not one of {('constant', *_COPYING_MODES)}")
-    padded = record(node)
+    padded = node
     for axis, (length, pair) in enumerate(zip(node.shape, widths, strict=True)):
         if any(pair):
             if length == 0:
                 raise ValueError(f"pad: axis {axis} of shape {node.shape} has no elements to copy in mode {mode!r}")
-            padded = take(padded, np.pad(np.arange(length), pair, mode), axis)  # type: ignore[call-overload]
-    return padded
+            padded = _gathered(padded, _copied_from(mode, length, *pair), axis)
+    return record(padded)
+
+
+def _gathered(x: Node, positions: Node, axis: int) -> Node:
+    order = (axis, *(other for other in range(x.ndim) if other != axis))
+    return p.permute(p.gather(p.permute(x, axes=order), positions), axes=p.inverse_order(order))
+
+
+def _copied_from(mode: str, length: int, before: int, after: int) -> Node:
+    """For each place on the padded axis, the position that it copies."""
+    places = p.subtract(p.iota(shape=(before + length + after,)), before)
+    if mode == "edge" or length == 1:
+        return p.minimum(p.maximum(places, 0), length - 1)
+    period = {"wrap": length, "reflect": 2 * length - 2, "symmetric": 2 * length}[mode]
+    places = p.remainder(places, period)
+    return places if mode == "wrap" else p.minimum(places, p.subtract(period - (mode == "symmetric"), places))
 
 
 def _padded_with(x: Node, widths: list[list[int]], values: Node) -> Node:

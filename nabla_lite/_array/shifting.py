@@ -2,18 +2,18 @@
 
 from .._tracing import Tensor, record
 from ..compiler import primitives as p
-from ..compiler.ir import BOOL, Node
-from .axes import Axes, ShapeLike, checked_axes, checked_axis, checked_integer, integers, with_length
+from ..compiler.ir import BOOL, Node, is_symbolic
+from .axes import Axes, ShapeLike, checked_axes, checked_axis, checked_integer, integers, span_of, with_length
 from .indexing import getitem
 from .manipulation import joined
 from .operands import TensorLike, as_node, promoted
 
 
 def sliced(x: Node, axis: int, part: slice) -> Node:
-    span = range(x.shape[axis])[part]
-    starts = [p.offset(span.start if at == axis and span else 0) for at in range(x.ndim)]
+    span = span_of(part, x.shape[axis])
+    starts = [p.offset(span.start if at == axis and span.length else 0) for at in range(x.ndim)]
     steps = with_length((1,) * x.ndim, axis, span.step)
-    return p.slice_(x, *starts, shape=with_length(x.shape, axis, len(span)), steps=steps)
+    return p.slice_(x, *starts, shape=with_length(x.shape, axis, span.length), steps=steps)
 
 
 def flip(x: TensorLike, /, axis: Axes = None) -> Tensor:
@@ -22,6 +22,11 @@ def flip(x: TensorLike, /, axis: Axes = None) -> Tensor:
     for at in range(node.ndim) if axis is None else checked_axes("flip", axis, node.shape):
         node = sliced(node, at, slice(None, None, -1))
     return record(node)
+
+
+def _rolled(x: Node, axis: int, places: int) -> Node:
+    starts = with_length((0,) * x.ndim, axis, -places % max(x.shape[axis], 1))
+    return p.slice_(joined([x, x], axis), *map(p.offset, starts), shape=x.shape, steps=(1,) * x.ndim)
 
 
 def roll(x: TensorLike, /, shift: ShapeLike, axis: Axes = None) -> Tensor:
@@ -35,7 +40,9 @@ def roll(x: TensorLike, /, shift: ShapeLike, axis: Axes = None) -> Tensor:
     if len(shifts) != len(axes):
         raise ValueError(f"roll: shifts {shifts} do not pair up with axes {axis} of shape {node.shape}")
     for places, at in zip(shifts, axes, strict=True):
-        if cut := -places % max(rolled.shape[at], 1):
+        if is_symbolic(places) or is_symbolic(rolled.shape[at]):  # either part could be empty
+            rolled = _rolled(rolled, at, places)
+        elif cut := -places % max(rolled.shape[at], 1):
             rolled = joined([sliced(rolled, at, slice(cut, None)), sliced(rolled, at, slice(cut))], at)
     return record(p.reshape_to(rolled, node.shape))
 

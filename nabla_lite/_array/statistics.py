@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from .._tracing import Tensor
+from .._tracing.floats import TracedFloat
 from ..compiler import primitives as p
 from ..compiler.ir import BOOL, INT64, Node
 from .axes import Axes
-from .operands import TensorLike
+from .operands import TensorLike, number
 from .reductions import Request
 
 
@@ -51,8 +52,11 @@ def moments(x: Node, axes: tuple[int, ...], count: int) -> tuple[Node, Node, Nod
 
 
 def _variance(request: Request, correction: float) -> Node:
-    freedom = max(request.count - _real_number(request, "correction", correction), 0)
-    return p.divide(moments(request.widened(), request.axes, max(1, request.count))[2], freedom)
+    squares = moments(request.widened(), request.axes, max(1, request.count))[2]
+    freedom: Any = max(request.count - _real_number(request, "correction", correction), 0)
+    if type(freedom) is TracedFloat:  # from a symbolic count
+        return p.divide(squares, p.broadcast_to(number(freedom, squares.dtype), squares.shape))
+    return p.divide(squares, freedom)
 
 
 def var(

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..compiler import primitives as p
-from ..compiler.ir import Graph, Node, Origin, Type
+from ..compiler.ir import Graph, Node, Origin, Type, typical
+from ..compiler.ir.sizes import value_at
 from ..compiler.loops import ir
 from ..compiler.loops.ir import Buffer, Kernel
 from ..compiler.loops.program import Branch, Callback, Gemm, Loop, Step
@@ -57,7 +57,7 @@ class Entry:
 
 class Outline:
     def __init__(self, subject: Subject) -> None:
-        graph = subject.graph
+        graph, self._sizes = subject.graph, subject.sizes
         self._program = program = build_program(graph, subject.backend, subject.updates)
         pairs = list(zip((*program.inputs, *program.outputs), (*graph.inputs, *graph.outputs), strict=True))[::-1]
         self._names = {buffer: name for buffer, node in pairs if (name := subject.names.get(node))}
@@ -80,9 +80,9 @@ class Outline:
                 entry.is_minor = (entry.original or entry) not in major
         self.results = [self._values[x] for x in dict.fromkeys(program.outputs) if x in self._values]
         self.updated_in_place = len(program.overwrites)
-        self.temporary_bytes = program.arena_bytes
+        self.temporary_bytes = value_at(program.arena_bytes, self._sizes)
         held = {*program.inputs, *program.outputs} - program.overwrites.keys()
-        self.peak_bytes = self.temporary_bytes + sum(buffer.nbytes for buffer in held)
+        self.peak_bytes = self.temporary_bytes + sum(value_at(buffer.nbytes, self._sizes) for buffer in held)
 
     def _entries(self, steps: Sequence[Step]) -> Iterator[Entry]:
         previous = None
@@ -96,7 +96,7 @@ class Outline:
             yield (previous := entry)
 
     def _kernel(self, step: Kernel | Gemm, previous: Entry | None) -> Entry:
-        number, summary = self._numbers[step], summarize(step)
+        number, summary = self._numbers[step], summarize(step).at(self._sizes)
         if isinstance(step, Gemm):
             entry = Entry(f"kernel {number}, cuBLAS", [step.node], number)
             read, written = step.arguments[:2], [step.result]
@@ -118,7 +118,7 @@ class Outline:
         return entry
 
     def _region(self, step: Loop | Branch | Callback) -> Entry:
-        times = (isinstance(step, Loop) and step.times) or 1
+        times = (isinstance(step, Loop) and value_at(step.times, self._sizes)) or 1
         title = "Python" if step.node.op is callback else step.node.op.name
         entry = Entry(f"{title}, {times:,} steps" if times > 1 else title, [step.node])
         buffers = [x.whole for x in step.arguments if x.whole.holds and not x.whole.is_cursor]
@@ -185,7 +185,7 @@ def _why_apart(entry: Entry, previous: Entry | None, refused: list[tuple[Entry |
     handed = Counter[Entry]()
     for value in entry.reads:
         if value.writer:
-            handed[value.writer] += math.prod(value.type.shape) * value.type.dtype.itemsize
+            handed[value.writer] += typical(value.type.nbytes)
     if not handed:
         return f"{previous.title}: it reads nothing that an earlier kernel writes" if previous else ""
     neighbour = max(handed, key=lambda writer: (handed[writer], writer.number or 0))

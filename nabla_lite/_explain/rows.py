@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..compiler.ir import Node, Origin, Type
+from ..compiler.ir import Node, Origin, Type, typical
 from ..compiler.ir.text import called, printable
 from ..compiler.loops.summary import working
 
@@ -34,7 +34,7 @@ def rows_of(nodes: Sequence[Node]) -> list[Row]:
     by_line: defaultdict[Origin | None, list[list[Node]]] = defaultdict(list)
     for origin, by_type in calls.items():
         each = list(by_type.values())
-        merged = sorted(itertools.chain(*each), key=lambda node: node.size)
+        merged = sorted(itertools.chain(*each), key=lambda node: typical(node.size))
         by_line[origin and origin._replace(instruction=0, call="")] += each if len(each) <= _FEW_CALLS else [merged]
     for operations in by_line.values():
         operations.sort(key=lambda own: own[-1].serial)

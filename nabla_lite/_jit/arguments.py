@@ -1,7 +1,7 @@
 """Sorts the arguments of a jitted call into run-time inputs, and a key for all else that a trace can learn of them."""
 
 import inspect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from .._guards.guards import exactly
 from .._guards.logged import LoggedAttributes
 from .._tracing import Tensor, Trace, here, new_tensor
 from .._tracing.floats import FloatLog
-from .call import settings, signature
+from .call import settings, signature, without_sizes
 
 
 def static_key(value: Any) -> Hashable:
@@ -70,7 +70,22 @@ class Arguments:
                 key.append(static_key(leaf))
         self.key = (*key, *fixed_key(fixed))
 
-    def traced(self, trace: Trace, floats: FloatLog, recognisable: frozenset[int]) -> list[Any]:
+    @property
+    def integers(self) -> tuple[int, ...]:
+        return tuple([leaf for leaf in self.leaves if type(leaf) is int])
+
+    @property
+    def key_without_sizes(self) -> Hashable:
+        def general(leaf: Any, own: Any) -> Any:
+            if is_data(leaf):
+                return without_sizes(own) if isinstance(leaf, Tensor) else (np.ndarray, without_sizes(own[1]))
+            return int if type(leaf) is int else own
+
+        return "any sizes", *self.key[:2], *map(general, self.leaves, self.key[2:]), *self.key[2 + len(self.leaves) :]
+
+    def traced(
+        self, trace: Trace, floats: FloatLog, integers: Sequence[int], recognisable: frozenset[int]
+    ) -> list[Any]:
         """The leaves, with tracers for floats and tensors. A tensor that the function may know keeps its identity.
 
         An array becomes a tensor of the function's own, so that returning or storing it makes a copy.
@@ -79,9 +94,9 @@ class Arguments:
         given = zip(tracers, filter(is_data, self.leaves), strict=True)
         tracers = [x if isinstance(leaf, Tensor) else new_tensor(x._node) for x, leaf in given]
         tensors = (cell if id(cell) in recognisable else other for cell, other in zip(self.cells, tracers, strict=True))
-        numbers = iter(floats.arguments)
+        numbers: dict[type, Iterator[Any]] = {float: iter(floats.arguments), int: iter(integers)}
         return [
-            next(tensors) if is_data(leaf) else next(numbers) if type(leaf) is float else leaf for leaf in self.leaves
+            next(tensors) if is_data(x) else next(numbers[type(x)]) if type(x) in numbers else x for x in self.leaves
         ]
 
     def named(self, function: Callable[..., Any]) -> dict[str, Any]:

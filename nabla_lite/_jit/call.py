@@ -76,6 +76,10 @@ def signature(tensor: Tensor | None) -> Any:
     return None if tensor is None else _signature(tensor, tensor._node)
 
 
+def without_sizes(signature: Any) -> Any:
+    return signature and (len(signature[0].shape), signature[0].dtype, *signature[1:])
+
+
 def follow(sources: Sequence[Source], arguments: list[Any]) -> list[Any]:
     """The outside tensors that the function would meet if it were called now."""
     cells = list(arguments)

@@ -225,7 +225,7 @@ class _Writer:
 
         # Python raises a KeyboardInterrupt only at a call or at the end of a loop, and from here on there is neither.
         yield "[launched] = map(pool.run, [call])"
-        yield f"if launched < 0: raise {self.name(table.failures)}[~launched](memory.memory)"
+        yield f"if launched < 0: raise {self.name(table.failure)}(~launched, memory.memory)"
         yield from (f"c{target}._node = m{target}; c{target}._version += 1" for target in replay.updated)
         yield from (f"c{holder}._grad = {None if new is None else f'c{new}'}" for holder, new in replay.gradients)
         yield from (f"{self.name(holder)}[{self.name(key)}] = w{n}" for n, (holder, key) in enumerate(replay.written))

@@ -1,13 +1,15 @@
 """What a jitted call leaves for a `backward()` outside it."""
 
+import copy
 from collections.abc import Container, Sequence
 
 from .._tracing import detached, lazy, settled
 from .._tracing.tape import TapeNode
 from ..compiler import primitives as p
 from ..compiler.ir import TUPLE, Graph, Node, ancestry
+from ..compiler.ir.resizing import Resize, Resizer
 from ..compiler.regions.bodies import frozen
-from ..compiler.regions.calls import call
+from ..compiler.regions.calls import call, custom
 from ..runtime.buffers import Buffer
 
 _INNER_LEAF = (
@@ -37,6 +39,18 @@ class History:
             reached = {operand for node in members for operand in node.inputs}
             own = [(node, index) for index, node in enumerate(self.kept) if node in members and node in returned]
             self._parts.append((own, [node in reached for node in inputs]))
+
+    @property
+    def has_users_rules(self) -> bool:
+        graphs = [self._body]
+        for graph in graphs:  # grows on the way
+            graphs += (body for node in graph.nodes for body in node.bodies)
+        return any(node.op is custom for graph in graphs for node in graph.nodes)
+
+    def resized(self, resize: Resize) -> "History":
+        twin = copy.copy(self)
+        twin._body = Resizer(resize).graph(self._body) if self.kept else self._body
+        return twin
 
     def results(self, inputs: Sequence[Node], kept: list[Buffer]) -> dict[Node, Node]:
         """For each differentiable output, a node with its value and with this call as its history."""

@@ -9,7 +9,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import FunctionType, MethodType
 from typing import Any, overload
 
@@ -22,12 +22,14 @@ from .._guards.side_effects import SideEffects
 from .._tracing import Tensor, Trace, turns
 from .._tracing.floats import FloatLog
 from .._tracing.modes import modes
+from ..compiler.ir import Origin
 from ..compiler.ir.text import printable
 from ..runtime import profiling
 from ..runtime.stats import counts
 from .arguments import Arguments, is_data, set_aside
-from .call import follow, situation
+from .call import follow, situation, without_sizes
 from .check import is_checking, require_same
+from .dynamic import Symbols, shapes_of
 from .fast_path import MISSED, FastPath, write_fast_path
 from .replay import Replay
 from .retraces import Retraces, note_first_trace
@@ -51,13 +53,14 @@ class _Variant:
     guards: Guards
     recognisable: frozenset[int]
     identities: list[int]
-    watchers: list[weakref.ref[Any]]  # of the modules and optimisers among the arguments
+    symbols: Symbols
+    watchers: tuple[weakref.ref[Any], ...] = ()  # of the modules and optimisers among the arguments
     uses: int = 0
     fast_path: FastPath | None = None
 
 
 class _Variants(dict[Hashable, list[_Variant]]):
-    """By the key of the arguments."""
+    """By the key of the arguments. Under `dynamic`, each trace is also kept under their key without sizes."""
 
     fast_paths: tuple[weakref.ref[FastPath], ...] = ()  # the latest to be used. Each goes when its variant does.
 
@@ -68,10 +71,14 @@ class _Variants(dict[Hashable, list[_Variant]]):
 class Jitted:
     """A function that is traced once for each kind of call, and from then on runs as one native call."""
 
-    def __init__(self, function: Callable[..., Any], static: frozenset[int | str], show_graph: bool) -> None:
+    _is_dynamic = False  # for pickles that have none
+
+    def __init__(
+        self, function: Callable[..., Any], static: frozenset[int | str], show_graph: bool, is_dynamic: bool = False
+    ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._static, self._show_graph = function, static, show_graph
-        self._variants = _Variants()
+        self._is_dynamic, self._variants = is_dynamic, _Variants()
         self._variants_by_instance: dict[int, _Variants] = {}
         self._instances: list[object] = []
 
@@ -158,53 +165,91 @@ class Jitted:
                 floats = replay.floats.replay(call.floats)
                 if floats is not None:
                     if is_checking():
-                        fresh = self._trace(call).replay
+                        fresh = self._trace(call, Symbols(call)).replay
                         now = fresh, follow(fresh.sources, call.cells), fresh.floats.values
                         require_same(self._name, (replay, cells, floats), now)
                     return variant, cells, floats
 
+        is_dynamic, obstacle = self._is_dynamic and not is_checking(), None
+        family = call.key_without_sizes if is_dynamic else None
+        for general in self._variants.get(family, ()):
+            if isinstance(fit := _fit(general, call), Origin):
+                obstacle = obstacle or fit
+            elif fit:
+                self._variants[family] = self._variants.pop(family, [])  # so that it is not the oldest
+                self._keep(call.key, fit[0], call)
+                return fit
+
         latest = next(((x.replay, x.guards) for x in self._variants.get(call.key, ())), None)
-        self._variants.retraces.note(self._name, self._function, call, latest)
+        self._variants.retraces.note(self._name, self._function, call, latest, obstacle, self._is_dynamic)
         with profiling.preparing(f"trace {self._name}"):
-            variant = self._trace(call)
+            variant = self._trace_generally(call, self._variants.get(family, []))
         for variants in list(self._variants.values()):
             variants[:] = filter(_may_fit_again, variants)
-        self._variants[call.key] = [variant, *self._variants.get(call.key, ())][:_MOST_VARIANTS]
+        if is_dynamic:
+            self._keep(family, variant, call)
+        cells, floats = follow(variant.replay.sources, call.cells), variant.replay.floats.values
+        if variant.replay.solution:
+            variant = replace(variant, replay=variant.replay.at(variant.symbols.log.values, cells))
+        if self._show_graph or variant.replay.shows_graph:
+            text = stages.describe(subject_of(self._function, call, variant.replay), is_printed=True)
+            variant.replay.kernels_text = (variant.replay.general or variant.replay).kernels_text = text
+        if self._show_graph:
+            print(variant.replay.kernels_text)
+        self._keep(call.key, variant, call)
+        return variant, cells, floats
+
+    def _keep(self, key: Hashable, variant: _Variant, call: Arguments) -> None:
+        passed = (*call.leaves, *_tree.flatten(call.fixed)[0])
+        forget = functools.partial(self._variants.pop, key)
+        variant.watchers += tuple(weakref.ref(leaf, forget) for leaf in passed if isinstance(leaf, LoggedAttributes))
+        # State that grows would leave one for each of its sizes, and they are cheap to make again.
+        others = (x for x in self._variants.get(key, ()) if not (x.replay.general and x.symbols is variant.symbols))
+        self._variants[key] = [variant, *others][:_MOST_VARIANTS]
         if len(self._variants) > _MOST_SIGNATURES:
             self._variants.pop(next(iter(self._variants)), None)
-        return variant, follow(variant.replay.sources, call.cells), variant.replay.floats.values
 
-    def _trace(self, call: Arguments) -> _Variant:
+    def _trace_generally(self, call: Arguments, family: list[_Variant]) -> _Variant:
+        """With a symbol for each size that has changed since one of these traces."""
+        symbols = Symbols(call)
+        for earlier in family:
+            cells = follow(earlier.replay.sources, call.cells) if earlier.guards.still_hold() else call.cells
+            symbols.learn(earlier.symbols, call, cells)
+        if symbols.is_wanted:
+            try:
+                return self._trace(call, symbols)
+            except Exception as error:  # plain sizes then raise the plain function's error, or else do no harm
+                self._variants.retraces.obstacle = f"{type(error).__name__}: {error}"
+        return self._trace(call, Symbols(call))
+
+    def _trace(self, call: Arguments, symbols: Symbols) -> _Variant:
         counts.traces += 1
         statics = [leaf for leaf in call.leaves if not is_data(leaf)]
         finder = GuardFinder([self._function, *call.fixed.values(), *statics])
         recognisable = finder.recognisable
         trace, floats = Trace(), FloatLog(call.floats)
+        symbols.begin(floats)
+        if symbols.is_wanted:
+            trace.type_of = symbols.type_of
         modes.trace = trace
         try:
-            replay, logged, found = finder.observing(lambda: self._record(call, trace, floats, recognisable))
+            replay, logged, found = finder.observing(lambda: self._record(call, trace, floats, symbols, recognisable))
         finally:
-            modes.trace, floats.is_open = None, False
+            modes.trace, floats.is_open, symbols.log.is_open = None, False, False
             trace.close()
+        symbols.finish(call, trace.cells)
         _require_no_escape(trace.made)
         guards = finder.guards((source for source in replay.sources if isinstance(source, Tensor)), found)
         if any(guard.holds(Tensor) and not guard.still_holds() for guard in guards):
             raise RuntimeError(f"a jitted function rebinds a variable or an item that held a tensor. {_KEEP_STATE}")
-        if self._show_graph or replay.shows_graph:
-            replay.kernels_text = stages.describe(subject_of(self._function, call, replay), is_printed=True)
-        if self._show_graph:
-            print(replay.kernels_text)
         # Whatever else the function rebinds, such as a counter, is a side effect and no reason to trace again.
         watched = Guards([*filter(Guard.still_holds, guards), *logged])
-        forget = functools.partial(self._variants.pop, call.key)
-        passed = (*statics, *_tree.flatten(call.fixed)[0])
-        watchers = [weakref.ref(leaf, forget) for leaf in passed if isinstance(leaf, LoggedAttributes)]
-        return _Variant(replay, watched, recognisable, call.identities(recognisable), watchers)
+        return _Variant(replay, watched, recognisable, call.identities(recognisable), symbols)
 
     def _record(
-        self, call: Arguments, trace: Trace, floats: FloatLog, recognisable: frozenset[int]
+        self, call: Arguments, trace: Trace, floats: FloatLog, symbols: Symbols, recognisable: frozenset[int]
     ) -> tuple[Replay, list[Guard], list[Any]]:
-        leaves = call.traced(trace, floats, recognisable)
+        leaves = call.traced(trace, floats, symbols.integers(call), recognisable)
         side_effects = trace.side_effects = SideEffects(trace, floats, recognisable)
         args, kwargs = _tree.unflatten(call.structure, leaves)
         returned = self._function(
@@ -223,7 +268,25 @@ class Jitted:
             raise RuntimeError(
                 "a jitted function cannot update a NumPy argument in place. Write `x = x + y`, or pass a tensor."
             )
-        return Replay(self._name, trace, floats, returned, side_effects), side_effects.guards, side_effects.found
+        replay = Replay(self._name, trace, floats, returned, side_effects)
+        if symbols.log.values:
+            replay.generalize(symbols.log)
+        return replay, side_effects.guards, side_effects.found
+
+
+def _fit(general: _Variant, call: Arguments) -> tuple[_Variant, list[Any], list[Any]] | Origin | None:
+    """A trace that has symbolic sizes, at those of this call; or else where a guard on those sizes came from."""
+    replay, solution = general.replay, general.replay.solution
+    if not (solution and general.guards.still_hold()) or call.identities(general.recognisable) != general.identities:
+        return None
+    cells = follow(replay.sources, call.cells)
+    now, then = ([(without_sizes(x), first) for x, first in each] for each in (situation(cells), replay.situation))
+    values = general.symbols.values_in(shapes_of(call, cells), [first for _, first in now]) if now == then else None
+    if values is None or (broken := solution.broken_guard(values)):
+        return None if values is None else broken
+    bound = replay.at(values, cells)
+    floats = bound.floats.replay(call.floats)
+    return None if floats is None else (replace(general, replay=bound, watchers=(), uses=0), cells, floats)
 
 
 def _may_fit_again(variant: _Variant) -> bool:
@@ -277,22 +340,29 @@ def jit(
     static_argnums: int | Sequence[int] = (),
     static_argnames: str | Sequence[str] = (),
     show_graph: bool = False,
+    dynamic: bool = False,
 ) -> Jitted: ...
 @overload
 def jit(
-    *, static_argnums: int | Sequence[int] = (), static_argnames: str | Sequence[str] = (), show_graph: bool = False
+    *,
+    static_argnums: int | Sequence[int] = (),
+    static_argnames: str | Sequence[str] = (),
+    show_graph: bool = False,
+    dynamic: bool = False,
 ) -> Callable[[Callable[..., Any]], Jitted]: ...
 def jit(
     fn: Callable[..., Any] | None = None,
     static_argnums: int | Sequence[int] = (),
     static_argnames: str | Sequence[str] = (),
     show_graph: bool = False,
+    dynamic: bool = False,
 ) -> Any:
     """Compile a function, with any `backward()` and updates in it, into one native call.
 
     Tensors, arrays and floats are run-time inputs. Other arguments, and those listed as static, are constants of the
     trace. Outside tensors that the function reads or updates are found without being declared. `show_graph` prints the
-    kernels at each trace.
+    kernels at each trace. With `dynamic`, a length or an int argument that changes becomes a run-time input too, and
+    from then on a new shape needs no new program.
     """
     numbers = [static_argnums] if isinstance(static_argnums, int) else list(static_argnums)
     names = [static_argnames] if isinstance(static_argnames, str) else list(static_argnames)
@@ -300,6 +370,6 @@ def jit(
     def decorate(function: Callable[..., Any]) -> Jitted:
         if not callable(function):
             raise TypeError(f"jit: expected a function, not {type(function).__name__}")
-        return Jitted(function, _static_arguments(function, numbers, names), show_graph)
+        return Jitted(function, _static_arguments(function, numbers, names), show_graph, bool(dynamic))
 
     return decorate if fn is None else decorate(fn)

@@ -1,5 +1,7 @@
 """A finished trace: one program, and a flat list of what to do with its outputs. It holds no traced tensor."""
 
+import copy
+from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,15 +12,20 @@ from .._array.operands import from_array
 from .._guards.side_effects import SideEffects, writing
 from .._tracing import here, lazy
 from .._tracing.backward import FREED
+from .._tracing.batch_marks import BatchMark
 from .._tracing.floats import FloatLog, TracedFloat
 from .._tracing.modes import modes
 from .._tracing.placement import gpu_of
+from .._tracing.sizes import SizeLog
 from .._tracing.tape import Precision
 from .._tracing.tensor import Tensor, adopt
 from .._tracing.trace import UNREAD, Trace, Tracer
+from .._tracing.unification import Solution
 from .._tracing.updates import Assignment, commit, lineage, repointing, require_alone, severed_view
-from ..compiler.ir import Graph, Node, ancestry
+from ..compiler.ir import Graph, Node, ancestry, typical
 from ..compiler.ir.dtypes import scalar_of
+from ..compiler.ir.resizing import Resize, Resizer, resized
+from ..compiler.ir.sizes import value_at
 from ..compiler.loops.program import Update
 from ..runtime.buffers import Buffer
 from ..runtime.cuda.memory import transferred
@@ -30,6 +37,9 @@ from .history import History
 class Replay:
     def __init__(self, name: str, trace: Trace, floats: FloatLog, returned: Any, side_effects: SideEffects) -> None:
         self.name = name
+        self.solution: Solution | None = None
+        self.general: Replay | None = None  # if this is that one at some `sizes`
+        self.sizes: Sequence[int] = ()
         writes = side_effects.writes
         self.written = [(holder, key) for holder, key, _ in writes]
         leaves, self.structure = _tree.flatten((returned, *(value for _, _, value in writes)))
@@ -50,7 +60,9 @@ class Replay:
                 fresh.append(cell)
             return positions[id(cell)]
 
-        self.returned = [(position(leaf), None) if isinstance(leaf, Tensor) else (None, leaf) for leaf in leaves]
+        self.returned: list[tuple[int | None, Any]] = [
+            (position(leaf), None) if isinstance(leaf, Tensor) else (None, leaf) for leaf in leaves
+        ]
         self.gradients: list[tuple[int, int | None]] = [
             (tracer.position, None if gradient is None else position(gradient))
             for tracer in tracers
@@ -75,12 +87,36 @@ class Replay:
         self._history = History(inputs, outputs, positions)
         self.templates = list(map(self._template, outputs))
         self.graph = Graph(inputs, (*outputs, *self._history.kept), tuple(trace.effects))
-        self._gpu = gpu_of((*inputs, *self.graph.nodes))
-        self.constants = [lazy.computed(transferred(x.value, x.type, self._gpu), x.type) for x in constants]
+        self.gpu = gpu_of((*inputs, *self.graph.nodes))
+        self.constants = [lazy.computed(transferred(x.value, x.type, self.gpu), x.type) for x in constants]
 
         pairs = [(x.tensor, x.tensor) for x in tracers if x.position in self.updated]
         pairs += [*((x.gradient, x.tensor._grad) for x in tracers), *side_effects.replacements]
         self.updates = self._updates(tracers, [(old, positions.get(id(new)), old is new) for old, new in pairs])
+
+    def generalize(self, log: SizeLog) -> None:
+        """Ends a trace that has symbolic sizes. It then runs only through `at`."""
+        if self._history.has_users_rules:  # they run after the call, and may have kept its sizes
+            log.fix_all()
+        self.solution = Solution(log)
+        self.graph = Resizer(self.solution.resize).graph(self.graph)
+
+    def at(self, values: Sequence[int], cells: list[Any]) -> "Replay":
+        """For a call in which the traced symbols have these values. This takes no pass, and compiles nothing anew."""
+        assert self.solution
+
+        def resize(traced: Any) -> int:
+            return value_at(traced.size, values) if traced.log.floats is self.floats else int(traced)
+
+        bound = copy.copy(self)
+        bound.general, bound.sizes, bound.situation = self, self.solution.sizes(values), situation(cells)
+        vars(bound).pop("executable", None)
+        bound.floats = copy.copy(self.floats)
+        bound.floats.sizes = values
+        bound.returned = [(target, resized(other, resize)) for target, other in self.returned]
+        bound.templates = [self._template(node, resize) for node in self.outputs.values()]
+        bound._history = self._history.resized(resize)
+        return bound
 
     def _updates(self, tracers: list[Tracer], pairs: list[tuple[Any, int | None, bool]]) -> list[Update]:
         """From (a tracer, the position of what replaces it, whether that is the same tensor)."""
@@ -101,7 +137,8 @@ class Replay:
         """Whether a call only makes tensors with no history, and gives outside ones new values of the same kind."""
         if self._history.kept or self._views or self.shows_graph:
             return False
-        kinds = {x: (node.type, node.tracked, node.is_leaf, node.batch_mark) for x, node in self.outputs.items()}
+        pairs = zip(self.outputs, self.templates, strict=True)
+        kinds = {x: (node.type, node.tracked, node.is_leaf, node.batch_mark) for x, node in pairs}
         return all(
             target in self.updated and kind == self.situation[target][0][:4] and kind[1] == kind[2]
             for target, kind in kinds.items()
@@ -118,7 +155,11 @@ class Replay:
 
     @cached_property
     def executable(self) -> Executable:
-        return make_executable(self.name, self.graph, self._gpu, self.updates)
+        if self.general:
+            return self.general.executable.at(self.sizes)
+        return make_executable(
+            self.name, self.graph, self.gpu, self.updates, self.solution.symbols if self.solution else ()
+        )
 
     @property
     def constant_bytes(self) -> list[bytes]:
@@ -136,7 +177,7 @@ class Replay:
             print(self.kernels_text)
         inputs = [cells[position]._node for position in self.read]  # once, since another thread may repoint some
         lazy.realize(inputs)
-        executable = Evaluated(self.graph, stops_at_nan=True) if modes.unchecked else self.executable
+        executable = Evaluated(self.graph, stops_at_nan=True).at(self.sizes) if modes.unchecked else self.executable
         donated = self._donated(cells) if executable.donatable else ()
         inputs += [from_array(scalar_of(floats[position], dtype)) for position, dtype in self.floats.inputs]
         inputs += self.constants
@@ -146,13 +187,14 @@ class Replay:
         if any(cells[target]._view for target in self.updated):  # writing through to another tensor can fail
             return set()
         return {
-            position for position in self.executable.donatable if is_donatable(cells[self.read[position]], self._gpu)
+            position for position in self.executable.donatable if is_donatable(cells[self.read[position]], self.gpu)
         }
 
-    def _template(self, traced: Node) -> Node:
+    def _template(self, traced: Node, resize: Resize = typical) -> Node:
         """What an output's node is after a call, apart from its value."""
-        node = lazy.computed(None, traced.type, traced.devices)  # type: ignore[arg-type]
-        node.tracked, node.is_leaf, node.batch_mark = traced.tracked, traced.is_leaf, traced.batch_mark
+        node = lazy.computed(None, resized(traced.type, resize), traced.devices)  # type: ignore[arg-type]
+        node.tracked, node.is_leaf = traced.tracked, traced.is_leaf
+        node.batch_mark = traced.batch_mark and BatchMark(*resized(traced.batch_mark[:], resize))
         node.freed = self._history.obstacles.get(traced)
         if not traced.precision & Precision.FROM_OUTSIDE:  # a later call's inputs may have other pasts
             node.precision = traced.precision

@@ -11,7 +11,7 @@ from .._guards.guards import DATA, Guard, Guards, entry
 from .._guards.logged import LoggedAttributes
 from .._tracing import Tensor, users_line, warn
 from .._tracing.floats import FloatLog
-from ..compiler.ir import Graph
+from ..compiler.ir import Graph, Origin
 from .arguments import Arguments, static_key
 from .call import follow, signature
 from .replay import Replay
@@ -19,9 +19,13 @@ from .replay import Replay
 _MANY_VALUES = 5  # training and evaluation, each with a short last batch, make four
 _MANY_COPIES = 10
 
-_ONE_SHAPE = "Pad the data to a few fixed shapes. If it has only a few already, and they come again, all is well."
+_ONE_SHAPE = "Use nb.jit(fn, dynamic=True). If there are only a few shapes, and they come again, all is well."
+_SYMBOLIC = (
+    "There Python needs a size's value, as in `if`, `range`, `len` or a NumPy function. Write x.shape[0] for len(x), "
+    "nb.arange for range, and nb.scan for a loop."
+)
 _ONE_LAYOUT = "Give it a fixed length and fixed keys."
-_FULL_SIZE = "Allocate it at its full size, and write into it."
+_FULL_SIZE = "Allocate it at its full size, and write into it; or use nb.jit(fn, dynamic=True)."
 _AS_TENSOR = "Only tensors, arrays and floats can change for free: pass it as nb.tensor({}), or as a float."
 _ONE_OBJECT = "It is compared by identity or equality: make it once, outside the loop."
 _DO_NOT_LOOK = "Python code looks at its value, as in `if` or `math.sqrt`: use nb.where, nb.sqrt or `** 0.5` instead."
@@ -40,18 +44,32 @@ class _Sighting(NamedTuple):
 class Retraces:
     """Counts the values that each thing has had when a function was traced, and warns once."""
 
+    obstacle = ""  # the error that last kept it from being traced with symbolic sizes
+
     def __init__(self) -> None:
         self.traces = 0
         self._seen: defaultdict[str, dict[Hashable, str]] | None = defaultdict(dict)
 
     def note(
-        self, name: str, function: Callable[..., Any], call: Arguments, latest: tuple[Replay, Guards] | None
+        self,
+        name: str,
+        function: Callable[..., Any],
+        call: Arguments,
+        latest: tuple[Replay, Guards] | None,
+        guard: Origin | None,
+        is_dynamic: bool,
     ) -> None:
-        """`latest` is the last trace for the same kind of arguments, if there is one."""
+        """`latest` is the last trace for such arguments, and `guard` the line of a size's guard that failed."""
         self.traces += 1
         if (seen := self._seen) is None:
             return
-        for subject, key, text, advice in _state(function, call, *latest) if latest else _arguments(function, call):
+        sightings = _state(function, call, *latest) if latest else _arguments(function, call)
+        if guard:
+            shapes = " and ".join([*map(_text, call.cells), *map(str, call.integers)])
+            sightings = iter([_Sighting(f"a size at {guard}", self.traces, shapes, _SYMBOLIC)])
+        for subject, key, text, advice in sightings:
+            if is_dynamic and advice in (_ONE_SHAPE, _FULL_SIZE):
+                advice = f"With symbolic sizes it raised {self.obstacle}" if self.obstacle else _SYMBOLIC
             seen[subject][key] = text
             if len(seen[subject]) >= _MANY_VALUES:
                 self._seen, values = None, ", ".join(list(seen[subject].values())[-3:])

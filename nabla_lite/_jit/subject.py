@@ -18,6 +18,7 @@ def subject_of(function: Callable[..., Any], call: Arguments, replay: Replay) ->
     tensors = {target: f"result[{n}]" if results[1:] else "result" for n, target in enumerate(results)} | tensors
 
     names = {node: tensors[position] for node, position in zip(graph.inputs, replay.read, strict=False)}
-    names |= {node: tensors.get(target) for target, node in replay.outputs.items() if node not in names}
+    outputs = zip(replay.outputs, graph.outputs, strict=False)
+    names |= {node: tensors.get(target) for target, node in outputs if node not in names}
     names |= {graph.outputs[new]: names.get(graph.inputs[old]) for old, new, _ in replay.updates}
-    return Subject(graph, names, replay.updates)
+    return Subject(graph, names, replay.gpu, replay.updates, replay.sizes)

@@ -127,7 +127,7 @@ class PyTorchMethods(Tensor):
         axis, asked = checked_axis("unflatten", dim, self.shape), integers("unflatten", "sizes", sizes)
         known = math.prod(size for size in asked if size != -1)
         parts = [self.shape[axis] // known if size == -1 and known else size for size in asked]
-        if asked.count(-1) > 1 or min(parts, default=-1) < 0 or math.prod(parts) != self.shape[axis]:
+        if asked.count(-1) > 1 or not parts or any(n < 0 for n in parts) or math.prod(parts) != self.shape[axis]:
             raise ValueError(f"unflatten: axis {dim} of shape {self.shape} does not split into {asked}")
         return self.view(*self.shape[:axis], *parts, *self.shape[axis + 1 :])
 

@@ -21,7 +21,7 @@ from .._transforms.custom import as_tensors, with_rule
 from .._transforms.derivatives import vjp
 from .._transforms.region import Pytree
 from ..compiler import primitives as p
-from ..compiler.ir import Array, Node, Type
+from ..compiler.ir import Array, Node, Type, is_symbolic
 from ..compiler.regions.callback import callback
 
 
@@ -72,6 +72,8 @@ def _snapshot(op: Op) -> Op:
     def fixed(leaf: Any) -> Any:
         if type(leaf) is TracedFloat:
             return float(leaf)
+        if is_symbolic(type(leaf)):
+            return int(leaf)
         if isinstance(leaf, Tensor) and modes.trace is None:
             return record(as_node(leaf))
         return copy.copy(leaf) if isinstance(leaf, np.ndarray | list | dict | set) else leaf
@@ -86,7 +88,7 @@ class _Compute:
     """An op's `compute`, on flat arrays. Those of ops with equal, plain attributes are equal, and share a program."""
 
     def __init__(self, op: Op, arguments: Pytree, types: tuple[Type, ...], several: bool) -> None:
-        self.op, self.arguments, self.types, self.several = op, arguments, types, several
+        self.op, self.arguments, self.dtypes, self.several = op, arguments, [x.dtype for x in types], several
         self.name = type(op).__name__
         leaves, structure = _tree.flatten(_attributes(op))
         is_plain = all(isinstance(leaf, int | float | str | None) for leaf in leaves)
@@ -96,10 +98,9 @@ class _Compute:
     def __call__(self, *arrays: Array) -> list[Array]:
         found = _snapshot(self.op).compute(*self.arguments.holding(arrays))
         results = list(map(np.asarray, found if self.several else [found]))
-        shapes, expected = [x.shape for x in results], [type.shape for type in self.types]
-        if shapes != expected:
-            raise ValueError(f"{self.name}: compute() gave shapes {shapes} instead of {expected}")
-        return [x.astype(type.dtype, casting="same_kind") for x, type in zip(results, self.types, strict=True)]
+        if len(results) != len(self.dtypes):
+            return results  # the callback complains of their shapes
+        return [x.astype(dtype, casting="same_kind") for x, dtype in zip(results, self.dtypes, strict=True)]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Compute) and self._key == other._key

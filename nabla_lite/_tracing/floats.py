@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..compiler import primitives as p
-from ..compiler.ir import DType, Node, Type
+from ..compiler.ir import DType, Node, Size, Type, typical
+from ..compiler.ir.sizes import value_at
 
 
 class _Step(NamedTuple):
@@ -28,6 +29,7 @@ class FloatLog:
         self.values: list[Any] = list(arguments)  # of the arguments and then of each step, while tracing
         self.arguments = [TracedFloat(self, position) for position in range(len(arguments))]
         self.inputs: dict[tuple[int, DType], Node] = {}  # the program's inputs, by position and dtype
+        self.sizes: Sequence[int] = ()  # the symbols' values, for an operand that is a `Size`
         self.is_open = True
         self._steps: list[_Step] = []
         self._positions: dict[Hashable, int] = {}
@@ -35,7 +37,7 @@ class FloatLog:
     def apply(self, function: Callable[..., Any], operands: tuple[Any, ...], *, is_seen: bool) -> Any:
         """An optimiser does the same arithmetic for each parameter, so a step that is repeated is logged once."""
         self.require_open()
-        value = _outcome(function, operands, self.values)
+        value = _outcome(function, operands, self.values, self.sizes)
         is_seen = is_seen or type(value) is not float
         key = function, is_seen, *(x.position if type(x) is TracedFloat else repr(x) for x in operands)
         if key not in self._positions:
@@ -56,31 +58,34 @@ class FloatLog:
         """Every value for these arguments, or None if Python code would have seen something else."""
         values = list(arguments)
         for function, operands, answer in self._steps:
-            values.append(_outcome(function, operands, values))
+            values.append(_outcome(function, operands, values, self.sizes))
             if type(values[-1]) is not float if answer is None else repr(values[-1]) != answer:
                 return None
         return values
 
 
-def _outcome(function: Callable[..., Any], operands: tuple[Any, ...], values: list[Any]) -> Any:
+def _outcome(function: Callable[..., Any], operands: tuple[Any, ...], values: list[Any], sizes: Sequence[int]) -> Any:
     """An exception is an answer too, since the traced code may catch it."""
     try:
         return function(
-            *(values[operand.position] if type(operand) is TracedFloat else operand for operand in operands)
+            *(
+                values[x.position] if type(x) is TracedFloat else value_at(x, sizes) if type(x) is Size else x
+                for x in operands
+            )
         )
     except (ArithmeticError, ValueError) as error:
         return error
 
 
 def glimpse(value: Any) -> Any:
-    """A float's value in the call that is being traced. Nothing is logged, so later calls may have another."""
-    return value.log.values[value.position] if type(value) is TracedFloat else value
+    """A number's value in the call that is being traced. Nothing is logged, so later calls may have another."""
+    return value.log.values[value.position] if type(value) is TracedFloat else typical(value)
 
 
 def _binary(function: Callable[[Any, Any], Any], *, is_seen: bool = False, reflected: bool = False) -> Any:
     def method(self: TracedFloat, other: Any) -> Any:
         if type(other) not in (TracedFloat, float, int, bool):
-            return NotImplemented
+            return NotImplemented  # a `TracedSize` logs it in turn
         return self.log.apply(function, (other, self) if reflected else (self, other), is_seen=is_seen)
 
     return method

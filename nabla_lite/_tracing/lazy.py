@@ -14,6 +14,7 @@ from ..runtime.cuda.memory import transferred
 from ..runtime.executable import Evaluated, Executable, backend, make_executable
 from ..runtime.locks import fork_safe_lock
 from .batch_marks import BatchMark
+from .generalization import generalized
 from .modes import modes
 from .placement import ANYWHERE, CPU, gpu_in, gpu_of
 from .tape import TapeNode
@@ -174,7 +175,7 @@ def _run(wanted: Sequence[Node]) -> None:
     if modes.unchecked:
         executable: Executable = Evaluated(frozen, stops_at_nan=True)
     else:
-        known = known or (make_executable("lazy ops", frozen, gpu), _lines(frozen))
+        known = known or (generalized(frozen, gpu) or make_executable("lazy ops", frozen, gpu), _lines(frozen))
         executable = known[0]
         with lock:
             _programs[key] = known

@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from ..compiler.ir import FLOAT32, TUPLE, Graph, Kind, Node, Primitive, Type
+from ..compiler.ir import FLOAT32, TUPLE, Graph, Kind, Node, Primitive, Type, is_symbolic
 from .batch_marks import BatchMark, inherited_mark
 
 _STORED = (Kind.REDUCE, Kind.ORDERED, Kind.MATMUL, Kind.REGION)
@@ -50,8 +50,8 @@ class TapeNode(Node):
             is_marked |= operand.batch_mark is not None
             bulk = operand.bulk if operand.bulk > bulk else bulk
             depth = operand.depth + 1 if operand.depth >= depth else depth
-        if takes_memory:
-            bulk = bulk + self.nbytes if is_stored else max(bulk, self.nbytes)
+        if takes_memory and not is_symbolic(size := type.shape.size):
+            bulk = bulk + size * type.dtype.itemsize if is_stored else max(bulk, size * type.dtype.itemsize)
         self.tracked: bool = tracked and op.jvp is not None and type.dtype.kind in "fO"  # a gradient can flow here
         self.depth: int = depth  # the longest chain of pending operations behind this one
         self.bulk: int = bulk  # roughly, the bytes that computing it takes: those stored along the heaviest chain

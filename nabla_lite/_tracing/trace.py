@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..compiler import primitives as p
-from ..compiler.ir import Node, stamp
+from ..compiler.ir import Node, Type, stamp
 from .tape import Precision
 from .tensor import Tensor, adopt
 
@@ -26,7 +26,7 @@ class Tracer:
 
     def __init__(self, outside: Tensor, position: int, trace: Trace) -> None:
         self.outside, self.position = outside, position
-        self.node = p.parameter(type=outside._node.type)
+        self.node = p.parameter(type=trace.type_of(outside, position))
         self.tensor = object.__new__(type(outside))
         adopt(self.tensor, self.node, trace)
         self.tensor._grad = self.gradient = UNREAD
@@ -53,6 +53,7 @@ class Trace:
         self.parent, self.is_region = parent, is_region
         self.is_jitted: bool = not is_region or (parent is not None and parent.is_jitted)
         self.side_effects: Any = None  # the log of `_guards/side_effects.py`
+        self.type_of: Callable[[Tensor, int], Type] = lambda outside, position: outside._node.type  # a tracer's
         self.lane: Tensor | None = None  # under `vmap`, the number of the example
         self.lanes = 0
         self.cells: list[Tensor | None] = []

@@ -1,14 +1,15 @@
 """Loops and branches that run inside the compiled program. A function is traced, and not called at each step."""
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .. import tree
+from .._array.axes import distinct_lengths
 from .._array.operands import as_node
 from .._tracing import record
+from .._tracing.sizes import integer
 from ..compiler import primitives as p
 from ..compiler.ir import BOOL, Node
 from ..compiler.regions import branches
@@ -32,9 +33,8 @@ def _carry(initial: Any, trace: Callable[[Pytree], Pytree], complaint: str) -> P
 
 
 def _length(xs: Pytree, length: int | None) -> int:
-    lengths = {x.shape[0] if x.shape else -1 for x in xs.nodes} | (
-        {operator.index(length)} if length is not None else set()
-    )
+    asked = [] if length is None else [integer(length)]
+    lengths = distinct_lengths([*(x.shape[0] if x.shape else -1 for x in xs.nodes), *asked])
     if len(lengths) != 1 or min(lengths) < 0:
         raise ValueError(f"scan: needs one length, from the leading axes of xs ({xs}) or from length ({length})")
     return lengths.pop()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _random, _tree
-from .._array.axes import checked_axis
+from .._array.axes import checked_axis, distinct_lengths
 from .._tracing import new_tensor
 from .._tracing.modes import modes
 from ..compiler import primitives as p
@@ -51,7 +51,7 @@ def vmap(
         ]
         given = Pytree.of([leaves[n] for n in places]).nodes
         batches = [_moved(x, checked_axis("vmap", axes[n], x.shape), 0) for x, n in zip(given, places, strict=True)]
-        sizes = {x.shape[0] for x in batches} | ({axis_size} if axis_size is not None else set())
+        sizes = distinct_lengths([*(x.shape[0] for x in batches), *([] if axis_size is None else [axis_size])])
         if len(sizes) != 1:
             found = ", ".join(f"axis {axes[n]} of {x.shape}" for x, n in zip(given, places, strict=True)) or "none"
             raise ValueError(

@@ -11,6 +11,7 @@ from .._array.operands import TensorLike, as_node, common_shape, stretched
 from .._array.repetition import repeat
 from .._tracing import Tensor, record
 from ..compiler import primitives as p
+from ..compiler.ir import typical
 from ._dropout import dropout
 from ._initializers import xavier_normal_, xavier_uniform_, zeros_
 from ._layer import new_parameter
@@ -68,7 +69,7 @@ def scaled_dot_product_attention(
     name = "scaled_dot_product_attention"
     q, k, v = as_tensor(query), as_tensor(key), as_tensor(value)
     shapes = [q.shape, k.shape, v.shape]
-    given = f"not {q.shape}, {k.shape} and {v.shape}"
+    given = "not {}, {} and {}".format(*(tuple(map(typical, shape)) for shape in shapes))
     require_fraction(name, "dropout_p", dropout_p)
     if min(map(len, shapes)) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
         raise ValueError(

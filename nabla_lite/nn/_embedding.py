@@ -47,8 +47,8 @@ def embedding(
     """The row of `weight` for each id. Row `padding_idx` gets no gradient."""
     _refuse("embedding", max_norm, scale_grad_by_freq, sparse)
     table = _table("embedding", weight)
-    padding = _padding_row("embedding", padding_idx, len(table))
-    ids = checked_ids("embedding", "id", input, len(table))
+    padding = _padding_row("embedding", padding_idx, table.shape[0])
+    ids = checked_ids("embedding", "id", input, table.shape[0])
     rows = record(p.gather(as_node(table), as_node(ids)))
     return rows if padding is None else where(ids[..., None] == padding, rows.detach(), rows)
 

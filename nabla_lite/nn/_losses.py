@@ -106,5 +106,5 @@ def kl_div(input: TensorLike, target: TensorLike, *, reduction: str = "mean", lo
     common_shape("kl_div", [x.shape, y.shape])
     losses = y.exp() * (y - x) if log_target else y * (where(y == 0, 1, y).log() - x)
     if reduction == "batchmean":
-        return narrowed(losses.sum() / (len(x) if x.ndim else 1), input, target)
+        return narrowed(losses.sum() / (x.shape[0] if x.ndim else 1), input, target)
     return narrowed(reduced("kl_div", losses, reduction), input, target)

@@ -10,7 +10,7 @@ from .._array.manipulation import broadcast_arrays
 from .._array.operands import TensorLike, common_shape
 from .._array.statistics import moments
 from .._tracing import Tensor, no_grad, read, record
-from ..compiler.ir import Lengths
+from ..compiler.ir import Lengths, typical
 from ._operands import as_tensor, narrowed, shaped, warn_if_widening, widened
 
 
@@ -80,7 +80,7 @@ def group_norm(
             f"group_norm: the {channels} channels of shape {x.shape} do not make {num_groups} equal groups"
         )
     groups = num_groups, channels // num_groups
-    _, centred, variance = _moments(x.view(len(x), *groups, math.prod(x.shape[2:])), (2, 3))
+    _, centred, variance = _moments(x.view(x.shape[0], *groups, math.prod(x.shape[2:])), (2, 3))
     result = _rescaled("group_norm", centred, variance + eps, weight, bias, (channels,), (*groups, 1))
     return narrowed(result.view(x.shape), input, weight, bias)
 
@@ -99,8 +99,9 @@ def batch_norm(
     x = widened(input)
     channels, count = _channels("batch_norm", x), math.prod(x.shape[:1] + x.shape[2:])
     laid_out = (channels,) + (1,) * (x.ndim - 2)
+    shown = tuple(map(typical, x.shape))  # to print a symbolic size would fix it
     running = [
-        widened(shaped("batch_norm", f"{what}, for an input of shape {x.shape},", given, (channels,))).view(laid_out)
+        widened(shaped("batch_norm", f"{what}, for an input of shape {shown},", given, (channels,))).view(laid_out)
         for what, given in (("running_mean", running_mean), ("running_var", running_var))
         if given is not None
     ]

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from .._array.dtypes import as_dtype
-from .._array.indexing import take
-from .._array.operands import TensorLike, as_node, from_array
+from .._array.operands import TensorLike, as_node
 from .._tracing import Tensor, record
 from ..compiler import primitives as p
-from ..compiler.ir import Lengths, Node
-from ..compiler.ir.dtypes import FLOAT32, INT32, INT64, Array, extremes
+from ..compiler.ir import Lengths, Node, divides, known_factor
+from ..compiler.ir.dtypes import FLOAT32, INT32, INT64, extremes
 from ..compiler.primitives.windows import along
 from ._layer import settings
 from ._module import Module
@@ -21,6 +20,7 @@ from ._spatial import Size, images, named, per_axis
 
 # (x, what stands for the places outside it) -> [..., rows, row in the window, columns, column in the window]
 Cut = Callable[[Node, Any], Node]
+Bounds = tuple[Node, Node]  # where the windows along one axis start and stop
 OutputSize = int | Sequence[int | None] | None
 
 
@@ -44,30 +44,37 @@ def _regular(
             raise ValueError(f"{name}: padding {before} must be at most half of kernel_size {sizes}")
         count = (length + 2 * margin - (size - 1) * gap - 1 + (step - 1) * ceil_mode) // step + 1
         lengths.append(count - (ceil_mode and (count - 1) * step >= length + margin))  # none starts in the padding
-    if min(lengths) < 1:
+    if any(n < 1 for n in lengths):
         raise ValueError(f"{name}: a window of size {sizes} does not fit an input of size {space}")
     return sizes, {"steps": steps, "dilations": dilations, "before": before, "lengths": tuple(lengths)}
 
 
-def _adaptive_bounds(name: str, space: Lengths, output_size: OutputSize) -> list[tuple[Array, Array]]:
-    """On each axis, where the windows start and stop."""
+def _adaptive_counts(name: str, space: Lengths, output_size: OutputSize) -> Lengths:
     asked = output_size if isinstance(output_size, Sequence) else [output_size] * len(space)
-    if len(asked) == len(space):
-        asked = [length if count is None else count for length, count in zip(space, asked, strict=True)]
-    counts = per_axis(name, "output_size", asked, len(space))  # type: ignore[arg-type]
-    edges = (np.arange(count + 1) * length for length, count in zip(space, counts, strict=True))
-    return [(edge[:-1] // count, -(-edge[1:] // count)) for edge, count in zip(edges, counts, strict=True)]
+    if len(asked) != len(space):
+        return per_axis(name, "output_size", asked, len(space))  # type: ignore[arg-type]
+    pairs = zip(space, asked, strict=True)
+    return tuple(length if count is None else per_axis(name, "output_size", count, 1)[0] for length, count in pairs)
 
 
-def _cut_between(bounds: list[tuple[Array, Array]], x: Node, fill: Any) -> Node:
-    for axis, (starts, stops) in reversed(list(enumerate(bounds, x.ndim - len(bounds)))):
-        length, count = x.shape[axis], len(starts)
-        if length % count == 0:
+def _adaptive_bounds(length: int, count: int) -> Bounds:
+    edges = p.multiply(p.iota(shape=(count,)), length)
+    return p.floor_divide(edges, count), p.floor_divide(p.add(edges, length + count - 1), count)
+
+
+def _cut_between(counts: Lengths, x: Node, fill: Any) -> Node:
+    for axis, count in reversed(list(enumerate(counts, x.ndim - len(counts)))):
+        if divides(count, length := x.shape[axis]):
             x = p.reshape_to(x, along(x.shape, axis, count, length // count))
-        else:  # the shorter windows are made up with one element past the end
-            picks = starts[:, None] + np.arange((stops - starts).max())
-            longer = record(p.framed(x, axis, [0], [length + 1], fill))
-            x = as_node(take(longer, np.where(picks < stops[:, None], picks, length), axis))
+            continue
+        # The shorter windows are made up with one element past the end.
+        shape = count, (length + 2 * count - 1 - math.gcd(count, known_factor(length))) // count
+        starts, stops = (p.broadcast_to(p.reshape_to(x, (count, 1)), shape) for x in _adaptive_bounds(length, count))
+        picks = p.add(starts, p.broadcast_to(p.iota(shape=shape[1:]), shape))
+        order = (axis, *(other for other in range(x.ndim) if other != axis))
+        longer = p.permute(p.framed(x, axis, [0], [length + 1], fill), axes=order)
+        picked = p.gather(longer, p.where(p.less(picks, stops), picks, length))
+        x = p.permute(picked, axes=(*range(2, axis + 2), 0, 1, *range(axis + 2, picked.ndim)))
     return x
 
 
@@ -95,19 +102,19 @@ def _largest(x: Node, rank: int, cut: Cut, return_indices: bool) -> Any:
     return (pooled, record(p.convert(p.reshape_to(first, shape), INT64))) if return_indices else pooled
 
 
-def _mean(name: str, x: Node, rank: int, cut: Cut, divisors: Array) -> Tensor:
+def _mean(name: str, x: Node, rank: int, cut: Cut, widths: Sequence[Node | int]) -> Tensor:
+    """A window's divisor is the product of its `widths`: for each axis, one for all the windows or one for each."""
     if x.dtype.kind != "f":
         raise TypeError(f"{name}: needs a floating-point input, not {x.dtype}")
     windows = cut(p.convert(x, as_dtype(np.promote_types(x.dtype, FLOAT32))), 0)
     axes, shape = _within_windows(windows, rank)
     total = p.reshape_to(p.reduce_sum(windows, axes=axes), shape)
-    is_even = divisors.min() == divisors.max()
-    divisor = float(divisors.min()) if is_even else p.broadcast_to(from_array(divisors.astype(total.dtype)), shape)
-    return record(p.convert(p.divide(total, divisor), x.dtype))
-
-
-def _areas(bounds: list[tuple[Array, Array]]) -> Array:
-    return functools.reduce(np.multiply.outer, [stops - starts for starts, stops in bounds])
+    area = p.full((), math.prod(width for width in widths if not isinstance(width, Node)), total.dtype)
+    for n, width in enumerate(widths):
+        if isinstance(width, Node):
+            spread = p.reshape_to(p.convert(width, total.dtype), (width.size, *[1] * (rank - 1 - n)))
+            area = p.multiply(*(p.broadcast_to(factor, shape[-rank:]) for factor in (area, spread)))
+    return record(p.convert(p.divide(total, p.broadcast_to(area, shape)), x.dtype))
 
 
 def _max_pool(rank: int) -> Callable[..., Any]:
@@ -147,13 +154,18 @@ def _avg_pool(rank: int) -> Callable[..., Tensor]:
         sizes, layout = _regular(name, node.shape[-rank:], kernel_size, stride, padding, 1, ceil_mode)
         if divisor_override == 0:
             raise ValueError(f"{name}: divisor_override must not be 0")
-        bounds = []
-        for n, length in enumerate(node.shape[-rank:]):
-            starts = np.arange(layout["lengths"][n]) * layout["steps"][n] - layout["before"][n]
-            counted = layout["before"][n] * count_include_pad
-            bounds.append((np.maximum(starts, -counted), np.minimum(starts + sizes[n], length + counted)))
-        divisors = np.array(divisor_override) if divisor_override else _areas(bounds)
-        return _mean(name, node, rank, lambda x, fill: p.sliding(x, sizes, **layout, fill=fill), divisors)
+        widths: list[Node | int] = [divisor_override] if divisor_override else list(sizes)
+        for n, length in enumerate(() if divisor_override else node.shape[-rank:]):
+            count, step, before = (layout[key][n] for key in ("lengths", "steps", "before"))
+            if ceil_mode or (before and not count_include_pad):  # else every window is whole
+                starts, counted = (
+                    p.subtract(p.multiply(p.iota(shape=(count,)), step), before),
+                    before * count_include_pad,
+                )
+                widths[n] = p.subtract(
+                    p.minimum(p.add(starts, sizes[n]), length + counted), p.maximum(starts, -counted)
+                )
+        return _mean(name, node, rank, lambda x, fill: p.sliding(x, sizes, **layout, fill=fill), widths)
 
     return named(name, pool)
 
@@ -164,8 +176,8 @@ def _adaptive_max_pool(rank: int) -> Callable[..., Any]:
     def pool(input: TensorLike, output_size: OutputSize, return_indices: bool = False) -> Any:
         """The largest element of each of `output_size` windows that cover the input. None keeps an axis as it is."""
         node = _operand(name, input, rank)
-        bounds = _adaptive_bounds(name, node.shape[-rank:], output_size)
-        return _largest(node, rank, functools.partial(_cut_between, bounds), return_indices)
+        counts = _adaptive_counts(name, node.shape[-rank:], output_size)
+        return _largest(node, rank, functools.partial(_cut_between, counts), return_indices)
 
     return named(name, pool)
 
@@ -176,8 +188,12 @@ def _adaptive_avg_pool(rank: int) -> Callable[..., Tensor]:
     def pool(input: TensorLike, output_size: OutputSize) -> Tensor:
         """The mean of each of `output_size` windows that cover the input. None keeps an axis as it is."""
         node = _operand(name, input, rank)
-        bounds = _adaptive_bounds(name, node.shape[-rank:], output_size)
-        return _mean(name, node, rank, functools.partial(_cut_between, bounds), _areas(bounds))
+        counts = _adaptive_counts(name, space := node.shape[-rank:], output_size)
+        widths = [
+            length // count if divides(count, length) else p.subtract(*_adaptive_bounds(length, count)[::-1])
+            for length, count in zip(space, counts, strict=True)
+        ]
+        return _mean(name, node, rank, functools.partial(_cut_between, counts), widths)
 
     return named(name, pool)
 

@@ -97,7 +97,7 @@ class _Stack(Recurrence):
         )
         # What a loop is given is stored, so this transposes the weight in memory, once. That halves the time of a
         # training step, but would slow a single sequence or a single step, which read the weight best as it is.
-        transposed = weight_hh.t() if x.ndim == 3 and min(x.shape[:2]) > 1 else None
+        transposed = weight_hh.t() if x.ndim == 3 and x.shape[0] > 1 and x.shape[1] > 1 else None
 
         def step(state: State, projected: Tensor) -> tuple[State, Tensor]:
             weight = weight_hh if transposed is None else transposed.t()

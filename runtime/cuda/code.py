@@ -28,4 +28,4 @@ class Module:
 
 
 def load(device: driver.Device, key: str, source: Callable[[], str]) -> Module:
-    return code_cache.fetch(key, Cuda(), source, functools.partial(Module, device), device.ordinal)
+    return code_cache.fetch({key: source}, Cuda(), functools.partial(Module, device), device.ordinal)[key]

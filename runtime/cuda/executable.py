@@ -1,6 +1,7 @@
 """A graph made ready to run on a GPU."""
 
 import contextlib
+import copy
 import functools
 import weakref
 from collections import OrderedDict
@@ -13,14 +14,16 @@ import numpy as np
 from ...compiler.backends.cuda.backend import Cuda
 from ...compiler.backends.cuda.target import VECTOR_BYTES
 from ...compiler.interruptions import uninterrupted
-from ...compiler.ir import Graph
+from ...compiler.ir import Graph, Size
+from ...compiler.ir.resizing import at_sizes, resized
+from ...compiler.ir.sizes import value_at
 from ...compiler.loops.program import Update, may_run_long
-from ...compiler.pipeline import build_program
-from .. import profiling
+from .. import profiling, program_cache
 from ..buffers import Buffer
 from ..progress import Progress
 from ..stats import counts
 from . import driver, graphs
+from .code import Module
 from .failures import failures
 from .launches import Launches
 from .memory import DeviceBuffer, pool, transferred
@@ -42,28 +45,41 @@ settings = _Settings()
 class GpuCompiled:
     """Queues the program and returns. From the second call on, that is one small upload and one CUDA graph.
 
-    The upload is the table through which kernels find their buffers: a word for failures, then the address of each
-    input and output and of the arena. Scalars that come from the host, such as a learning rate, travel at its end.
+    The upload is the table through which kernels find their buffers: a word for failures, any sizes, then the
+    address of each input and output and of the arena. Scalars from the host, such as a learning rate, come last.
     """
 
-    def __init__(self, graph: Graph, updates: Sequence[Update], gpu: int, progress: Progress) -> None:
-        self.gpu, self._device = gpu, driver.device(gpu)
-        program = build_program(graph, Cuda(), updates, progress.advance)
-        self._types, self._outputs = [node.type for node in graph.inputs], program.results
+    def __init__(
+        self, graph: Graph, updates: Sequence[Update], symbols: Sequence[Size], gpu: int, progress: Progress
+    ) -> None:
+        self.gpu, self._device, self._name = gpu, driver.device(gpu), progress.program
+        load = functools.partial(Module, self._device)
+        self._artifact, self._modules = program_cache.compiled(graph, updates, symbols, Cuda(), load, gpu, progress)
+        program = self._artifact.program
+        self._types, self._outputs = tuple(node.type for node in graph.inputs), program.results
         self._returned = [program.slots[buffer] for buffer in program.outputs]
-        replaced = [old for _, old, _ in self._outputs if old is not None]
+        self._replaced = [old for _, old, _ in self._outputs if old is not None]
         # Ctrl-C has to wait for a call that overwrites an input, and must not wait for a long loop.
-        self.donatable: Sequence[int] = () if any(map(may_run_long, program.steps)) else replaced
+        self.donatable: Sequence[int] = () if any(map(may_run_long, program.steps)) else self._replaced
+        if not symbols:
+            self._bind(())
 
-        kept = {*self._returned, *replaced}
-        small = [n for n, buffer in enumerate(program.inputs) if 0 < buffer.nbytes <= VECTOR_BYTES and n not in kept]
-        first = -(-8 * (len(program.slots) + 2) // VECTOR_BYTES)
+    def at(self, sizes: Sequence[int]) -> "GpuCompiled":
+        bound = copy.copy(self)
+        bound._bind(sizes)
+        return bound
+
+    def _bind(self, sizes: Sequence[int]) -> None:
+        self._sizes, self._types = sizes, resized(self._types, at_sizes(sizes))
+        self._outputs = [result._replace(nbytes=value_at(result.nbytes, sizes)) for result in self._outputs]
+        kept = {*self._returned, *self._replaced}
+        small = [n for n, type in enumerate(self._types) if 0 < type.nbytes <= VECTOR_BYTES and n not in kept]
+        first = -(-8 * (len(sizes) + len(self._artifact.program.slots) + 2) // VECTOR_BYTES)
         self._scalar_offsets = {position: (first + n) * VECTOR_BYTES for n, position in enumerate(small)}
         self._words = np.zeros((first + len(small)) * VECTOR_BYTES // 8, np.int64)
         self._uploaded = b""
-        self._table = pool(gpu).allocate(self._words.nbytes)
-        slots = {buffer: position + 1 for buffer, position in program.slots.items()}
-        self._launches = Launches(program, slots, self._device, self._table.pointer, progress)
+        self._table = pool(self.gpu).allocate(self._words.nbytes)
+        self._launches = Launches(self._name, self._artifact, self._modules, sizes, self._device, self._table.pointer)
         self._graphs: OrderedDict[Hashable, graphs.Graph | None] = OrderedDict()
         weakref.finalize(self, _destroy_all, self._graphs).atexit = False
 
@@ -77,7 +93,7 @@ class GpuCompiled:
             is_shared = any(buffer.gpu is not None and buffer.was_exposed for buffer in buffers[: len(inputs)])
             if is_shared:
                 self._device.wait_for(driver.LEGACY_STREAM)
-            queue = self._prepare([0, *addresses, arena.pointer])
+            queue = self._prepare([0, *self._sizes, *addresses, arena.pointer])
             with uninterrupted() if donated else contextlib.nullcontext():
                 queue()
                 counts.launched += self._launches.count

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from ...compiler.ir import Node, Origin
+from ...compiler.ir import Origin
 from ..table import bad_index
 from . import driver
 
@@ -16,10 +16,9 @@ class Failures:
         device.memset(self.record, 0, 16)
         self.may_have_one = False
 
-    def number_of(self, check: Node) -> int:
-        key = check.params["axis"], check.params["length"], check.origin
+    def number_of(self, axis: int, length: int, origin: Origin | None) -> int:
         with self._device:
-            return self._numbers.setdefault(key, len(self._numbers) + 1)
+            return self._numbers.setdefault((axis, length, origin), len(self._numbers) + 1)
 
     def raise_any(self) -> None:
         with self._device:

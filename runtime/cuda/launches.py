@@ -1,23 +1,22 @@
 """Queues a program's steps on a GPU. Loops and cursors are followed here, on the host."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ...compiler.backends.cuda import checks
-from ...compiler.backends.cuda.backend import Cuda
-from ...compiler.backends.cuda.kernel import ENTRY, SLOT_BITS
+from ...compiler.backends.cuda.kernel import ENTRY, FIRST_SIZE, SLOT_BITS
 from ...compiler.ir import BOOL, INT64, Array, Type
+from ...compiler.ir.sizes import value_at
 from ...compiler.loops import program as steps
-from ...compiler.loops.ir import Buffer, Kernel, aligned
-from ...compiler.loops.summary import summarize
-from ...compiler.primitives import result_types
+from ...compiler.loops.ir import Buffer
 from .. import profiling
-from ..progress import Progress
+from ..program_cache import Artifact, KernelCall
 from . import code, cublas, driver
 from .failures import failures
+
+Step = steps.Step | KernelCall
 
 _FAILED = 0  # the word of the table that says whether a check has failed in this run
 
@@ -30,28 +29,34 @@ class _Launch(NamedTuple):
 
 
 class Launches:
-    """`slots` has the word of the table for each input and output. The arena has the word after the last."""
+    """The table has a word for failures, then the sizes, and then the address of each slot and of the arena."""
 
     def __init__(
-        self, program: steps.Program, slots: Mapping[Buffer, int], device: driver.Device, table: int, progress: Progress
+        self,
+        name: str,
+        artifact: Artifact,
+        modules: Mapping[str, code.Module],
+        sizes: Sequence[int],
+        device: driver.Device,
+        table: int,
     ) -> None:
-        self._program, self._slots, self._device, self._table = program, slots, device, table
-        self._arena_slot, scratch = len(slots) + 1, aligned(program.arena_bytes)
-        self.arena_bytes = scratch
-        self._modules: list[code.Module] = []
-        self._launches: dict[steps.Step, _Launch] = {}
-        self._arguments: dict[steps.Step, driver.Arguments] = {}  # of the launches that use no cursor
-        self._timed = {x: profiling.Launch(progress.program, n, summarize(x)) for x, n in program.numbers.items()}
-        progress.count_kernels(len(program.kernels))
-        everything = list(steps.every_step(program.steps))
+        self._program, self._device, self._table, self._sizes = artifact.program, device, table, sizes
+        self._slots = {buffer: FIRST_SIZE + len(sizes) + slot for buffer, slot in artifact.program.slots.items()}
+        self._arena_slot = FIRST_SIZE + len(sizes) + len(self._slots)
+        self.arena_bytes = scratch = self._value(artifact.program.arena_bytes)
+        self._modules = list(modules.values())
+        self._launches: dict[Step, _Launch] = {}
+        self._arguments: dict[Step, driver.Arguments] = {}  # of the launches that use no cursor
+        self._timed = {
+            x: profiling.Launch(name, n, summary) for n, (x, summary) in enumerate(artifact.summaries.items())
+        }
+        everything: list[Step] = list(steps.every_step(artifact.program.steps))
         for step in everything:
-            if isinstance(step, Kernel):
-                kernel = Cuda().generate(step)
-                self._modules.append(code.load(device, kernel.key, kernel.llvm_ir))
-                more = (scratch << SLOT_BITS | self._arena_slot,) * bool(kernel.scratch_bytes)
-                self._launches[step] = _Launch(self._modules[-1].function(ENTRY), step.tiles, kernel.threads, more)
-                self.arena_bytes = max(self.arena_bytes, scratch + kernel.scratch_bytes)
-                progress.advance()
+            if isinstance(step, KernelCall):
+                more = (scratch << SLOT_BITS | self._arena_slot,) * bool(step.scratch_bytes)
+                function = modules[step.key].function(ENTRY)
+                self._launches[step] = _Launch(function, self._value(step.tiles), step.threads, more)
+                self.arena_bytes = max(self.arena_bytes, scratch + self._value(step.scratch_bytes))
             elif isinstance(step, steps.Check | steps.Verdict):
                 self._launches[step] = self._check(step)
             elif isinstance(step, steps.Gemm):
@@ -67,12 +72,16 @@ class Launches:
         self._addresses: Sequence[int] = ()
         self._tf32 = self._is_timed = False
 
+    def _value(self, length: int) -> int:
+        return value_at(length, self._sizes)
+
     def _check(self, step: steps.Check | steps.Verdict) -> _Launch:
         self._modules.append(code.load(self._device, "checks", checks.checks_ir))
         if isinstance(step, steps.Verdict):
             return _Launch(self._modules[-1].function(checks.VERDICT), 1, 1, ())
         noted = failures(self._device.ordinal)
-        return _Launch(self._modules[-1].function(checks.CHECK), 1, 1, (noted.record, noted.number_of(step.node)))
+        number = noted.number_of(step.axis, self._value(step.length), step.origin)
+        return _Launch(self._modules[-1].function(checks.CHECK), 1, 1, (noted.record, number))
 
     def queue(self, addresses: Sequence[int], tf32: bool, is_timed: bool = False) -> None:
         """`addresses` is what the table holds."""
@@ -84,8 +93,8 @@ class Launches:
         if home.is_cursor:
             start = self._cursors[home]
         else:
-            start = self._slots.get(home) or self._program.arena[home] << SLOT_BITS | self._arena_slot
-        return start + (buffer.start * buffer.dtype.itemsize << SLOT_BITS)
+            start = self._slots.get(home) or self._value(self._program.arena[home]) << SLOT_BITS | self._arena_slot
+        return start + (self._value(buffer.start) * buffer.dtype.itemsize << SLOT_BITS)
 
     def _address(self, buffer: Buffer) -> int:
         offset, slot = divmod(self._place(buffer), 2**SLOT_BITS)
@@ -102,12 +111,12 @@ class Launches:
     def _has_failed(self) -> bool:
         return self.has_checks and bool(self._read(self._table + 8 * _FAILED, Type((), INT64)))
 
-    def _run(self, sequence: Sequence[steps.Step]) -> None:
+    def _run(self, sequence: Sequence[Step]) -> None:
         for step in sequence:
             match step:
-                case Kernel() | steps.Gemm() if self._is_timed:
+                case KernelCall() | steps.Gemm() if self._is_timed:
                     self._time(step)
-                case Kernel() | steps.Check() | steps.Verdict():
+                case KernelCall() | steps.Check() | steps.Verdict():
                     self._launch(step)
                 case steps.Gemm():
                     self._multiply(step)
@@ -120,12 +129,15 @@ class Launches:
                 case steps.Callback():
                     self._call_python(step)
 
-    def _time(self, step: Kernel | steps.Gemm) -> None:
-        start, launch = profiling.now(), self._timed[step]
-        seconds = self._device.time(lambda: self._launch(step) if isinstance(step, Kernel) else self._multiply(step))
+    def _time(self, step: KernelCall | steps.Gemm) -> None:
+        launch = self._timed[step]._replace(summary=self._timed[step].summary.at(self._sizes))
+        start = profiling.now()
+        seconds = self._device.time(
+            lambda: self._launch(step) if isinstance(step, KernelCall) else self._multiply(step)
+        )
         profiling.note([(launch, 1, seconds)], [(launch, start, seconds)])
 
-    def _launch(self, step: Kernel | steps.Check | steps.Verdict) -> None:
+    def _launch(self, step: KernelCall | steps.Check | steps.Verdict) -> None:
         function, blocks, threads, more = self._launches[step]
         arguments = self._arguments.get(step)
         if arguments is None:
@@ -133,19 +145,22 @@ class Launches:
             if not any(buffer.whole.is_cursor for buffer in step.arguments):
                 self._arguments[step] = arguments
         self._device.launch(function, blocks, threads, arguments)
-        self.count += isinstance(step, Kernel)
+        self.count += isinstance(step, KernelCall)
 
     def _multiply(self, step: steps.Gemm) -> None:
-        *batch, rows, columns = step.node.shape
-        left, right = (cublas.Matrix(self._address(x.buffer), *x[1:]) for x in (step.left, step.right))
+        rows, columns, inner, count = map(self._value, step.lengths)
+        left, right = (
+            cublas.Matrix(self._address(x.buffer), self._value(x.leading), self._value(x.batch_stride), x.transposed)
+            for x in (step.left, step.right)
+        )
         result = cublas.Matrix(self._address(step.result), columns, rows * columns)
-        lengths = rows, columns, step.node.inputs[0].shape[-1], math.prod(batch)
-        cublas.blas(self._device).matmul(step.node.dtype, result, left, right, *lengths, tf32=self._tf32)
+        lengths = rows, columns, inner, count
+        cublas.blas(self._device).matmul(step.result.dtype, result, left, right, *lengths, tf32=self._tf32)
         self.count += 1
 
     def _loop(self, step: steps.Loop) -> None:
         self._run([step.start])
-        for _ in range(step.times):
+        for _ in range(self._value(step.times)):
             self._run(step.body)
         while step.flag:
             self._run(step.test)
@@ -155,7 +170,7 @@ class Launches:
         self._run(step.finish)
 
     def _call_python(self, step: steps.Callback) -> None:
-        operands = zip(step.inputs, step.node.inputs, strict=True)
-        results = step.function(*(self._read(self._address(x), node.type) for x, node in operands))
-        for buffer, type, value in zip(step.outputs, result_types(step.node), results, strict=True):
+        function, types = step.at(self._sizes)
+        results = function(*(self._read(self._address(x), type) for x, type in zip(step.inputs, types, strict=False)))
+        for buffer, type, value in zip(step.outputs, types[len(step.inputs) :], results, strict=True):
             self._device.upload(self._address(buffer), np.broadcast_to(np.asarray(value, type.dtype), type.shape))

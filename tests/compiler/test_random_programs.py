@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 import pytest
-from fuzzing import rounding, runs
+from fuzzing import rounding, runs, sizes
 from fuzzing.modes import MODES
 from fuzzing.programs import Input, Program
 from fuzzing.rounding import assert_within_rounding
@@ -28,6 +28,12 @@ def test_histories_match_immediate_execution():
     runs.run_histories(0, 100)
 
 
+def test_programs_at_several_sizes():
+    reused = []
+    runs.run_other("sizes", 0, 20, check=lambda case: reused.append(sizes.check(case)))
+    assert sum(reused) > 15  # or else it has tested only static programs
+
+
 @pytest.mark.parametrize(("name", "count"), [("siblings", 40), ("states", 300), ("threads", 20), ("lanes", 30)])
 def test_the_other_testers_find_nothing(name, count):
     runs.run_other(name, 0, count)
@@ -45,6 +51,8 @@ def test_the_programs_reach_every_primitive(monkeypatch):
         with numpy_backend():  # a long program runs by itself
             Program([x], [(name, seed)]).function()([nb.tensor(x.array(), requires_grad=x.dtype != "int32")])
     Program([x], [("gentle", 0)], transforms=("jit", "backward")).evaluated()
+    with numpy_backend():
+        list(map(nb.jit(nb.mean, dynamic=True), [nb.ones(2), nb.ones(3)]))
     modules = [module for name, module in sys.modules.items() if name.startswith("nabla_lite.")]
     ops = [x for module in modules for x in vars(module).values() if isinstance(x, graph.Primitive)]
     assert {op.name for op in ops if op.kind is not graph.Kind.ALIAS} - seen == MADE_BY_PASSES | NEEDS_RANKS
@@ -82,7 +90,7 @@ def test_only_rounding_is_forgiven(rng, function, spoil, is_rounding):
 
 # Each is a line of the source, what is planted in its place, and the tester that must notice.
 FAULTS = {
-    "fusion ignores what a row reads": ("compiler.schedule.fusion", "if rows <= finest}", "}", "programs"),
+    "fusion ignores what a row reads": ("compiler.schedule.fusion", "if divides(rows, most)}", "}", "programs"),
     "a temporary is freed early": (
         "compiler.memory.arena",
         "if last_use[buffer] == position:",
@@ -120,6 +128,12 @@ FAULTS = {
         "reads[0].add(name)",
         "states",
     ),
+    "a symbolic loop is thought to end on a vector": (
+        "compiler.llvm.scope",
+        "known_factor(length) % lanes",
+        "typical(length) % lanes",
+        "sizes",
+    ),
     "nobody waits for a turn": ("_tracing.turns", "if len(_claims) > 1:", "if False:", "threads"),
     "a lane that is off keeps its operands": (
         "compiler.regions.branches",
@@ -131,6 +145,7 @@ FAULTS = {
 }
 SYMPTOMS = {
     "siblings": "are wrong: at|Segmentation fault",  # at a guard page
+    "sizes": "are wrong: at|Segmentation fault",
     "states": r"assert \[jitted",
     "threads": r"assert \+found == expected",
     "lanes": "it hangs|out of bounds",

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, Phase
 from hypothesis.internal.conjecture import providers
 from hypothesis.stateful import run_state_machine_as_test
 
-from . import lanes, siblings, states, threads
+from . import lanes, siblings, sizes, states, threads
 from .histories import Histories
 from .modes import MODES
 from .programs import check, programs
@@ -42,14 +42,15 @@ def run_programs(seed, count, modes=tuple(MODES), shrinks=True, check=check):
 # The smaller testers: what each draws, and what checks that
 OTHERS = {
     "siblings": (siblings.siblings, siblings.check),
+    "sizes": (sizes.cases, sizes.check),
     "states": (states.chains, states.check),
     "threads": (threads.races, threads.check),
     "lanes": (lanes.lanes, lanes.check),
 }
 
 
-def run_other(name, seed, count, shrinks=True, note=lambda case: None):
-    cases, check = OTHERS[name]
+def run_other(name, seed, count, shrinks=True, note=lambda case: None, check=None):
+    cases, check = OTHERS[name][0], check or OTHERS[name][1]
 
     @hypothesis.seed(seed)
     @settings(count, shrinks)

@@ -44,6 +44,9 @@ class Doubled(nb.Op):
         with np.errstate(all="ignore"):
             return x + x
 
+    def result_type(self, x):
+        return x.shape, x.dtype
+
     def gradient(self, out_grad, out_node):
         return out_grad + out_grad
 
@@ -57,6 +60,8 @@ straight_through.defvjp(lambda x: (straight_through(x), x), lambda x, gradient: 
 
 
 class Builder:
+    most_steps = 20  # of a loop
+
     def __init__(self, inputs, most_elements, *, is_reversed, depth=0):
         self.pool, self.most_elements, self.is_reversed, self.depth = list(inputs), most_elements, is_reversed, depth
         self.random = random.Random()
@@ -238,7 +243,9 @@ class Builder:
     def correlate(self, x):
         """As the gradient of a weight does: the left operand is transposed, and the right is read as it lies."""
         x = self.numeric(x.reshape(-1, 1) if x.ndim != 2 else x)
-        return x.mT @ converted(self.choose([y for y in (*self.pool, x) if y.ndim == 2 and len(y) == len(x)]), x.dtype)
+        return x.mT @ converted(
+            self.choose([y for y in (*self.pool, x) if y.ndim == 2 and y.shape[0] == x.shape[0]]), x.dtype
+        )
 
     def attend(self, x):
         """The operands are finite, since what a mask hides may be skipped."""
@@ -294,11 +301,11 @@ class Builder:
         """Another random program, as the body of something."""
         if self.depth > 1:
             return x
-        x, other = x if x.ndim and len(x) < 20 else x[None], self.choose(self.pool)
+        x, other = x if x.ndim and x.shape[0] < self.most_steps else x[None], self.choose(self.pool)
         bodies = [[(self.choose(STEPS), self.random.getrandbits(32)) for _ in range(length)] for length in (2, 1)]
 
         def body(y, which=0):
-            inner = Builder([other, y], self.most_elements, is_reversed=self.is_reversed, depth=self.depth + 1)
+            inner = type(self)([other, y], self.most_elements, is_reversed=self.is_reversed, depth=self.depth + 1)
             last = inner.run(bodies[which])[-1]
             inner.pool = [last]
             return inner.like(y.shape, y.dtype) if self.depth else nb.where(y > 1, y, inner.like(y.shape, y.dtype))

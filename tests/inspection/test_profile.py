@@ -89,10 +89,10 @@ def test_an_empty_profile_says_why():
 def test_a_long_compile_shows_progress_on_a_terminal_only(capfd):
     source = """
     import sys, time
-    from nabla_lite.runtime import progress, table
+    from nabla_lite.runtime import progress, disk_cache
     nb.jit(nb.exp)(nb.ones(3))
-    progress._SILENT_SECONDS, compile, sys.stderr = 0.05, table.fetch, sys.stdout
-    table.fetch = lambda *kernel: time.sleep(0.15) or compile(*kernel)
+    progress._SILENT_SECONDS, compile, sys.stderr = 0.05, disk_cache.write, sys.stdout
+    disk_cache.write = lambda *kernel: time.sleep(0.15) or compile(*kernel)
     def slow(x): return nb.sort(nb.sort(x) * x)
     nb.jit(slow)(nb.ones(3))
     """
@@ -114,9 +114,9 @@ def test_the_command_reports_and_clears_only_kernels(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     status, text = command(NABLA_LITE_CACHE_DIR=tmp_path, NABLA_LITE_NUM_THREADS=3)
     assert status == 0
-    for piece in (nb.__version__, "numba 0.", "-bit vectors", "threads     3", "GPU  ", f"{tmp_path}: 2 kernels"):
+    for piece in (nb.__version__, "numba 0.", "-bit vectors", "threads     3", "GPU  ", f"{tmp_path}: 3 files"):
         assert piece in text
-    assert command("--clear-cache", NABLA_LITE_CACHE_DIR=tmp_path) == (0, f"deleted 2 kernels from {tmp_path}\n")
+    assert command("--clear-cache", NABLA_LITE_CACHE_DIR=tmp_path) == (0, f"deleted 3 files from {tmp_path}\n")
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
     assert "is not used" in command(NABLA_LITE_CACHE_DIR=tmp_path / "notes.txt")[1]
     status, text = command(NABLA_LITE_NUM_THREADS="many")

@@ -31,7 +31,7 @@ def rooted(x, rate, variance):
     ("function", "arguments", "pieces"),
     [
         (scaled, lambda n: (X, n, n / 2), ["scaled 5 times", "`factor`", "2, 3, 4", "nb.tensor(factor)"]),
-        (scaled, lambda n: (nb.ones(n + 1), n % 2), ["`x`", "f32[4], f32[5]", "Pad"]),
+        (scaled, lambda n: (nb.ones(n + 1), n % 2), ["`x`", "f32[4], f32[5]", "dynamic=True"]),
         (scaled, lambda n: (X, {"a": X, "b": (X, str(n))}), ["`factor['b'][1]`", "'4'"]),
         (scaled, lambda n: (X, lambda: n), ["`factor`", "a function", "make it once"]),
         (scaled, lambda n: (X, [X] * n), ["layout of its argument `factor`", "a list of 4"]),

@@ -15,7 +15,7 @@ from nabla_lite.runtime import cores, disk_cache
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits and signals")
 
-SUMS = "print([(nb.arange(n) * 2).sum().item() for n in range(50, 60)], nb.stats().loaded)"
+SUMS = "print([nb.jit(lambda: (nb.arange(n) * 2).sum())().item() for n in range(50, 60)], nb.stats().loaded)"
 RIGHT = str([n * (n - 1) for n in range(50, 60)])
 COUNTING_WARNINGS = f"""
     import warnings

@@ -14,7 +14,6 @@ from helpers import ROOT, counting, numpy_backend, python, softmax
 import nabla_lite as nb
 from nabla_lite.compiler.backends.cpu.backend import Cpu, host
 from nabla_lite.compiler.backends.cpu.kernel import CpuKernel
-from nabla_lite.compiler.llvm.numba_library import assembly
 from nabla_lite.compiler.pipeline import build_program
 from nabla_lite.runtime import buffers, threads
 from nabla_lite.runtime.launcher import launcher_ir
@@ -29,7 +28,10 @@ WORK = """
         value, slopes = step(x, w)
         return hashlib.sha256(b"".join(t.numpy().tobytes() for t in (value, *slopes))).hexdigest()
 """
-REPORT = WORK + "    print(digest(), nb.stats().compiled, nb.stats().loaded, 'numba' in sys.modules)"
+REPORT = (
+    WORK
+    + "    print(digest(), nb.stats().compiled, nb.stats().loaded, any('machine_code' in name for name in sys.modules))"
+)
 
 
 def test_a_second_process_compiles_nothing_and_a_damaged_entry_is_rebuilt(tmp_path):
@@ -158,7 +160,7 @@ def test_vectors_have_the_width_of_the_cpu(cpu, features, register):
     target = Cpu(host().triple, cpu, features)
     graph = nb.jit(lambda x: softmax(nb.tanh(x @ x)))._subject([nb.ones(100, 100)], {}).graph
     (kernel,) = build_program(graph, target).kernels
-    text = assembly(CpuKernel(kernel, target).llvm_ir(), target)
+    text = target.assembly(CpuKernel(kernel, target).llvm_ir())
     assert max(name for name in ("xmm", "ymm", "zmm") if name in text) == register
 
 

@@ -113,10 +113,11 @@ def test_during_the_first_import_of_the_compiler(tmp_path, module):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     pending = [{module!r}]
     sys.addaudithook(lambda event, args: event == "import" and args[0] in pending and signal.raise_signal(2))
+    total = lambda: nb.elementwise(lambda x: x)(nb.arange(5).realize()).sum().item()
     try:
-        nb.arange(5).sum().item()
+        total()
     except KeyboardInterrupt:
         pending.clear()
-        print(nb.arange(5).sum().item())
+        print(total())
     """
     assert python(source, NABLA_LITE_CACHE_DIR=tmp_path) == "10"

@@ -18,15 +18,13 @@ class Cpu(Target, Backend):
     def generate(self, kernel: Kernel) -> CpuKernel:
         return CpuKernel(kernel, self)
 
-    def machine_code(self, llvm_ir: str) -> bytes:
-        from ...llvm import numba_library  # noqa: PLC0415 - with a warm cache, Numba is never imported
+    def machine_code(self, llvm_ir: str, as_object: bool = True) -> bytes:
+        from ...llvm.machine_code import for_cpu  # noqa: PLC0415 - see `host`
 
-        return numba_library.object_code(llvm_ir, self)
+        return for_cpu(llvm_ir, self, as_object)
 
     def assembly(self, llvm_ir: str) -> str:
-        from ...llvm import numba_library  # noqa: PLC0415
-
-        return numba_library.assembly(llvm_ir, self)
+        return self.machine_code(llvm_ir, as_object=False).decode()
 
 
 @functools.cache

@@ -3,12 +3,14 @@
     void kernel(void **arguments, int64 first_tile, int64 end_tile, void *scratch)
 
 which runs a range of tiles. The runtime shares the tiles out among its threads, each with scratch memory of its own.
+In a program with symbolic sizes, the symbols' values follow the addresses in `arguments`.
 """
 
 from ...ir import INT64, UINT8
 from ...llvm.builder import Function, Module
 from ...llvm.memory import Pointer
 from ...llvm.scope import Scope
+from ...llvm.sizes import provide_sizes
 from ...llvm.values import Value, count
 from ...loops.fingerprint import fingerprint
 from ...loops.ir import Buffer, GridStride, Kernel, Matmul, Sort, Stage, aligned, reads
@@ -23,6 +25,8 @@ ENTRY = "kernel"
 
 
 class CpuKernel:
+    threads = 1
+
     def __init__(self, kernel: Kernel, target: Target) -> None:
         self.kernel, self.target = kernel, target
         self._matmuls = {x: MatmulPlan(x, target, kernel.grid_stride) for x in kernel.stages if isinstance(x, Matmul)}
@@ -39,10 +43,6 @@ class CpuKernel:
     def key(self) -> str:
         return fingerprint(self.kernel)
 
-    @property
-    def is_parallel(self) -> bool:
-        return self.kernel.tiles > 1 and self.kernel.work > self.target.costs.worth_threads
-
     def llvm_ir(self) -> str:
         width = 8 * self.target.vector_bytes
         code = Function(
@@ -52,9 +52,10 @@ class CpuKernel:
             "ptr %arguments, i64 %first_tile, i64 %end_tile, ptr %scratch",
             f'"min-legal-vector-width"="{width}" "prefer-vector-width"="{width}"',
         )
-        scratch = Pointer(code, "%scratch", UINT8)
+        scratch, arguments = Pointer(code, "%scratch", UINT8), Pointer(code, "%arguments", INT64)
+        provide_sizes(code, lambda number: (arguments + (len(self.kernel.arguments) + number)).load())
         pointers = {
-            buffer: Pointer(code, code.let(f"load ptr, {Pointer(code, '%arguments', INT64) + position}"), buffer.dtype)
+            buffer: Pointer(code, code.let(f"load ptr, {arguments + position}"), buffer.dtype)
             for position, buffer in enumerate(self.kernel.arguments)
         }
         for buffer in self.kernel.buffers:

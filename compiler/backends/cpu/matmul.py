@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from ...ir import INT64, UINT64
+from ...ir import INT64, UINT64, surely, typical
 from ...llvm.memory import Pointer
 from ...llvm.scope import Scope, may_be_ragged
 from ...llvm.values import Value, Variable, constant, count
@@ -62,7 +62,7 @@ class MatmulEmitter:
     def blocks(self, loop: Loop, size: int) -> Iterator[tuple[Value, Value | int]]:
         """A loop over the start and the length of each block."""
         total = self.scope.extent(loop)
-        if loop.var.extent <= size:
+        if surely(loop.var.extent <= size):
             yield constant(self.code, 0, INT64), total
         else:
             with count(self.code, total, size) as start:
@@ -78,7 +78,7 @@ class MatmulEmitter:
         """Each inner step is a short run in a new place, which the hardware would not foresee."""
         if (
             isinstance(operand, Load)
-            and operand.buffer.nbytes > self.plan.costs.second_cache
+            and typical(operand.buffer.nbytes) > self.plan.costs.second_cache
             and not operand.buffer.is_scratch
         ):
             stride = operand.index.stride(self.stage.inner.var)

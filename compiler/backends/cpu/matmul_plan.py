@@ -1,7 +1,7 @@
 """Decides how a matmul stage is blocked, and which of its operands are packed."""
 
-from ...costs import CostModel
-from ...ir import INT64
+from ...costs import CostModel, at_most
+from ...ir import INT64, is_symbolic, typical
 from ...llvm.scope import may_be_ragged
 from ...loops.index import Expr, Index, Var, ordered
 from ...loops.ir import GridStride, Load, Matmul, aligned, writes
@@ -37,8 +37,8 @@ def _reads_right_in_place(stage: Matmul, panel: int, costs: CostModel) -> bool:
         return False
     if right.index.stride(stage.columns.var) != 1 or not (stride := right.index.stride(stage.inner.var)):
         return False
-    span = abs(stride) * stage.inner.var.extent * right.dtype.itemsize
-    return stage.rows.var.extent <= costs.few_rows or (
+    span = abs(typical(stride)) * at_most(stage.inner.var.extent) * right.dtype.itemsize
+    return at_most(stage.rows.var.extent) <= costs.few_rows or (
         span <= costs.first_cache and not may_be_ragged(stage.columns, panel)
     )
 
@@ -58,10 +58,15 @@ class MatmulPlan:
         self.strip, self.panel = target.register_tile(self.dtype, stage.rows.var.extent, stage.columns.var.extent)
 
         depth = stage.inner.var.extent
-        blocks = -(-depth * self.dtype.itemsize // costs.inner_block)
-        self.block = -(-depth // (blocks * self.lanes)) * self.lanes  # even blocks, of whole vectors
+        planned = costs.inner_block // self.dtype.itemsize if is_symbolic(depth) else depth
+        blocks = -(-planned * self.dtype.itemsize // costs.inner_block)
+        self.block = -(-planned // (blocks * self.lanes)) * self.lanes  # even blocks, of whole vectors
         self.packs_right = not _reads_right_in_place(stage, self.panel, costs)
-        if not self.packs_right and isinstance(stage.right, Load) and stage.right.buffer.nbytes > costs.second_cache:
+        if (
+            not self.packs_right
+            and isinstance(stage.right, Load)
+            and typical(stage.right.buffer.nbytes) > costs.second_cache
+        ):
             self.block = min(self.block, _STREAMS)
         self.unroll = 1 if may_be_ragged(stage.inner, 2) else 2  # more gains nothing, and slows the compiler
         # Every strip goes through these panels before any goes further, so that they stay in cache.

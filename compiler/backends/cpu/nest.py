@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Container, Sequence
 
-from ...ir import FLOAT32, FLOAT64
+from ...ir import FLOAT32, FLOAT64, possibly, surely, typical
 from ...llvm.casts import cast
 from ...llvm.scope import Scope, may_be_ragged
 from ...llvm.values import Value, Variable, constant, count, select
@@ -30,7 +30,7 @@ def emit_loop(scope: Scope, loop: Loop, lanes: int, body: Body, now_and_then: Ca
             body(scope.bind(loop.var, position, lanes))
 
     def whole_steps(stop: Value | int) -> None:
-        if now_and_then is None or loop.var.extent <= run:
+        if now_and_then is None or surely(loop.var.extent <= run):
             steps(0, stop)
             return
         with count(code, stop, run) as start:
@@ -45,7 +45,7 @@ def emit_loop(scope: Scope, loop: Loop, lanes: int, body: Body, now_and_then: Ca
         body(scope.bind(loop.var, constant(code, extent - extent % lanes, loop.var.dtype), lanes, extent % lanes))
     else:
         whole = extent & -lanes
-        if loop.var.extent >= lanes:
+        if possibly(loop.var.extent >= lanes):
             with code.when(whole > 0):
                 whole_steps(whole)
         with code.when(whole < extent):
@@ -69,7 +69,9 @@ class NestEmitter:
         size = store.buffer.dtype.itemsize
         if not self.vector or store.reduction or self.lanes * size < _NARROWEST_STREAM:
             return False
-        is_long = self.vector.var.extent * size >= 4 * ALIGNMENT and self.vector is [*self.outer, *self.reducing][-1]
+        is_long = (
+            typical(self.vector.var.extent) * size >= 4 * ALIGNMENT and self.vector is [*self.outer, *self.reducing][-1]
+        )
         return is_long and not store.accumulate and store.index.starts_whole_vectors(self.vector.var, ALIGNMENT // size)
 
     def emit(self, scope: Scope) -> None:
@@ -108,7 +110,7 @@ class NestEmitter:
 
     def is_long(self, store: Store) -> bool:
         additions = math.prod(loop.var.extent for loop in self.reducing) // (self.lanes if self.reduces_lanes else 1)
-        return store.reduction is reduce_sum and store.buffer.dtype == FLOAT32 and additions > _SHORT_SUM
+        return store.reduction is reduce_sum and store.buffer.dtype == FLOAT32 and possibly(additions > _SHORT_SUM)
 
     def initial(self, scope: Scope, store: Store) -> Value:
         assert store.reduction

@@ -7,6 +7,7 @@ most arithmetic prefetches, as it goes, what the later stages will touch and wha
 import math
 from typing import NamedTuple
 
+from ...ir import typical
 from ...loops.index import Index, flatten
 from ...loops.ir import Buffer, Kernel, Load, Nest
 
@@ -22,7 +23,7 @@ def plan_prefetches(kernel: Kernel, cache_bytes: int) -> dict[Nest, list[Prefetc
     nests = [stage for stage in kernel.stages if isinstance(stage, Nest)]
     if len(nests) < len(kernel.stages):
         return {}
-    host = max(nests, key=lambda nest: _steps(nest) * nest.arithmetic)
+    host = max(nests, key=lambda nest: typical(_steps(nest)) * nest.arithmetic)
     if len(nests) == 1 and host.arithmetic < _MEMORY_BOUND:
         return {}
     planned: dict[Buffer, Prefetch] = {}
@@ -31,7 +32,7 @@ def plan_prefetches(kernel: Kernel, cache_bytes: int) -> dict[Nest, list[Prefetc
         for buffer, index in [*accesses, *((store.buffer, store.index) for store in nest.stores)]:
             start = index - _step_number(nest)
             is_one_run = _steps(nest) == _steps(host) and start.terms.keys() <= set(kernel.grid)
-            if is_one_run and start.terms and not buffer.is_scratch and buffer.nbytes > cache_bytes:
+            if is_one_run and start.terms and not buffer.is_scratch and typical(buffer.nbytes) > cache_bytes:
                 ahead = _steps(host) if position <= nests.index(host) else 0
                 planned.setdefault(buffer, Prefetch(buffer, start + _step_number(host) + ahead))
     return {host: list(planned.values())}

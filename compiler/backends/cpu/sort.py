@@ -8,7 +8,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...ir import INT32, INT64, UINT64, DType
+from ...ir import (
+    INT32,
+    INT64,
+    UINT64,
+    DType,
+    surely,
+    typical,
+)
 from ...llvm.casts import cast
 from ...llvm.memory import Pointer
 from ...llvm.scope import Scope
@@ -19,7 +26,7 @@ _FEWEST_BITS, _MOST_BITS = 4, 11  # of a digit: its counts should be few beside 
 
 
 def _passes(stage: Sort) -> int:
-    widest = min(_MOST_BITS, max(_FEWEST_BITS, stage.along.var.extent.bit_length() - 2))
+    widest = min(_MOST_BITS, max(_FEWEST_BITS, typical(stage.along.var.extent).bit_length() - 2))
     return -(-8 * stage.key.dtype.itemsize // widest)
 
 
@@ -47,7 +54,7 @@ def _in_unsigned_order(key: Value, descending: bool) -> Value:
 class SortEmitter:
     def __init__(self, stage: Sort, scratch: Pointer) -> None:
         self.stage, self.code, self.length = stage, scratch.code, stage.along.var.extent
-        self.bits, self.narrow = _digit_bits(stage), INT32 if self.length < 2**31 else INT64
+        self.bits, self.narrow = _digit_bits(stage), INT32 if surely(self.length < 2**31) else INT64
         self.digits, self.counts = 1 << self.bits, scratch.viewed_as(self.narrow)
         self.keys = (scratch + 8 * _passes(stage) * self.digits).viewed_as(stage.key.dtype)
         self.positions = (scratch + 8 * (_passes(stage) * self.digits + 2 * self.length)).viewed_as(self.narrow)

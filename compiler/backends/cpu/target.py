@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ...costs import CPU, CostModel
-from ...ir import DType
+from ...ir import DType, is_symbolic, surely
 
 MATMUL_ROWS = 6
 
@@ -22,6 +22,10 @@ class Target:
         return frozenset(feature[1:] for feature in self.features.split(",") if feature.startswith("+"))
 
     @property
+    def machine_options(self) -> dict[str, object]:
+        return {"cpu": self.cpu, "features": self.features, "opt": 3, "reloc": "pic", "codemodel": "default"}
+
+    @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86")
 
@@ -36,6 +40,8 @@ class Target:
     def register_tile(self, dtype: DType, rows: int, columns: int) -> tuple[int, int]:
         """The block of a matmul's result that is held in registers: 12 of 16, or 24 of 32, the rest for operands."""
         most = 2 if self.is_x86 and self.vector_bytes < 64 else 4
-        vectors = next((n for n in (1, 2) if n * self.lanes(dtype) >= columns), most)
+        vectors = next((n for n in (1, 2) if surely(n * self.lanes(dtype) >= columns)), most)
+        if is_symbolic(rows):
+            return MATMUL_ROWS, vectors * self.lanes(dtype)
         heights = range(MATMUL_ROWS, 3 if rows < 8 * MATMUL_ROWS else MATMUL_ROWS - 1, -1)
         return min(rows, min(heights, key=lambda height: -rows % height)), vectors * self.lanes(dtype)

@@ -2,6 +2,7 @@
 
 import math
 
+from ...ir import divides, typical
 from ...llvm.scope import Scope
 from ...loops.index import Index, Quotient
 from ...loops.ir import Apply, Load, Loop, Nest, Order
@@ -26,12 +27,12 @@ def choose_vector(nest: Nest, target: Target) -> tuple[Loop | None, int]:
     chains = 1 if work > 6 * _LONG_BODY or not contiguous else 2 if work > _LONG_BODY else 4
     while chains > 1 and not _worth_unrolling(loop.var.extent, lanes, chains):
         chains //= 2
-    return loop, min(lanes * chains, 1 << (loop.var.extent - 1).bit_length())
+    return loop, min(lanes * chains, 1 << (typical(loop.var.extent) - 1).bit_length())
 
 
 def _worth_unrolling(extent: int, lanes: int, chains: int) -> bool:
     width = lanes * chains
-    return extent % width == 0 or width - lanes < extent < width or extent > 4 * width
+    return divides(width, extent) or extent in range(width - lanes + 1, width) or typical(extent) > 4 * width
 
 
 def _accesses(nest: Nest) -> list[Index]:
@@ -40,10 +41,11 @@ def _accesses(nest: Nest) -> list[Index]:
 
 def _cost(nest: Nest, vector: Loop | None, lanes: int) -> float:
     def steps(loops: list[Loop]) -> int:
-        return math.prod(-(-loop.var.extent // (lanes if loop is vector else 1)) for loop in loops)
+        return math.prod(-(-typical(loop.var.extent) // (lanes if loop is vector else 1)) for loop in loops)
 
     def access(index: Index, is_load: bool = False) -> int:
         stride = index.stride(vector.var) if vector else 0
+        stride = stride and typical(stride)
         if is_load and stride and stride != 1 and abs(stride) <= Scope.widest_shuffled_stride:
             return 2 * abs(stride)
         return 1 if stride in (0, 1) else 2 * lanes if stride else 4 * lanes

@@ -21,4 +21,4 @@ class Cuda(Gpu, Backend):
     def machine_code(self, llvm_ir: str) -> bytes:
         from .nvptx import ptx  # noqa: PLC0415 - with a warm cache, LLVM is never loaded
 
-        return ptx(llvm_ir, self).encode()
+        return ptx(llvm_ir, self)

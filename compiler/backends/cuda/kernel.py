@@ -9,9 +9,11 @@ address. So the launches of a program stay the same while its tensors move, and 
 import math
 from collections.abc import Sequence
 
-from ...ir import INT64, UINT8
+from ...costs import at_most
+from ...ir import INT64, UINT8, typical
 from ...llvm.builder import Function, Module
 from ...llvm.memory import Pointer
+from ...llvm.sizes import provide_sizes
 from ...llvm.values import Value
 from ...loops.fingerprint import fingerprint
 from ...loops.index import Expr
@@ -25,6 +27,7 @@ from .transposes import stage_transposes
 
 ENTRY = "kernel"
 SLOT_BITS = 24
+FIRST_SIZE = 1  # the word of the table from which the symbols' values follow
 _LONG_BODY = 150  # needs many registers, which small blocks share out better
 
 
@@ -49,7 +52,7 @@ def at_place(code: Function, parameter: str) -> Pointer:
 
 def _threads(nests: Sequence[Nest]) -> int:
     """One vector a thread for a small tile. In a large one each takes several, so that many loads are in flight."""
-    steps = max(math.prod(loop.var.extent for loop in nest.loops) for nest in nests)
+    steps = max(math.prod(typical(loop.var.extent) for loop in nest.loops) for nest in nests)
     most = 512 if all(nest.arithmetic <= _LONG_BODY for nest in nests) else 128
     wanted = steps // 4 if steps <= 1024 else max(128, steps // 32)
     return min(most, max(WARP, power_of_two_above(max(1, wanted))))
@@ -59,12 +62,14 @@ class GpuKernel:
     def __init__(self, kernel: Kernel, target: Gpu) -> None:
         self.kernel, room = kernel, target.costs.scratch
 
-        # A single row can be too long for shared memory. Its scratch is then in global memory, a share for each tile.
+        # A row can be too long for shared memory, or have no bound. Its scratch is then in global memory.
         self._shared: dict[Buffer, int] = {}
         self._spilt: dict[Buffer, int] = {}
         self._shared_bytes = self._spilt_bytes = 0
-        for buffer in sorted((buffer for buffer in kernel.buffers if buffer.is_scratch), key=lambda x: x.nbytes):
-            if self._shared_bytes + buffer.nbytes <= room:
+        for buffer in sorted(
+            (buffer for buffer in kernel.buffers if buffer.is_scratch), key=lambda x: typical(x.nbytes)
+        ):
+            if self._shared_bytes + at_most(buffer.nbytes) <= room:
                 self._share(buffer)
             else:
                 self._spilt[buffer] = self._spilt_bytes
@@ -97,6 +102,7 @@ class GpuKernel:
     def llvm_ir(self) -> str:
         names = {buffer: f"place{n}" for n, buffer in enumerate(self.kernel.arguments)}
         code = entry_point(Module(), ENTRY, [*names.values(), *["scratch"] * bool(self._spilt)], self.threads)
+        provide_sizes(code, lambda number: (Pointer(code, "%table", INT64) + (FIRST_SIZE + number)).load())
         block, tile = Block(code, self.threads), special_register(code, "ctaid.x")
         pointers = {buffer: at_place(code, name) for buffer, name in names.items()}
         if self._shared:

@@ -8,6 +8,7 @@ aligned. Whether a reduction then runs within a warp, across a block or down col
 import math
 from collections.abc import Iterator
 
+from ...ir import known_factor, typical
 from ...llvm.scope import may_be_ragged
 from ...loops.index import Index, Var
 from ...loops.ir import Buffer, Load, Loop, Nest, Order
@@ -20,7 +21,7 @@ _LONG_BODY = 600  # in the units of `Primitive.cost`. Beyond it memory is no lim
 def alignment(buffer: Buffer) -> int:
     """In bytes. A cursor moves along its buffer by its own size."""
     step = buffer.whole.nbytes if buffer.whole.is_cursor else 0
-    return math.gcd(VECTOR_BYTES, buffer.start * buffer.dtype.itemsize, step)
+    return math.gcd(VECTOR_BYTES, known_factor(buffer.start * buffer.dtype.itemsize), known_factor(step))
 
 
 def is_aligned(buffer: Buffer, index: Index, var: Var, lanes: int) -> bool:
@@ -42,7 +43,7 @@ def contiguous_loop(nest: Nest) -> Loop:
         total = 0.0
         for buffer, index in _accesses(nest):
             stride = index.stride(loop.var)
-            sectors = 4 if stride is None else min(8, max(1, abs(stride), 8 / loop.var.extent))
+            sectors = 4 if stride is None else min(8, max(1, abs(typical(stride)), 8 / typical(loop.var.extent)))
             is_reduced = any(store.buffer is buffer and store.reduction for store in nest.stores)
             is_cheap = buffer.is_scratch or (is_reduced and loop.order is not Order.RUNNING)
             total += sectors * (0.1 if is_cheap else 1.5 if buffer in stored else 1) * (stride != 0 or 0.5)
@@ -54,7 +55,7 @@ def contiguous_loop(nest: Nest) -> Loop:
 def _lanes(nest: Nest, loop: Loop) -> int:
     moving = [(buffer, index) for buffer, index in _accesses(nest) if index.stride(loop.var) and not buffer.is_scratch]
     is_plain = loop.order in (Order.FREE, Order.REDUCING) and not any(store.accumulate for store in nest.stores)
-    if not is_plain or nest.arithmetic > _LONG_BODY or loop.var.extent < _MOST_LANES:
+    if not is_plain or nest.arithmetic > _LONG_BODY or typical(loop.var.extent) < _MOST_LANES:
         return 1
     moving = moving or [(buffer, index) for buffer, index in _accesses(nest) if index.stride(loop.var)]
     # Threads exchange their totals through shared memory, which has room for one vector each.
@@ -84,7 +85,7 @@ class Layout:
         first = [(self.vector, WARP)] if self.vector else []
         others = sorted((loop for loop in self.threads if loop.order is not Order.RUNNING), key=is_combining)
         for loop, most in (*first, *((loop, threads) for loop in others)):
-            steps = -(-loop.var.extent // self.lanes_of(loop))
+            steps = -(-typical(loop.var.extent) // self.lanes_of(loop))
             self.threads[loop] = min(most, power_of_two_above(steps), threads * self.threads[loop] // self.used)
 
     @property

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 
-from ...ir import FLOAT32
+from ...ir import FLOAT32, possibly, surely
 from ...llvm.scope import Scope, may_be_ragged
 from ...llvm.values import Value, Variable, constant, count, lane_numbers, select
 from ...loops.index import ordered
@@ -25,7 +25,7 @@ class _Total:
     def __init__(self, store: Store, initial: Value, additions: int) -> None:
         assert store.reduction
         self.combine, self._total = store.reduction.combine.emit, Variable(initial)
-        is_long = store.reduction is reduce_sum and initial.dtype == FLOAT32 and additions > _SHORT_SUM
+        is_long = store.reduction is reduce_sum and initial.dtype == FLOAT32 and possibly(additions > _SHORT_SUM)
         self._lost = Variable(initial) if is_long else None
 
     def add(self, value: Value) -> None:
@@ -103,7 +103,7 @@ class NestEmitter:
         if not may_be_ragged(loop, stride):
             with count(code, extent, stride, unroll=unroll) as start:
                 step(start + first)
-        elif loop.var.extent <= stride:
+        elif surely(loop.var.extent <= stride):
             with code.when(first < extent):
                 step(first)
         else:

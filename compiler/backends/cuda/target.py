@@ -15,3 +15,7 @@ class Gpu:
     chip: str = "sm_80"
     features: str = "+ptx81"  # the first whose kernels can have more than 512 parameters
     costs: ClassVar[CostModel] = GPU
+
+    @property
+    def machine_options(self) -> dict[str, object]:
+        return {"cpu": self.chip, "features": self.features, "opt": 2}

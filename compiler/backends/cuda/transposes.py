@@ -1,5 +1,6 @@
 """Tiled transposes. A load that runs across the stores is first copied to shared memory, in its own best order."""
 
+from ...ir import is_symbolic, typical
 from ...loops.index import Expr, Index, flatten
 from ...loops.ir import Buffer, Load, Nest, Order, Store, aligned
 from .layout import contiguous_loop
@@ -9,7 +10,7 @@ _SECTOR_BYTES = 32  # the least that a load fetches
 
 def stage_transposes(nest: Nest, room: int) -> tuple[list[Nest], dict[Expr, Load]]:
     """The stages to run first, which take at most `room` bytes, and what then stands for each load that they copy."""
-    if len(nest.loops) < 2 or any(loop.order is not Order.FREE for loop in nest.loops):
+    if len(nest.loops) < 2 or any(x.order is not Order.FREE or is_symbolic(x.var.extent) for x in nest.loops):
         return [], {}
     across, stages, staged = contiguous_loop(nest), [], dict[Expr, Load]()
     for load in nest.expressions:
@@ -17,7 +18,7 @@ def stage_transposes(nest: Nest, room: int) -> tuple[list[Nest], dict[Expr, Load
             continue
         loops = sorted((x for x in nest.loops if x.var in load.variables), key=lambda x: load.index.stride(x.var) == 1)
         size, stride = load.dtype.itemsize, load.index.stride(across.var)
-        if not stride or abs(stride) * size < _SECTOR_BYTES or load.index.stride(loops[-1].var) != 1:
+        if not stride or abs(typical(stride)) * size < _SECTOR_BYTES or load.index.stride(loops[-1].var) != 1:
             continue
         # Rows of odd length put the elements of a column in different banks.
         extents = [*(loop.var.extent for loop in loops[:-1]), loops[-1].var.extent | 1]
