@@ -1,19 +1,23 @@
 """What sharing the cores costs, with more threads than cores or a second busy process; and what many shapes cost."""
 
 import functools
+import itertools
 import multiprocessing
 import os
 import resource
 import tempfile
 import time
+import warnings
 
 import frameworks
+import numpy as np
 from measurement import Maker
 from workloads import WORKLOADS
 
 import nabla_lite as nb
 
 CORES = len(os.sched_getaffinity(0))
+FORMS = {"without jit": lambda f: f, "dynamic": functools.partial(nb.jit, dynamic=True), "jit": nb.jit}
 
 
 def calls_a_second(name, threads, barrier=None):
@@ -31,6 +35,15 @@ def calls_a_second(name, threads, barrier=None):
     return calls / (time.perf_counter() - start)
 
 
+def growth(form):
+    total, peaks = FORMS[form](nb.sum), []
+    with tempfile.TemporaryDirectory() as os.environ["NABLA_LITE_CACHE_DIR"], warnings.catch_warnings(action="ignore"):
+        for count, shape in enumerate(itertools.product(range(2, 102), repeat=2), start=1):
+            total(nb.tensor(np.ones(shape, np.float32))).realize()
+            peaks += [resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000] * (count % 2000 == 0)
+    return peaks
+
+
 def main():
     context = multiprocessing.get_context("spawn")
     print(f"calls a second, over one process with {CORES} threads\n{'':12}  4x threads  32x threads  two processes")
@@ -39,12 +52,10 @@ def main():
             alone, *crowded = (calls_a_second(name, CORES * factor) for factor in (1, 4, 32))
             both = sum(pool.starmap(calls_a_second, [(name, CORES, manager.Barrier(2))] * 2))
             print(f"{name:12}", *(f"{rate / alone:12.2f}" for rate in (*crowded, both)), flush=True)
-    with tempfile.TemporaryDirectory() as os.environ["NABLA_LITE_CACHE_DIR"]:
-        for length in range(1, 6001):
-            nb.softmax(nb.arange(float(length))).realize()
-            if length % 1000 == 0:
-                peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
-                print(f"{length} shapes: {peak:.0f} MB at most", flush=True)
+    print("most megabytes after each 2,000 shapes")
+    for form in FORMS:
+        with context.Pool(1) as pool:
+            print(f"{form:12}", *(f"{peak:6.0f}" for peak in pool.apply(growth, [form])), flush=True)
 
 
 if __name__ == "__main__":

@@ -21,10 +21,10 @@ def import_seconds():
 
 
 def first_call_seconds(layers):
-    """Of `gpt_step`, in a process of its own with an empty cache."""
+    """Of `gpt_step`, in a process with an empty cache and then in a later one."""
     with tempfile.TemporaryDirectory() as cache:
-        environment = os.environ | {"NABLA_LITE_CACHE_DIR": cache}
-        return float(subprocess.check_output([sys.executable, __file__, str(layers)], env=environment))
+        command, environment = [sys.executable, __file__, str(layers)], os.environ | {"NABLA_LITE_CACHE_DIR": cache}
+        return [float(subprocess.check_output(command, env=environment)) for _ in range(2)]
 
 
 def print_first_call(layers):
@@ -48,7 +48,10 @@ def eager_call(framework, name):
 def main():
     print(f"import nabla_lite: {import_seconds():.2f} s")
     for layers in (4, 10, 20, 40):
-        print(f"tracing and compiling gpt_step with {layers} layers: {first_call_seconds(layers):.1f} s", flush=True)
+        cold, later = first_call_seconds(layers)
+        print(
+            f"preparing gpt_step with {layers} layers: {cold:.2f} s, and {later:.2f} s in a later process", flush=True
+        )
     for name in (name for name, workload in WORKLOADS.items() if workload.group == "model"):
         calls = list(map(functools.partial(eager_call, name=name), (frameworks.nabla_lite, frameworks.torch_eager)))
         ours, theirs = best_seconds(calls, 5) * 1e3

@@ -173,7 +173,7 @@ def cnn_step(xp, make, batch, side, channels):
     def loss(params, x, labels):
         for weight, bias in zip(params[:-2:2], params[1:-2:2], strict=True):
             x = xp.max_pool2d(xp.relu(xp.conv2d(x, weight, bias, padding=1)), 2)
-        return xp.cross_entropy(xp.reshape(x, (batch, -1)) @ params[-2] + params[-1], labels)
+        return xp.cross_entropy(xp.reshape(x, (x.shape[0], -1)) @ params[-2] + params[-1], labels)
 
     pairs = list(itertools.pairwise(channels))
     features = channels[-1] * (side >> len(pairs)) ** 2
@@ -201,10 +201,10 @@ def attention_grad(xp, make, batch, length):
 )
 def gpt_step(xp, make, batch, length, width, heads, layers, vocabulary):
     def block(x, gain1, shift1, qkv, merge, gain2, shift2, up, down):
-        parts = xp.reshape(xp.layer_norm(x, (width,), gain1, shift1) @ qkv, (batch, length, 3, heads, -1))
+        parts = xp.reshape(xp.layer_norm(x, (width,), gain1, shift1) @ qkv, (*x.shape[:2], 3, heads, -1))
         parts = xp.permute_dims(parts, (2, 0, 3, 1, 4))
         mixed = xp.permute_dims(xp.attention(parts[0], parts[1], parts[2]), (0, 2, 1, 3))
-        x = x + xp.reshape(mixed, (batch, length, width)) @ merge
+        x = x + xp.reshape(mixed, x.shape) @ merge
         return x + xp.gelu(xp.layer_norm(x, (width,), gain2, shift2) @ up, approximate="tanh") @ down
 
     def loss(params, tokens, targets):

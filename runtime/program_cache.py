@@ -4,6 +4,7 @@ What is stored is a `Program` as plain data: its kernels are replaced by their k
 Source lines and Python functions belong to the process, so they are stored as positions in a list that the graph gives.
 """
 
+import functools
 import hashlib
 import io
 import pickle
@@ -99,7 +100,7 @@ class _Key:
         for node in graph.nodes:
             op, origin = node.op, node.origin
             params = self._of_region(node) if op.kind is Kind.REGION else op.kind is Kind.ALIAS or node.params
-            line = origin and (outside.setdefault(origin, len(outside)), origin.call, origin.backward)
+            line = origin and (outside.setdefault(_line(origin), len(outside)), origin.call, origin.backward)
             operands = [numbers[operand] for operand in node.inputs]
             self._records.append((numbers.setdefault(node, len(numbers)), op.name, operands, params, line))
         self._records.append([[numbers[node] for node in nodes] for nodes in (graph.outputs, graph.effects)])
@@ -134,7 +135,7 @@ class _Key:
                         code.scratch_bytes,
                         code.threads,
                     )
-                position = outside.get(value) if type(value) is Origin else positions.get(id(value))
+                position = outside.get(_line(value)) if type(value) is Origin else positions.get(id(value))
                 return NotImplemented if position is None else (_of_this_process, (position,))
 
         Pickler(file := io.BytesIO()).dump(artifact)
@@ -150,6 +151,12 @@ class _Key:
 
         artifact: Artifact = Unpickler(io.BytesIO(entry)).load()
         return artifact
+
+
+@functools.lru_cache(maxsize=1024)
+def _line(origin: Origin) -> Origin:
+    """Which instruction makes a call depends on how often Python has run it."""
+    return origin._replace(instruction=0)
 
 
 def _of_this_process(position: int) -> None:

@@ -9,6 +9,7 @@ import pytest
 # Set before any kernel is built. Each run starts from an empty cache, which its worker processes share.
 os.environ["NABLA_LITE_VERIFY"] = "1"
 os.environ.pop("NABLA_LITE_BACKEND", None)
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of the many processes that tests start compiles the package
 if "PYTEST_XDIST_WORKER" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="nabla_lite_tests")
     os.environ["NABLA_LITE_CACHE_DIR"] = _cache.name

@@ -107,7 +107,8 @@ class Index:
 
     def bounded(self, low: int, high: int) -> Index:
         """The same index, with bounds that the caller knows and the arithmetic does not."""
-        return Index(self.terms, self.constant, (_tighter(self.low, low, 1), _tighter(self.high, high, -1)))
+        bounds = _tighter(self.low, low, 1), _tighter(self.high, high, -1)
+        return self if bounds == (self.low, self.high) else Index(self.terms, self.constant, bounds)
 
     def lies_within(self, length: int) -> bool:
         return surely(self.low >= 0) and surely(self.high < length)
@@ -124,13 +125,19 @@ class Index:
         return self.stride(var) == 1 and math.gcd(lanes, *map(known_factor, (self.constant, *others))) == lanes
 
     def __add__(self, other: Index | int) -> Index:
-        other = Index.of(other)
-        terms = dict(self.terms)
+        return self.times_plus(1, Index.of(other))
+
+    def times_plus(self, factor: int, other: Index) -> Index:
+        """`self * factor + other` in one step, for a factor that is not negative. The passes' time goes here."""
+        if not self.terms and self.constant == 0:
+            return other
+        terms = {term: coefficient * factor for term, coefficient in self.terms.items()} if factor != 0 else {}
         for term, coefficient in other.terms.items():
             terms[term] = terms.get(term, 0) + coefficient
             if not terms[term]:
                 del terms[term]
-        return Index(terms, self.constant + other.constant, (self.low + other.low, self.high + other.high))
+        bounds = self.low * factor + other.low, self.high * factor + other.high
+        return Index(terms, self.constant * factor + other.constant, bounds)
 
     def __sub__(self, other: Index | int) -> Index:
         return self + other * -1
@@ -173,7 +180,7 @@ def flatten(index: Sequence[Index], shape: Sequence[int]) -> Index:
     """The row-major offset of `index` in `shape`."""
     offset = ZERO
     for position, length in zip(index, shape, strict=True):
-        offset = offset * length + position
+        offset = offset.times_plus(length, position)
     return offset
 
 

@@ -48,10 +48,14 @@ def fuse(schedule: Schedule, job: Job) -> Schedule:
                 yield turned, analyse(turned, stored, sources)
                 return
 
+    def weight(node: Node) -> tuple[int, ...]:
+        """Of two equal values, such as a row's maximum and its label, the one from the larger loop is the better host."""
+        return typical(node.size), typical(sources[node].size) if node in sources else 0, node.serial
+
     matmuls, all_matmuls = 0, sum(isinstance(definition, Product) for definition in definitions)
     for definition in definitions:
         accesses = analyse(definition, stored, sources)
-        largest_first = sorted(accesses.reads, key=lambda node: (-typical(node.size), -node.serial))
+        largest_first = sorted(accesses.reads, key=weight, reverse=True)
         written = [node for node in (*largest_first, definition.node) if node in writer]
         producers = dict.fromkeys(map(writer.__getitem__, written))
         refusals = dict.fromkeys(producers, Refusal.ATTENTION if definition.attention else Refusal.JOINED_ANOTHER)

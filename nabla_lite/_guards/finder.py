@@ -95,6 +95,28 @@ def _watched(look_up: Callable[..., tuple[Any, ...]], *where: Any, name: str | N
     return _Link(tuple(value for value in guard.held if value is not ABSENT), guard, name)
 
 
+class _Members:
+    """What a class and its bases give to each instance."""
+
+    __slots__ = ("kind", "links", "names", "slots")
+
+    def __init__(self, kind: type, is_for_itself: bool) -> None:
+        self.kind, self.links, self.names, self.slots = kind, list[_Link](), set[str](), list[tuple[str, Any]]()
+        for base in kind.__mro__:
+            for name, value in list(vars(base).items()) if base.__module__ not in ("builtins", "collections") else ():
+                is_operator = isinstance(value, FunctionType) and not has_no_settings(value.__code__.co_filename)
+                is_ordinary = not name.startswith("__") or name in _CALLED_IMPLICITLY
+                if isinstance(value, MemberDescriptorType) and not is_for_itself:
+                    self.slots.append((name, value))
+                elif name == "__getattribute__":
+                    self.links.append(_Link((own_getattribute(base),)))
+                elif is_ordinary or is_operator:
+                    self.links.append(
+                        _watched(entry, _namespace_getter(base), name, name=name)._replace(is_inherited=True)
+                    )
+                    self.names.update([name] * is_ordinary)
+
+
 class GuardFinder:
     """What a function can reach, as it is just before the function is traced."""
 
@@ -108,6 +130,7 @@ class GuardFinder:
         self._foreign: set[int] = set()  # what was reached through another package's functions and modules
         self._imports: set[str] = set()
         self._links: dict[int, list[_Link]] = {}
+        self._members: dict[tuple[int, bool, bool], _Members] = {}
         self._things: list[Any] = []
         self._named: dict[int, Any] = {}
         self._roots = list(roots)
@@ -123,24 +146,9 @@ class GuardFinder:
 
     def _follow(self, roots: Iterable[Any]) -> None:
         """Follows every named link, and then others as far as the budget allows."""
-        # A function met late may name attributes of an object met early, hence the rounds.
-        pending = list(roots)
-        while True:
-            for thing in pending:
-                if id(thing) not in self._named:
-                    self._named[id(thing)] = thing
-                    self._visit(thing)
-                    self._learn_names(thing)
-            pending = [module for module in map(sys.modules.get, self._imports) if id(module) not in self._named]
-            for key, thing in self._named.items():
-                reached = [x for link in self._named_links(key) for x in link.values if id(x) not in self._named]
-                if key in self._foreign or self._is_installed(thing):
-                    reached = [x for x in reached if may_hold_settings(type(x))]
-                    reached = reached[: max(0, _MOST_FOREIGN - len(self._foreign))]
-                    self._foreign.update(map(id, reached))
-                pending += reached
-            if not pending:
-                break
+        self._name_all(list(roots))
+        while reached := [x for key in self._named for x in self._reached_from(key)]:
+            self._name_all(reached)  # a function met late may name attributes of an object met early
         for thing in self._things:  # grows on the way
             links = () if id(thing) in self._foreign or self._is_installed(thing) else self._links[id(thing)]
             for value in (x for link in links for x in link.values if not link.is_entry or self._may_be_settings(x)):
@@ -150,6 +158,26 @@ class GuardFinder:
                     self._visit(value)
                 elif type(value) is FunctionType:
                     self._visit(getattr(value, "__wrapped__", None))
+
+    def _name_all(self, pending: list[Any]) -> None:
+        """Breadth first."""
+        while pending:
+            fresh = {id(thing): thing for thing in pending if id(thing) not in self._named}
+            for key, thing in fresh.items():
+                self._named[key] = thing
+                self._visit(thing)
+                self._learn_names(thing)
+            pending = [module for module in map(sys.modules.get, self._imports) if id(module) not in self._named]
+            pending += (x for key in fresh for x in self._reached_from(key))
+
+    def _reached_from(self, key: int) -> list[Any]:
+        """What is not named yet, and is one named link away."""
+        reached = [x for link in self._named_links(key) for x in link.values if id(x) not in self._named]
+        if reached and (key in self._foreign or self._is_installed(self._named[key])):
+            reached = [x for x in reached if may_hold_settings(type(x))]
+            reached = reached[: max(0, _MOST_FOREIGN - len(self._foreign))]
+            self._foreign.update(map(id, reached))
+        return reached
 
     def _learn_names(self, thing: Any) -> None:
         self._is_reflective |= isinstance(thing, operator.attrgetter | operator.methodcaller)
@@ -282,6 +310,8 @@ class GuardFinder:
             yield _Link((thing.fget if isinstance(thing, property) else thing.func,))
         elif isinstance(thing, staticmethod | classmethod):
             yield _Link((thing.__func__,))
+        elif isinstance(thing, _Members):
+            yield from thing.links
         elif isinstance(thing, LoggedDict):
             yield _Link(tuple(dict.values(thing)), is_entry=True)
         elif type(thing).__module__.startswith(("nabla_lite._jit", "nabla_lite._guards")):  # another jitted function
@@ -333,26 +363,21 @@ class GuardFinder:
     def _attributes(self, thing: Any) -> Iterator[_Link]:
         """Its own and its classes'. One that only the class has is also watched for on the instance."""
         is_class = isinstance(thing, type)
-        own = None if is_class else _own_attributes(thing)
-        inherited = set()
-        for kind in (thing if is_class else type(thing)).__mro__:
-            for name, value in list(vars(kind).items()) if kind.__module__ not in ("builtins", "collections") else ():
-                is_operator = isinstance(value, FunctionType) and not has_no_settings(value.__code__.co_filename)
-                if isinstance(value, MemberDescriptorType) and not is_class:
-                    yield _watched(_filled, value.__get__, thing, name=name)
-                elif name == "__getattribute__":
-                    yield _Link((own_getattribute(kind),))
-                elif not name.startswith("__") or name in _CALLED_IMPLICITLY:
-                    yield _watched(entry, _namespace_getter(kind), name, name=name)._replace(is_inherited=True)
-                    inherited.add(name)
-                elif is_operator:
-                    yield _watched(entry, _namespace_getter(kind), name, name=name)._replace(is_inherited=True)
+        own, kind = (None, thing) if is_class else (_own_attributes(thing), type(thing))
+        if (key := (id(kind), is_class, id(thing) in self._foreign)) not in self._members:
+            self._members[key] = _Members(kind, is_class)
+        members = self._members[key]
+        # No read of a module is logged here, so the same links of its class are named for every instance.
+        yield from [_Link((members,))] if isinstance(thing, LoggedAttributes) else members.links
+        yield from (_watched(_filled, slot.__get__, thing, name=name) for name, slot in members.slots)
         if isinstance(thing, LoggedAttributes):
             for name, value in vars(thing).items():
                 is_member = isinstance(value, LoggedAttributes | Tensor)  # which library code reaches without a name
                 yield _Link((value,), name=None if is_member else name, is_entry=True)
         elif own is not None:
-            yield from (_watched(entry, own.get, name, name=name) for name in {*own, *inherited} if type(name) is str)
+            yield from (
+                _watched(entry, own.get, name, name=name) for name in members.names | own.keys() if type(name) is str
+            )
 
 
 def _own_attributes(thing: Any) -> Any:

@@ -89,18 +89,22 @@ class Solution:
         if (atom := max(zero.atoms)).function and atom.low >= 0:
             self._replace(atom, self._fresh(atom.size, int(atom.low)))
             return
-        # In `a * b == 3 * c`, a symbol that is now a multiple of 3 stays one. Failing that, one keeps its value.
-        symbols, factors = sorted(symbols_in(zero)), {abs(factor) for factor in zero.terms.values()} - {1}
-        multiples = (
-            (x, n)
-            for x in symbols
-            for n in factors
-            if x.typical % n == 0 < x.typical and known_factor(zero.split(x)[0]) % n
-        )
-        atom, factor = next(multiples, (symbols[-1], 0))
-        value = factor * self._fresh(atom.size // factor, 1) if factor else atom.typical
+        atom, value = self._assumption(zero)
         self._guards[operator.eq, substituted(atom.size - value, self._free)] = origin
         self._replace(atom, value)
+
+    def _assumption(self, zero: Size) -> tuple[Atom, Length]:
+        symbols, factors = sorted(symbols_in(zero)), {abs(factor) for factor in zero.terms.values()} - {1}
+        # In `a * b == c * d`, as when tokens and labels are both flattened, symbols that are now equal stay so.
+        for first, second in itertools.combinations(symbols, 2):
+            slopes = (typical(zero.split(x)[0]) for x in (first, second))
+            if first.typical == second.typical and math.prod(slopes) < 0:
+                return second, first.size
+        # In `a * b == 3 * c`, a symbol that is now a multiple of 3 stays one. Failing that, one keeps its value.
+        for atom, factor in itertools.product(symbols, factors):
+            if atom.typical % factor == 0 < atom.typical and known_factor(zero.split(atom)[0]) % factor:
+                return atom, factor * self._fresh(atom.size // factor, 1)
+        return symbols[-1], symbols[-1].typical
 
     def _bounded(self, nonnegative: list[Length]) -> list[Size]:
         """The final symbols. Their typical values are powers of two, so that other runs make the same kernels."""

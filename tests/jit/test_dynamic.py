@@ -206,6 +206,8 @@ def test_sizes_that_were_equal_when_traced_may_part():
     [
         (lambda x, y: x + y[1:], lambda n: [(n,), (n + 1,)]),
         (lambda x, y: x.reshape(-1) * y, lambda n: [(n, n + 1), (n * n + n,)]),
+        (lambda x, y: x.reshape(-1) * y.reshape(-1), lambda n: [(n, n + 3), (n, n + 3)]),
+        (lambda x, y: x.reshape(-1) * y.reshape(-1), lambda n: [(n, n + n % 9), (n, n + n % 9)]),
         (lambda x: x.reshape(-1, 4).sum(0), lambda n: [(2 * n, 6)]),
         (lambda x: x + nb.repeat(nb.repeat(x[::2][::2], 2), 2), lambda n: [(4 * n,)]),
         (lambda x, y: y[x.shape[0] :] * 2, lambda n: [(n,), (2 * n + 5,)]),
