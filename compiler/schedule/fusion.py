@@ -49,7 +49,7 @@ def fuse(schedule: Schedule, job: Job) -> Schedule:
                 return
 
     def weight(node: Node) -> tuple[int, ...]:
-        """Of two equal values, such as a row's maximum and its label, the one from the larger loop is the better host."""
+        """Of two equal values, such as a row's maximum and its label, the one from the larger loop comes first."""
         return typical(node.size), typical(sources[node].size) if node in sources else 0, node.serial
 
     matmuls, all_matmuls = 0, sum(isinstance(definition, Product) for definition in definitions)

@@ -101,28 +101,42 @@ class _Rebuilder(Resizer):
         return node.op(*operands, **params)
 
 
+def _leaders(samples: list[list[int]]) -> list[tuple[int, int]]:
+    """For each length, the position of the shortest that it has changed in step with, and how many times as fast."""
+    changes = [tuple(length - history[-1] for length in history) for history in zip(*samples, strict=True)]
+    found = {(0,) * len(samples): (0, 0)}
+    for position in sorted(range(len(changes)), key=samples[-1].__getitem__):
+        if (change := changes[position]) not in found:
+            found[change] = position, 1
+            for other, (leader, times) in found.items():
+                factor = times == 1 and max(map(abs, change)) // max(map(abs, other))
+                if factor and change == tuple(factor * step for step in other):
+                    found[change] = leader, factor
+                    break
+    return list(map(found.__getitem__, changes))
+
+
 class _General:
     """A program for the graphs whose lengths change as those of `samples` did. The last of them is `graph`'s."""
 
     def __init__(self, graph: Graph, skeleton: _Skeleton, samples: list[list[int]], gpu: int | None) -> None:
         log, self._then = SizeLog(), skeleton.lengths
-        changes = [tuple(length - history[-1] for length in history) for history in zip(*samples, strict=True)]
-        leaders: dict[tuple[int, ...], int] = {}  # for each way to change, the position of the shortest that does
-        for position in sorted(range(len(changes)), key=self._then.__getitem__):
-            if any(changes[position]):
-                leaders.setdefault(changes[position], position)
-        self._leaders, self._follows = list(leaders.values()), list(map(leaders.get, changes))
+        self._follows = _leaders(samples)
+        self._leaders = sorted({leader for leader, factor in self._follows if factor}, key=self._then.__getitem__)
         moved = {leader: log.new(self._then[leader]) - self._then[leader] for leader in self._leaders}
-        lengths = [length + moved.get(leader, 0) for length, leader in zip(self._then, self._follows, strict=True)]  # type: ignore[arg-type]
+        lengths = self._moved(moved)
         rebuilt = _Rebuilder(skeleton, lengths).graph(graph)
         self._solution = Solution(log)
         general = Resizer(self._solution.resize).graph(rebuilt)
         self._executable = make_executable("lazy ops", general, gpu, symbols=self._solution.symbols)
 
+    def _moved(self, moves: dict[int, Any]) -> list[Any]:
+        pairs = zip(self._then, self._follows, strict=True)
+        return [length + factor * moves[leader] if factor else length for length, (leader, factor) in pairs]
+
     def at(self, lengths: list[int]) -> Executable | None:
-        for now, then, leader in zip(lengths, self._then, self._follows, strict=True):
-            if now - then != (0 if leader is None else lengths[leader] - self._then[leader]):
-                return None
+        if lengths != self._moved({leader: lengths[leader] - self._then[leader] for leader in self._leaders}):
+            return None
         values = [lengths[leader] for leader in self._leaders]
         return None if self._solution.broken_guard(values) else self._executable.at(self._solution.sizes(values))
 

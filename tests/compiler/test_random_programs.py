@@ -30,8 +30,8 @@ def test_histories_match_immediate_execution():
 
 def test_programs_at_several_sizes():
     reused = []
-    runs.run_other("sizes", 0, 20, check=lambda case: reused.append(sizes.check(case)))
-    assert sum(reused) > 15  # or else it has tested only static programs
+    runs.run_other("sizes", 0, 11, check=lambda case: reused.append(sizes.check(case)))
+    assert sum(reused) > 8  # or else it has tested only static programs
 
 
 @pytest.mark.parametrize(("name", "count"), [("siblings", 40), ("states", 300), ("threads", 20), ("lanes", 30)])

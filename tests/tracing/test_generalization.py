@@ -62,3 +62,17 @@ def test_other_loops(rng, function):
 def test_numbers_that_changed_in_step_may_part():
     pairs = [*((n, n) for n in range(3, 9)), (4, 9), (9, 4), (12, 12), (2, 7)]
     assert [(nb.ones(n)[:, None] * nb.full((m,), 2.0)).sum().item() for n, m in pairs] == [2 * n * m for n, m in pairs]
+
+
+def test_pictures_of_any_size_through_strides(rng):
+    """The lengths are then quotients and multiples of one another, and for a while some are equal by chance."""
+    model, compiling = nn.Sequential(nn.Conv2d(2, 4, 3, 2, 1), nn.MaxPool2d(3, 2, 1), nn.GroupNorm(2, 4)), []
+    for height, width, batch in rng.integers((9, 9, 2), (60, 60, 9), (20, 3)):
+        x = nb.tensor(rng.standard_normal((batch, 2, height, width), np.float32))
+        slope = nb.grad(lambda x: nb.sin(model(x)).sum())
+        with counting() as grown:
+            got = slope(x).numpy()
+        with numpy_backend():
+            np.testing.assert_allclose(got, slope(x).numpy(), 1e-3, 1e-5)
+        compiling.append(grown["compiled"] + grown["loaded"] > 0)
+    assert sum(compiling) <= SETTLED

@@ -42,9 +42,9 @@ def test_an_unread_result_that_fails_does_so_only_when_it_is_read():
 def new_programs(step, steps):
     counts = []
     for _ in range(steps):
-        before = set(lazy._programs)
+        before = list(lazy._programs.values())
         step()
-        counts.append(len(set(lazy._programs) - before))
+        counts.append(len(set(map(id, lazy._programs.values())) - set(map(id, before))))
     return counts
 
 
