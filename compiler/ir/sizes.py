@@ -15,12 +15,13 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, cast
 
 Length = Any  # an int or a Size
 _REMEMBERED = 8192  # results of each kind
+_LONGEST_PROOF = 200  # steps, which would otherwise be exponential in the number of atoms
 _SPELLINGS = {"quotient": "({}) // ({})", "positive_part": "max({}, 0)", "bit_length": "({}).bit_length()"}
 
 
@@ -296,26 +297,31 @@ def interval(length: Length) -> tuple[float, float]:
 
 @functools.lru_cache(_REMEMBERED)
 def _is_nonnegative(length: Length) -> bool:
-    """Proves it by eliminating atoms, the outermost first, as in Fourier-Motzkin. False means only "not proved"."""
+    """False means only "not proved"."""
+    return _proves(length, iter(range(_LONGEST_PROOF)))
+
+
+def _proves(length: Length, fuel: Iterator[int]) -> bool:
+    """That it is not negative, by eliminating atoms, the outermost first, as in Fourier-Motzkin."""
     if type(length) is not Size:
         return bool(length >= 0)
     if length.typical < 0 or interval(length)[0] >= 0:
         return length.typical >= 0
-    for atom in sorted(length.atoms, reverse=True):
+    for atom, _ in zip(sorted(length.atoms, reverse=True), fuel, strict=False):
         factor, rest = length.split(atom)
-        if (rises := _is_nonnegative(factor)) or _is_nonnegative(-factor):
-            return _holds_at_a_bound(atom, factor, rest, rises)
+        if (rises := _proves(factor, fuel)) or _proves(-factor, fuel):
+            return _holds_at_a_bound(atom, factor, rest, rises, fuel)
     return False
 
 
-def _holds_at_a_bound(atom: Atom, factor: Length, rest: Length, rises: bool) -> bool:
+def _holds_at_a_bound(atom: Atom, factor: Length, rest: Length, rises: bool, fuel: Iterator[int]) -> bool:
     """Whether `factor * atom + rest` is not negative at the end of the atom's range where it is least."""
     end = atom.low if rises else atom.high
-    if math.isfinite(end) and _is_nonnegative(factor * int(end) + rest):
+    if math.isfinite(end) and _proves(factor * int(end) + rest, fuel):
         return True
     if atom.function == "quotient":  # multiplied through by the divisor, and rounded up since it is an integer
         dividend, divisor = atom.operands
-        return _is_nonnegative(factor * (dividend - (divisor - 1) * rises) + divisor * rest + divisor - 1)
+        return _proves(factor * (dividend - (divisor - 1) * rises) + divisor * rest + divisor - 1, fuel)
     if atom.function == "positive_part":
-        return _is_nonnegative(factor * atom.operands[0] + rest) and (rises or _is_nonnegative(rest))
+        return _proves(factor * atom.operands[0] + rest, fuel) and (rises or _proves(rest, fuel))
     return False

@@ -1,5 +1,6 @@
 """Symbolic sizes agree with ints, and prove only what is true."""
 
+import functools
 import itertools
 import operator
 import pickle
@@ -8,7 +9,7 @@ import random
 import pytest
 
 from nabla_lite.compiler.ir import divides, greatest, known_factor, least, possibly, surely
-from nabla_lite.compiler.ir.sizes import substituted, symbol, value_at
+from nabla_lite.compiler.ir.sizes import evaluator, substituted, symbol, value_at
 
 n, m, k = symbol(0, 64, 2), symbol(1, 128, 2), symbol(2, 8, 1, 40)
 POINTS = list(itertools.product([2, 3, 7, 32, 33, 1000], [2, 5, 64, 97], [1, 2, 13, 40]))
@@ -64,3 +65,12 @@ def test_substitution_reaches_inside_and_sizes_can_be_stored():
     (atom,) = n.atoms
     assert substituted((n + 1) // 2 * m, {atom: 2 * k}) == k * m
     assert pickle.loads(pickle.dumps(n // 3 + m)) - m == n // 3
+
+
+def test_a_proof_that_would_take_for_ever_is_given_up():
+    """As for the greatest end among an arena's many blocks."""
+    a, b, c = (symbol(number, 64, 2) for number in range(3))
+    parts = [greatest((a + n) // (n + 2) * b - c // (n + 3), n * c) for n in range(40)]
+    largest = functools.reduce(greatest, [sum(parts[start::3]) for start in range(3)])
+    values = evaluator(parts)([5, 70, 11])
+    assert value_at(largest, [5, 70, 11]) == max(sum(values[start::3]) for start in range(3))
