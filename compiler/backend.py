@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Protocol
 from .costs import CostModel
 from .ir import DType, Graph, Node
 from .loops.ir import Buffer, Kernel
-from .loops.program import Step, Update
+from .loops.program import Program, Update
 from .primitives.shapes import behind_reshapes
 
 Pass = Callable[[Any, "Job"], Any]  # takes a graph, a schedule or a program, and gives one
@@ -33,6 +33,7 @@ class Backend:
     passes: ClassVar[frozenset[Pass]]  # those that it wants, of the pipeline's optional ones
     calls_blas: ClassVar[bool] = False  # for matmuls, which then fuse with nothing
     has_atomics: ClassVar[bool] = False  # so that a scatter's updates can run side by side
+    runs_loops: ClassVar[bool] = False  # inside a kernel, if their steps are too small to share among threads
     assembly_comment: ClassVar[str] = "#"
 
     def register_tile(self, dtype: DType, rows: int, columns: int) -> tuple[int, int]:
@@ -54,10 +55,15 @@ class Job:
     """One graph's way through the pipeline."""
 
     backend: Backend
-    lower_body: Callable[[Graph, Sequence[Buffer], Sequence[Buffer]], tuple[Step, ...]]  # given its inputs and outputs
+    lower_body: Callable[..., Program]  # from a graph, its inputs' and outputs' buffers, and how many are carries
     updates: Sequence[Update] = ()
     buffers: Sequence[Buffer] | None = None  # for a region's body: those of its inputs, and then of its outputs
     schedules: list[Any] = field(default_factory=list)  # for people to read: its own, and then its bodies'
+    homes: dict[Buffer, Buffer] = field(default_factory=dict)  # of the bodies' temporaries, as in `Program`
+
+    @property
+    def is_body(self) -> bool:
+        return self.buffers is not None
 
     @property
     def costs(self) -> CostModel:

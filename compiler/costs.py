@@ -65,6 +65,12 @@ class CostModel:
     several_rows: int = 4
     outer_run: int = 32  # whole cache lines along a contiguous axis, when that is not the last one
 
+    # Loops
+    most_kernels_in_a_step: int = 32  # for a loop to become one kernel
+    work_between_polls: int = 2**28  # such a kernel returns after this much, so that Ctrl-C can stop the loop
+    most_scalar_work: int = 2000  # of a body that is written out element by element
+    stage_work: int = 16  # what handing values from one stage to the next costs
+
     # Matmuls
     matmul_tile: tuple[int, int] = (288, 256)
     smallest_matmul_tile: tuple[int, int] = (48, 64)

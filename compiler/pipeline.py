@@ -6,6 +6,7 @@ Autodiff and batching (`transforms/`) have run by now, since a gradient is only 
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from .backend import Backend, Job, Pass
@@ -24,7 +25,7 @@ from .expand.thin_matmul import unfold_thin_matmuls
 from .ir import Graph
 from .ir.verify import verify_graph
 from .loops.ir import Buffer
-from .loops.program import Program, Step, Update
+from .loops.program import Program, Update
 from .loops.verify import verify_program
 from .lowering.program import lower
 from .memory.arena import plan_arena
@@ -38,6 +39,7 @@ from .schedule.storage import choose_storage
 from .schedule.tiling import tile_groups
 from .simplify.algebra import simplify
 from .simplify.cse import merge_common_subexpressions
+from .simplify.loops import optimize_loops
 from .simplify.scans import merge_scans
 from .simplify.shared_weights import share_weights
 
@@ -48,10 +50,13 @@ def _optional(run: Pass) -> Pass:
 
 
 PASSES: list[Pass] = [
-    # Expand: large ops into simple ones
+    # Regions and effects. What moves out of a loop must still meet the other passes.
     inline_calls,
     chain_collectives,
     expand_checks,
+    merge_scans,
+    optimize_loops,
+    # Expand: large ops into simple ones
     im2col,
     widen_half,
     unfold_thin_matmuls,
@@ -63,7 +68,6 @@ PASSES: list[Pass] = [
     # Simplify
     simplify,
     merge_common_subexpressions,
-    merge_scans,
     _optional(share_weights),
     # Trade work for memory
     _optional(rematerialize_attention),
@@ -87,13 +91,15 @@ def is_verifying() -> bool:
 
 
 def new_job(backend: Backend, updates: Sequence[Update] = ()) -> Job:
-    def lower_body(body: Graph, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> tuple[Step, ...]:
+    def lower_body(body: Graph, inputs: Sequence[Buffer], outputs: Sequence[Buffer], carries: int = 0) -> Program:
         """Its buffers get their memory with those of the program around it."""
-        inner = Job(backend, lower_body, buffers=(*inputs, *outputs), schedules=schedules)
-        return tuple(run_passes(body, inner, before=donate_buffers).steps)
+        own = [Update(position, position, True) for position in range(carries)]
+        lowered: Program = run_passes(body, replace(job, updates=own, buffers=(*inputs, *outputs)), before=plan_arena)
+        job.homes.update(lowered.homes)
+        return lowered
 
-    schedules: list[Any] = []
-    return Job(backend, lower_body, updates, schedules=schedules)
+    job = Job(backend, lower_body, updates)
+    return job
 
 
 def run_passes(ir: Any, job: Job, before: Pass | None = None, progress: Callable[[], object] = lambda: None) -> Any:

@@ -4,7 +4,7 @@ import ctypes
 import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -126,35 +126,46 @@ class Layout:
                     self.write(step.if_false)
                     self.land(done)
 
-    def kernel(self, step: KernelCall) -> None:
-        self.work += step.work + steps.WORK_OF_A_STEP
+    def kernel(self, step: KernelCall, times: int = 1) -> None:
+        self.work += step.work * times + steps.WORK_OF_A_STEP
         self.scratch.add(step.scratch_bytes)
         self.launches[len(self.words)] = self.named[step]
         # RUN is 0 and SHARE is 1, so this is arithmetic, and can wait for the sizes.
         action = least(least(greatest(step.work - self.worth_threads, 0), step.tiles - 1), int(Action.SHARE))
         sizes: list[Any] = [(self.zero_slot, symbol) for symbol in self.symbols]
-        self.add(action, [*step.arguments, *sizes], self.code[step.key].addresses[ENTRY], step.tiles)
+        self.add(action, [*step.arguments, *sizes], self.code[step.key].addresses[ENTRY], step.tiles * times)
 
     def loop(self, step: steps.Loop) -> None:
         self.slots.update((cursor, ~self.new_register()) for cursor in step.start.cursors)
         self.write([step.start])
-        before = self.work
-        if step.flag is None:
-            counter = self.new_register()
-            self.add(Action.POINT, [(self.zero_slot, step.times)], counter)
-            top = len(self.words)
-            self.write(step.body)
-            self.poll(self.work - before)
-            self.add(Action.REPEAT, [(~counter, -1)], counter, top)
-        else:
-            top = len(self.words)
+        if step.flag:
+            top, before = len(self.words), self.work
             self.write(step.test)
             leave = self.add(Action.JUMP_UNLESS, [step.flag])
-            self.write(step.body)
-            self.poll(self.work - before)
+            self.body(step, before)
             self.add(Action.JUMP, b=top)
             self.land(leave)
+        elif not step.at_once:
+            self.repeat(step, step.times)
+        else:
+            self.repeat(step, whole := (step.times - 1) // step.at_once)
+            self.kernel(cast(KernelCall, step.body[0]), step.times - whole * step.at_once)
         self.write(step.finish)
+
+    def repeat(self, step: steps.Loop, times: int) -> None:
+        if times != 0:
+            counter = self.new_register()
+            self.add(Action.POINT, [(self.zero_slot, times + 1)], counter)
+            enter, top = self.add(Action.JUMP), len(self.words)
+            self.body(step, self.work)
+            self.land(enter)
+            self.add(Action.REPEAT, [(~counter, -1)], counter, top)
+
+    def body(self, step: steps.Loop, work_before: int) -> None:
+        if step.at_once:
+            self.kernel(cast(KernelCall, step.body[0]), step.at_once)
+        self.write(step.body[bool(step.at_once) :])
+        self.poll(self.work - work_before)
 
     def poll(self, work: int) -> None:
         if self.may_stop:

@@ -17,6 +17,7 @@ def expand_checks(graph: Graph, job: Job) -> Graph:
 
     def rule(node: Node) -> Node:
         if node.op is not p.check_index:
+            failures.extend([node] * (node.op is p.fail_if_nonzero))
             return node
         (indices,), length = node.inputs, node.params["length"]
         if _known_to_fit(indices, length):

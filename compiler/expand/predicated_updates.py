@@ -23,7 +23,7 @@ verdict: p.Region = p.Region(
 
 
 def predicate_updates(graph: Graph, job: Job) -> Graph:
-    if not (graph.effects and job.updates):
+    if not (graph.effects and job.updates) or job.is_body:
         return graph
     offenders = [effect.inputs[0] for effect in graph.effects]
     (passed,) = p.results(verdict(*offenders))

@@ -6,7 +6,7 @@ many lanes, and all others stay scalar.
 
 import copy
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -88,6 +88,11 @@ class Scope:
         for expr in expressions:
             if expr not in self._values and expr.variables <= self._bound:
                 self._values[expr] = self._compute(expr)
+        return self
+
+    def replacing(self, others: Mapping[Expr, Expr]) -> Self:
+        """Each key gets the value that has been emitted for its other."""
+        self._values |= {expr: self[other] for expr, other in others.items()}
         return self
 
     def __getitem__(self, expr: Expr) -> Value:

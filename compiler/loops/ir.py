@@ -234,6 +234,14 @@ class GridStride:
 
 
 @dataclass(frozen=True, eq=False)
+class Recurrence(GridStride):
+    """Steps of a `scan` or a `while_loop`: as many as the kernel is given tiles, or fewer if `flag` goes off."""
+
+    cursors: tuple[tuple[Buffer, int | None], ...]  # how far each moves at a step. None if it shares its memory.
+    flag: Buffer | None
+
+
+@dataclass(frozen=True, eq=False)
 class Kernel:
     grid: tuple[Var, ...]
     stages: tuple[Stage, ...]

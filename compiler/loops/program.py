@@ -110,6 +110,7 @@ class Loop:
     times: int = 0
     test: tuple[Step, ...] = ()
     flag: Buffer | None = None
+    at_once: int = 0  # if `body` is a `Recurrence` and a `Point`: the most steps that those take in one go
 
     @property
     def inner(self) -> tuple[Step, ...]:

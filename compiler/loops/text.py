@@ -6,7 +6,22 @@ from collections.abc import Iterator
 from ..ir import is_symbolic, possibly
 from ..ir.dtypes import short_name
 from .index import Expr, Index, Quotient, ordered
-from .ir import Apply, Constant, Indirect, Kernel, Load, Loop, Matmul, Position, Sort, Stage, Store, Within, limits_of
+from .ir import (
+    Apply,
+    Constant,
+    Indirect,
+    Kernel,
+    Load,
+    Loop,
+    Matmul,
+    Position,
+    Recurrence,
+    Sort,
+    Stage,
+    Store,
+    Within,
+    limits_of,
+)
 
 
 def format_kernel(kernel: Kernel) -> str:
@@ -37,7 +52,11 @@ class _Printer:
             yield f"    {self.buffers[buffer]}: {short_name(buffer.dtype)}[{buffer.size}]"
         grid_stride = self.kernel.grid_stride
         for stage in self.kernel.stages:
-            if grid_stride and stage is grid_stride.stages[0]:
+            if isinstance(grid_stride, Recurrence) and stage is grid_stride.stages[0]:
+                moves = (f", {self.buffers[x]} += {by}" for x, by in grid_stride.cursors if by and x in self.buffers)
+                test = f" while {self.buffers[grid_stride.flag]}[0]" if grid_stride.flag else ""
+                yield f"    in order each step{test}{''.join(moves)}:"
+            elif grid_stride and stage is grid_stride.stages[0]:
                 self.names[grid_stride.var] = "s"
                 start = self.index(grid_stride.start)
                 yield f"    in order s in range({start}, {grid_stride.var.extent}, {grid_stride.step}):"

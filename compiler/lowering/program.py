@@ -23,14 +23,20 @@ from ..schedule.schedule import Group, Schedule
 from ..schedule.tiling import tile
 from .kernels import KernelLowering
 from .regions import lower_region
+from .scalars import is_tiny, scalar_kernel
 
 
 def lower(schedule: Schedule, job: Job) -> Program:
+    def ends() -> tuple[tuple[Buffer, ...], tuple[Buffer, ...]]:
+        return tuple(map(memory.__getitem__, graph.inputs)), tuple(memory[behind_reshapes(x)] for x in graph.outputs)
+
     graph, stored = schedule.graph, schedule.stored
     if job.buffers is None:
         memory = {node: Buffer(node.dtype, node.size, holds=node) for node in (*graph.inputs, *job.donors(graph))}
     else:
         memory = dict(zip((*graph.inputs, *graph.outputs), job.buffers, strict=True))
+        if job.backend.runs_loops and is_tiny(graph, job.costs):
+            return Program(graph, *ends(), (scalar_kernel(graph, memory),))
     checks = deque((behind_reshapes(effect.inputs[0]), effect) for effect in graph.effects)
     outputs, handed_on = set(map(behind_reshapes, graph.outputs)), schedule.read_between_groups()
     in_memory, unread = outputs | handed_on, outputs - handed_on - memory.keys()
@@ -44,7 +50,7 @@ def lower(schedule: Schedule, job: Job) -> Program:
         node = next(iter(group.members)).node
         if isinstance(node.op, p.Region):
             given = [results.get((node, x.params["index"])) or Buffer(x.dtype, x.size) for x in p.results(node)]
-            steps.append(lower_region(node, [memory[behind_reshapes(x)] for x in node.inputs], given, job.lower_body))
+            steps += lower_region(node, [memory[behind_reshapes(x)] for x in node.inputs], given, job)
         elif node.op is p.matmul and job.backend.calls_blas:
             steps.append(lower_gemm(node, stored, memory))
         elif node.op is not p.result:
@@ -54,8 +60,7 @@ def lower(schedule: Schedule, job: Job) -> Program:
             offender, effect = checks.popleft()
             steps.append(Check(memory[offender], **effect.params, origin=effect.origin))
     assert not checks
-    ends = (tuple(memory[behind_reshapes(node)] for node in nodes) for nodes in (graph.inputs, graph.outputs))
-    return Program(graph, next(ends), next(ends), tuple(steps))
+    return Program(graph, *ends(), tuple(steps))
 
 
 def _kernels(group: Group, memory: dict[Node, Buffer], stored: set[Node], backend: Backend) -> list[Kernel]:

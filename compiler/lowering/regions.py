@@ -4,21 +4,34 @@
     after:   point the cursors; repeat { the kernels of f; swap the carries' cursors; advance the cursor in xs }
 
 A *cursor* is a buffer with no memory of its own, which the program points at others. Moving on to the next step thus
-copies nothing.
+copies nothing. A carry of which a step writes only a part is updated in place. On a CPU, a loop whose kernels are all
+too small to share among threads becomes one kernel.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
 from .. import primitives as p
+from ..backend import Job
 from ..expand.predicated_updates import verdict
-from ..ir import BOOL, UINT64, Graph, Node
-from ..loops.ir import Buffer
+from ..ir import BOOL, UINT64, Graph, Node, typical
+from ..loops.index import ZERO, Var
+from ..loops.ir import Buffer, Kernel, Recurrence
 from ..loops.program import Branch, Callback, Loop, Point, Step, Verdict
 from ..regions.branches import cond, while_loop
 from ..regions.scan import parts, scan
 
-# (graph, the buffers of its inputs, the buffers that its outputs must go to) -> steps
-LowerBody = Callable[[Graph, Sequence[Buffer], Sequence[Buffer]], tuple[Step, ...]]
+
+def lower_region(node: Node, inputs: Sequence[Buffer], outputs: Sequence[Buffer], job: Job) -> list[Step]:
+    if node.op in (scan, while_loop):
+        return _LoopLowering(node, inputs, outputs, job).steps()
+    if node.op is cond:
+        bodies = (job.lower_body(node.params[name], inputs[1:], outputs).steps for name in ("if_true", "if_false"))
+        return [Branch(inputs[0], next(bodies), next(bodies), node)]
+    if node.op is verdict:
+        return [Verdict(outputs[0], node)]
+    types = (*(operand.type for operand in node.inputs), *p.result_types(node))
+    return [Callback(tuple(inputs), tuple(outputs), Buffer(UINT64, 1), node, node.op, node.params, types)]
 
 
 def _cursor(node: Node) -> Buffer:
@@ -29,57 +42,79 @@ def _window(buffer: Buffer, start: int) -> Buffer:
     return Buffer(buffer.dtype, 0, base=buffer, start=start)
 
 
-class _Carries:
-    """Each is read through one cursor and written through another. The first step reads the operand itself, and after
-    that two temporaries take turns."""
+class _LoopLowering:
+    """Each carry is read through one cursor, and written through another."""
 
-    def __init__(self, initial: Sequence[Buffer], body: Graph) -> None:
-        self.current, self.next, spare = (list(map(_cursor, body.inputs[: len(initial)])) for _ in range(3))
-        self.cursors = (*self.current, *self.next, *spare)
-        self.first = (*initial, *(Buffer(x.dtype, x.size) for x in (*initial, *initial)))
-        self.following = (*self.next, *spare, *self.next)
+    def __init__(self, node: Node, inputs: Sequence[Buffer], outputs: Sequence[Buffer], job: Job) -> None:
+        graph: Graph = node.params["body"]
+        params = node.params if node.op is scan else {"carries": len(outputs), "xs": 0}
+        (self.carried, steps, _), (self.initial, xs, constants) = parts(graph.inputs, params), parts(inputs, params)
+        count, self.node, self.job, self.times = len(self.carried), node, job, node.params.get("length", 0)
+        self.final, self.stacked = outputs[:count], [*xs, *outputs[count:]]
+        self.current, self.next = (list(map(_cursor, self.carried)) for _ in range(2))
+        self.rows = list(map(_cursor, (*steps, *graph.outputs[count:])))
 
-    def copy_out(self, node: Node, outputs: Sequence[Buffer], lower_body: LowerBody) -> tuple[Step, ...]:
-        values = tuple(p.parameter(type=type) for type in p.result_types(node)[: len(self.current)])
-        return lower_body(Graph(values, values), self.current, outputs[: len(values)])
+        values = [*self.current, *self.rows[: len(xs)], *constants]
+        body = job.lower_body(graph, values, [*self.next, *self.rows[len(xs) :]], count)
+        self.body, self.test, self.flag = body.steps, tuple[Step, ...](), None
+        self.in_place = [n for n, x in enumerate(self.next) if x in body.overwrites and body.overwrites[x].is_partial]
+        self.others = [n for n in range(count) if n not in self.in_place]
+        if test := node.params.get("test"):
+            self.flag = dict(zip(test.inputs, self.current, strict=False)).get(test.outputs[0])
+            if self.flag is None or test.effects:
+                self.flag = Buffer(BOOL, 1)
+                self.test = job.lower_body(test, values, [self.flag]).steps
 
+    def steps(self) -> list[Step]:
+        if self.job.backend.runs_loops and not self.test and self._is_small(self.body):
+            copies = self._copies(self.others, self.next, self.current)
+            if self._is_small(copies):
+                return self._in_one_kernel([step for step in (*self.body, *copies) if isinstance(step, Kernel)])
+        return self._double_buffered()
 
-def lower_region(node: Node, inputs: Sequence[Buffer], outputs: Sequence[Buffer], lower_body: LowerBody) -> Step:
-    if node.op is scan:
-        return _scan(node, inputs, outputs, lower_body)
-    if node.op is while_loop:
-        return _while(node, inputs, outputs, lower_body)
-    if node.op is cond:
-        if_true, if_false = (lower_body(node.params[name], inputs[1:], outputs) for name in ("if_true", "if_false"))
-        return Branch(inputs[0], if_true, if_false, node)
-    if node.op is verdict:
-        return Verdict(outputs[0], node)
-    types = (*(operand.type for operand in node.inputs), *p.result_types(node))
-    return Callback(tuple(inputs), tuple(outputs), Buffer(UINT64, 1), node, node.op, node.params, types)
+    def _is_small(self, steps: Sequence[Step]) -> bool:
+        is_small = all(isinstance(step, Kernel) and not step.grid and not step.grid_stride for step in steps)
+        return is_small and len(steps) <= self.job.costs.most_kernels_in_a_step and bool(self.body)
 
+    def _copies(self, chosen: Sequence[int], sources: Sequence[Buffer], targets: Sequence[Buffer]) -> list[Step]:
+        values = tuple(p.parameter(type=self.carried[n].type) for n in chosen)
+        ends = ([buffers[n] for n in chosen] for buffers in (sources, targets))
+        return list(self.job.lower_body(Graph(values, values), *ends).steps) if values else []
 
-def _scan(node: Node, inputs: Sequence[Buffer], outputs: Sequence[Buffer], lower_body: LowerBody) -> Step:
-    length, backwards = node.params["length"], node.params["reverse"]
-    initial, xs, constants = parts(inputs, node.params)
-    graph: Graph = node.params["body"]
-    carries, stacked = _Carries(initial, graph), [*xs, *outputs[len(initial) :]]
-    rows = list(map(_cursor, (*parts(graph.inputs, node.params)[1], *graph.outputs[len(initial) :])))
-    first = [
-        _window(whole, whole.size - row.size if backwards else 0) for whole, row in zip(stacked, rows, strict=True)
-    ]
-    following = [_window(row, -row.size if backwards else row.size) for row in rows]
+    def _copies_in(self, others: Sequence[int] = ()) -> list[Step]:
+        """A carry that is updated in place lives where it is to end. Donation may spare the copy."""
+        alone = (step for n in self.in_place for step in self._copies([n], self.initial, self.final))
+        marked = (replace(step, is_copy=True) for step in alone if isinstance(step, Kernel))
+        return [*marked, *self._copies(others, self.initial, self.final)]
 
-    body = lower_body(graph, [*carries.current, *rows[: len(xs)], *constants], [*carries.next, *rows[len(xs) :]])
-    cursors = (*carries.cursors, *rows)
-    advance = Point(cursors, (*carries.following, *following))
-    finish = carries.copy_out(node, outputs, lower_body)
-    return Loop(Point(cursors, (*carries.first, *first)), (*body, advance), finish, node, times=length)
+    def _row_windows(self, steps: int) -> tuple[list[Buffer], list[Buffer]]:
+        """Where the rows' cursors begin, and where they are so many steps later."""
+        backwards, pairs = self.node.params.get("reverse"), zip(self.stacked, self.rows, strict=True)
+        first = [_window(whole, whole.size - row.size if backwards else 0) for whole, row in pairs]
+        return first, [_window(row, row.size * (-steps if backwards else steps)) for row in self.rows]
 
+    def _homes(self) -> list[Buffer]:
+        return [x if n in self.in_place else Buffer(x.dtype, x.size) for n, x in enumerate(self.final)]
 
-def _while(node: Node, inputs: Sequence[Buffer], outputs: Sequence[Buffer], lower_body: LowerBody) -> Step:
-    carries, flag = _Carries(inputs[: len(outputs)], node.params["body"]), Buffer(BOOL, 1)
-    values = [*carries.current, *inputs[len(outputs) :]]
-    test = lower_body(node.params["test"], values, [flag])
-    body = (*lower_body(node.params["body"], values, carries.next), Point(carries.cursors, carries.following))
-    finish = carries.copy_out(node, outputs, lower_body)
-    return Loop(Point(carries.cursors, carries.first), body, finish, node, test=test, flag=flag)
+    def _double_buffered(self) -> list[Step]:
+        """The first step reads the operand itself, and after that two temporaries take turns."""
+        spare, (first, following) = list(map(_cursor, self.carried)), self._row_windows(1)
+        cursors = (*self.current, *self.next, *spare, *self.rows)
+        initial = [self.final[n] if n in self.in_place else x for n, x in enumerate(self.initial)]
+        start = Point(cursors, (*initial, *self._homes(), *self._homes(), *first))
+        body = (*self.body, Point(cursors, (*self.next, *spare, *self.next, *following)))
+        finish = tuple(self._copies(self.others, self.current, self.final))
+        return [*self._copies_in(), Loop(start, body, finish, self.node, self.times, self.test, self.flag)]
+
+    def _in_one_kernel(self, kernels: list[Kernel]) -> list[Step]:
+        costs, stages = self.job.costs, tuple(stage for kernel in kernels for stage in kernel.stages)
+        at_once = max(1, costs.work_between_polls // sum(typical(x.work) + costs.stage_work for x in kernels))
+        first, following = self._row_windows(at_once)
+        moves: list[tuple[Buffer, int | None]] = [(x, 0) for n in self.others for x in (self.current[n], self.next[n])]
+        moves += [(x, None) for n in self.in_place for x in (self.current[n], self.next[n])]
+        moves += [(row, window.start) for row, window in zip(self.rows, self._row_windows(1)[1], strict=True)]
+        loop = Recurrence(Var(1), ZERO, 1, stages, tuple(moves), self.flag)
+        kernel = Kernel((), stages, tuple(node for x in kernels for node in x.nodes), grid_stride=loop)
+        start = Point((*self.current, *self.next, *self.rows), (*self.final, *self._homes(), *first))
+        body = (kernel, Point(tuple(self.rows), tuple(following)))
+        return [*self._copies_in(self.others), Loop(start, body, (), self.node, self.times, (), self.flag, at_once)]

@@ -19,7 +19,8 @@ def donate_buffers(program: Program, job: Job) -> Program:
     steps, external = program.steps, {*program.inputs, *program.outputs}
     uses = [(buffer.whole, position) for position, step in enumerate(steps) for buffer in step.arguments]
     last_use = dict(uses)
-    last_failure = max((position for position, step in enumerate(steps) if _can_fail(step)), default=-1)
+    risks = (position for position, step in enumerate(steps) if not job.is_body and _can_fail(step))
+    last_failure = max(risks, default=-1)  # a loop's carry is a copy, which a failure may spoil
     both = set(program.inputs).intersection(program.outputs)
     donors = {program.outputs[new]: program.inputs[old] for old, new, donates in job.updates if donates}
     donors = {new: old for new, old in donors.items() if new not in both and old not in both}
@@ -45,7 +46,14 @@ def donate_buffers(program: Program, job: Job) -> Program:
         if is_safe and written > last_failure:
             overwrites.setdefault(new, Overwrite(old, is_partial=False))
     kept = tuple(step for step in steps if step not in needless)
+    homes |= {} if job.is_body else {x: _last_home(x, job.homes | homes) for x in job.homes}
     return replace(program, steps=kept, homes=homes, overwrites=overwrites)
+
+
+def _last_home(buffer: Buffer, homes: dict[Buffer, Buffer]) -> Buffer:
+    while buffer in homes:
+        buffer = homes[buffer]
+    return buffer
 
 
 def _can_fail(step: Step) -> bool:

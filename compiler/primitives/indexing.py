@@ -22,12 +22,15 @@ from ..ir import (
     full,
     full_like,
     require,
+    typical,
 )
 from ..loops.elements import Element, Indices
 from ..loops.ir import as_index
-from .elementwise import equal, where
+from .elementwise import add, equal, multiply, where
 from .shapes import broadcast_to, lifted, linear_jvp, reshape_to
 from .sources import iota, or_zeros
+
+_MANY_PARTS, _LARGE_WHOLE = 8, 256
 
 
 def index_error(index: int, axis: int, length: int) -> IndexError:
@@ -166,3 +169,19 @@ def picked_along(x: Node, picks: Node, axis: int) -> Node:
     ]
     shape = tuple(picks.shape[at] if at == axis or length == 1 else length for at, length in enumerate(x.shape))
     return gather(x, *(broadcast_to(coordinate, shape) for coordinate in coordinates))
+
+
+def is_small_part(part: Node, whole: Node) -> bool:
+    """Whether it pays to reach it by index, and not by a pass over the whole."""
+    return 0 < _MANY_PARTS * typical(part.size) <= typical(whole.size) >= _LARGE_WHOLE
+
+
+def as_scatter(update: Node, accumulate: bool) -> Node:
+    """From an `update_slice`."""
+    (x, part, *starts), steps = update.inputs, update.params["steps"]
+    rank = 1 + max((n for n, step in enumerate(steps) if step != 1 or part.shape[n] != x.shape[n]), default=0)
+    indices = []
+    for axis, length in enumerate(part.shape[:rank]):
+        along = add(multiply(iota(shape=(length,)), steps[axis]), broadcast_to(starts[axis], (length,)))
+        indices.append(broadcast_to(reshape_to(along, (length,) + (1,) * (rank - axis - 1)), part.shape[:rank]))
+    return scatter(x, part, *indices, accumulate=accumulate)

@@ -24,6 +24,7 @@ from ..ir import (
     greatest,
     possibly,
     require,
+    surely,
     typical,
 )
 from ..loops.elements import Element, Indices, Request
@@ -118,6 +119,8 @@ def _update_transpose(node: Node, g: Node, position: int) -> Node:
 
 def _choose(ranges: Sequence[tuple[Index, int]], inside: Expr, outside: Expr) -> Expr:
     """`inside` where every index lies in its range. Both are evaluated, and loads guard themselves."""
+    if any(surely(index.high < 0) or surely(index.low >= length) for index, length in ranges):
+        return outside
     tests: list[Expr] = [Within(index, length) for index, length in ranges if not index.lies_within(length)]
     if not tests:
         return inside

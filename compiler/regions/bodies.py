@@ -81,10 +81,10 @@ def tangents_of(body: Graph, tangents: MaybeNodes, wanted: Sequence[bool]) -> li
     return list(map(p.or_zeros, push_forward(Graph(body.inputs, outputs), given), outputs))
 
 
-def cotangents_of(body: Graph, seeds: MaybeNodes, wanted: Sequence[bool]) -> list[Node]:
+def cotangents_of(body: Graph, seeds: MaybeNodes, wanted: Sequence[bool], scatters: bool = False) -> list[Node]:
     """Those of the wanted inputs, with zeros written out."""
     wrt, seeded = chosen(body.inputs, wanted), Graph(body.inputs, tuple(chosen(body.outputs, seeds)))
-    return list(map(p.or_zeros, pull_back(seeded, wrt, present(seeds)), wrt))
+    return list(map(p.or_zeros, pull_back(seeded, wrt, present(seeds), scatters), wrt))
 
 
 def outer_values(outputs: Nodes, formals: Nodes) -> list[Node]:

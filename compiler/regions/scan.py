@@ -4,6 +4,7 @@ Its operands, and its body's inputs, are the carries, then the `xs` (one step of
 Its results are the last carries, then the `ys`, stacked.
 """
 
+import itertools
 import operator
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -22,7 +23,9 @@ from ..ir import (
     require,
 )
 from ..ir.evaluate import evaluate
+from ..primitives.indexing import is_small_part
 from ..primitives.tuples import MaybeNodes, Nodes
+from ..transforms.autodiff import accumulated
 from ..transforms.batching import batched_graph
 from .bodies import (
     are_batched,
@@ -109,10 +112,22 @@ def _jvp(node: Node, *given: Node | None) -> MaybeNodes:
     return spread(found[count:], wanted)
 
 
+def _saveable(body: Graph, carried: set[Node]) -> set[Node]:
+    """The carries that change, small reads of those, which spare saving the whole, and the matmuls and reductions."""
+    found, varying = set(carried), set(carried)
+    for node in body.nodes:
+        is_read = node.op in (p.gather, p.slice_) and node.inputs[0] in varying and is_small_part(node, node.inputs[0])
+        if is_read or node.op.kind in (Kind.REDUCE, Kind.MATMUL):
+            found.add(node)
+        if not varying.isdisjoint(node.inputs):
+            varying.add(node)
+    return found
+
+
 def _reverse(node: Node, cotangents: MaybeNodes, wanted: Sequence[bool]) -> MaybeNodes:
     """A scan the other way, which carries the cotangents and adds up those of the constants.
 
-    It reads each step's carries, matmuls and reductions from a forward scan that returns them too, and which
+    It reads what is `_saveable` from a forward scan that returns them too, and which
     `simplify/scans.py` merges with the original.
     """
     body, count = node.params["body"], node.params["carries"]
@@ -121,12 +136,18 @@ def _reverse(node: Node, cotangents: MaybeNodes, wanted: Sequence[bool]) -> Mayb
     active = list(map(operator.and_, varying_carries(body, wanted, count), useful_carries(body, cotangents, count)))
     incoming = [*spread(chosen(list(map(p.or_zeros, cotangents, carried)), active), active), *cotangents[count:]]
     seeds = formals_like(incoming, body.outputs)
-    pulled = cotangents_of(body, seeds, [*active, *xs_wanted, *constants_wanted])
+    since = p.parameter(type=node.inputs[0].type)
+    pulled = cotangents_of(body, seeds, [*active, *xs_wanted, *constants_wanted], scatters=True)
     first, second = sum(active), sum(active) + sum(xs_wanted)
     totals = present(formals_like(pulled[second:]))
-    outputs = [*pulled[:first], *map(p.add, totals, pulled[second:]), *pulled[first:second]]
+    outputs = [
+        *pulled[:first],
+        *map(accumulated, totals, pulled[second:], itertools.repeat(since)),
+        *pulled[first:second],
+    ]
 
-    saveable = {*carried, *(x for x in body.nodes if x.op.kind in (Kind.REDUCE, Kind.MATMUL))}
+    idle = [(x, given) for x, y, given in zip(carried, body.outputs, node.inputs, strict=False) if x is y]
+    saveable = _saveable(body, set(carried).difference(x for x, _ in idle))
     stops = {*saveable, *body.inputs}
     saved = [x for x in ancestry(outputs, lambda x: x in stops or x.op is p.outer)[1] if x in saveable]
     saving = Graph(body.inputs, (*body.outputs, *saved), body.effects)
@@ -136,7 +157,7 @@ def _reverse(node: Node, cotangents: MaybeNodes, wanted: Sequence[bool]) -> Mayb
         node,
         [*_bound(seeds[:count], incoming[:count]), *((total, p.full_like(total, 0)) for total in totals)],
         [*_bound(seeds[count:], incoming[count:]), *_bound(steps, xs), *_bound(saved, history)],
-        _bound(fixed, constants),
+        [*_bound(fixed, constants), *idle],
         outputs,
         flip=True,
     )

@@ -11,14 +11,16 @@ nothing for each other but read the same input.
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
+from .. import primitives as p
 from ..backend import Job
 from ..costs import CostModel, at_most
 from ..ir import Node, divides, typical
 from ..loops.refusals import Refusal
+from ..primitives.shapes import behind_reshapes
 from .accesses import Accesses, analyse
-from .definitions import Definition, Opaque, Product, coarsest, cuts, define, finest
+from .definitions import Copy, Definition, Opaque, Product, coarsest, cuts, define, finest
 from .flash_attention import Attention
 from .schedule import Group, Schedule
 
@@ -37,6 +39,7 @@ def fuse(schedule: Schedule, job: Job) -> Schedule:
     writer: dict[Node, Group] = {}
     sources: dict[Node, Definition] = {}
     readers: defaultdict[Node, list[Group]] = defaultdict(list)
+    overwrites = _Overwrites(job.donors(schedule.graph).values() if job.is_body else ())
     begun: defaultdict[Attention, list[Group]] = defaultdict(list)
 
     def ways_to_join(group: Group, definition: Definition, accesses: Accesses) -> Iterator[tuple[Definition, Accesses]]:
@@ -95,11 +98,30 @@ def fuse(schedule: Schedule, job: Job) -> Schedule:
         writer[member.node], sources[member.node] = group, member
         for producer in producers.keys() - {group}:
             producer.successors[group] = None
+        overwrites.note(group, member, found)
         if member.fuses and not group.products:
             for node in streamed:
                 readers[node].append(group)
     schedule.groups = _merged(groups, costs)
     return schedule
+
+
+class _Overwrites:
+    """Has a scatter into a loop's carry wait for the carry's readers, before fusion can make that impossible."""
+
+    def __init__(self, carries: Iterable[Node]) -> None:
+        self._readers: dict[Node, list[Group]] = {node: [] for node in carries}
+        self._writers: dict[Node, Group] = {}
+
+    def note(self, group: Group, member: Definition, accesses: Accesses) -> None:
+        for node in self._readers.keys() & accesses.reads:
+            if isinstance(member, Copy) and member.node.op is p.scatter and behind_reshapes(member.source) is node:
+                waiting, self._writers[node] = self._readers[node], group
+            else:
+                self._readers[node] += (waiting := [group])
+            for reader in waiting if (writer := self._writers.get(node)) else ():
+                if writer and not leads_to(writer, [reader]):
+                    reader.successors[writer] = None
 
 
 def _merged(groups: list[Group], costs: CostModel) -> list[Group]:

@@ -29,9 +29,10 @@ def _loop(node: Node) -> Hashable:
 
 
 def merge_scans(graph: Graph, job: Job) -> Graph:
-    scans = [node for node in graph.nodes if node.op is scan]
-    if not scans:
+    if not any(node.op is scan for node in graph.nodes):
         return graph
+    graph = merge_common_subexpressions(graph, job)
+    scans = [node for node in graph.nodes if node.op is scan]
     used: defaultdict[Hashable, dict[Node, None]] = defaultdict(dict)
     for node in graph.nodes:
         if (

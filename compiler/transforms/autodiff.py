@@ -10,7 +10,22 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..ir import TUPLE, Graph, Kind, Node, Primitive, ancestry, new_node, require, stamp
-from ..primitives import Region, add, parameter, result, result_types
+from ..primitives import (
+    Region,
+    add,
+    constant,
+    parameter,
+    reshape,
+    reshape_to,
+    result,
+    result_types,
+    scatter,
+    slice_,
+    update_slice,
+)
+from ..primitives.indexing import as_scatter, is_small_part
+
+_LONGEST_CHAIN = 64
 
 # Stands for a region's tangents in a program that is only going to be transposed. It is never run.
 _deferred = Primitive("deferred", Kind.REGION, infer=lambda *tangents, **params: TUPLE, numpy=NotImplementedError)
@@ -44,8 +59,30 @@ def push_forward(graph: Graph, given: Mapping[Node, Node], defer_regions: bool =
     return [tangents.get(output) for output in graph.outputs]
 
 
-def pull_back(graph: Graph, wrt: Sequence[Node], seeds: Sequence[Node | None]) -> list[Node | None]:
-    """Reverse mode: the cotangent (None for zero) of each node in `wrt`, from those of the outputs."""
+def accumulated(total: Node, addend: Node, since: Node) -> Node:
+    """Their sum. A scatter into zeros, made after `since`, goes into the other instead, and costs what it touches."""
+    for base, sparse in ((total, addend), (addend, total)):
+        chain: list[Node] = []
+        while sparse.serial > since.serial and len(chain) < _LONGEST_CHAIN:
+            if sparse.op is not reshape and not (sparse.op is scatter and sparse.params["accumulate"]):
+                break
+            chain.append(sparse)
+            sparse = sparse.inputs[0]
+        if constant(sparse) == 0 and any(step.op is scatter for step in chain):
+            base = reshape_to(base, sparse.shape)
+            for step in reversed(chain):
+                base = step.with_inputs((base, *step.inputs[1:]))
+            return base
+    return add(total, addend)
+
+
+def pull_back(
+    graph: Graph, wrt: Sequence[Node], seeds: Sequence[Node | None], scatters: bool = False
+) -> list[Node | None]:
+    """Reverse mode: the cotangent (None for zero) of each node in `wrt`, from those of the outputs.
+
+    With `scatters`, that of a small slice of one is a scatter, which a loop can add in place.
+    """
     if not wrt:
         return []
     probes = [parameter(type=node.type) for node in wrt]
@@ -61,7 +98,7 @@ def pull_back(graph: Graph, wrt: Sequence[Node], seeds: Sequence[Node | None]) -
 
     def contribute(node: Node | None, cotangent: Node | None, source: Node | None = None) -> None:
         if node and cotangent:
-            cotangents[node] = add(cotangents[node], cotangent) if node in cotangents else cotangent
+            cotangents[node] = accumulated(cotangents[node], cotangent, probes[0]) if node in cotangents else cotangent
             stamp(cotangents[node], source.origin if source else None)
 
     for tangent, seed in zip(tangents, seeds, strict=True):
@@ -80,7 +117,11 @@ def pull_back(graph: Graph, wrt: Sequence[Node], seeds: Sequence[Node | None]) -
             assert node.op.transpose
             for position, operand in enumerate(node.inputs):
                 if operand in linear:
-                    contribute(operand, node.op.transpose(node, cotangents[node], position), node)
+                    share = node.op.transpose(node, cotangents[node], position)
+                    is_read = node.op is slice_ and operand.op in (parameter, scatter, update_slice)
+                    if scatters and is_read and is_small_part(node, operand):
+                        share = as_scatter(share, accumulate=True)
+                    contribute(operand, share, node)
     return [cotangents.get(probe) for probe in probes]
 
 

@@ -113,7 +113,7 @@ def test_while_loop(run):
 
 def test_show_graph_prints_the_body():
     text = nb.xpr(lambda xs: nb.scan(lambda c, x: (c + nb.exp(x), c), 0.0, xs), nb.ones(5), stage="kernels")
-    assert all(piece in text for piece in ("scan, 5 steps:", "  | kernel 1:", "exp, add -> f32[]"))
+    assert all(piece in text for piece in ("scan, 5 steps:", "  | kernel 2:", "exp, add -> f32[]"))
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from .target import Target
 
 class Cpu(Target, Backend):
     passes = frozenset([split_k, share_weights, rematerialize_attention])
+    runs_loops = True
 
     def generate(self, kernel: Kernel) -> CpuKernel:
         return CpuKernel(kernel, self)

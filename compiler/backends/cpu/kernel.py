@@ -6,6 +6,9 @@ which runs a range of tiles. The runtime shares the tiles out among its threads,
 In a program with symbolic sizes, the symbols' values follow the addresses in `arguments`.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from ...ir import INT64, UINT8
 from ...llvm.builder import Function, Module
 from ...llvm.memory import Pointer
@@ -13,15 +16,22 @@ from ...llvm.scope import Scope
 from ...llvm.sizes import provide_sizes
 from ...llvm.values import Value, count
 from ...loops.fingerprint import fingerprint
-from ...loops.ir import Buffer, GridStride, Kernel, Matmul, Sort, Stage, aligned, reads
+from ...loops.ir import Buffer, GridStride, Kernel, Matmul, Recurrence, Sort, Stage, aligned, reads
 from .matmul import MatmulEmitter, pack_early
 from .matmul_plan import MatmulPlan
 from .nest import NestEmitter
 from .prefetch import plan_prefetches
+from .recurrence import recurring
 from .sort import SortEmitter, sort_scratch_bytes
 from .target import Target
 
 ENTRY = "kernel"
+
+
+@contextmanager
+def _striding(loop: GridStride, scope: Scope) -> Iterator[Scope]:
+    with count(scope.code, loop.var.extent, loop.step, scope.first_lane(loop.start)) as position:
+        yield scope.bind(loop.var, position)
 
 
 class CpuKernel:
@@ -78,12 +88,19 @@ class CpuKernel:
             for plan in self._matmuls.values():
                 if plan.is_packed_early:
                     pack_early(plan, scope, scratch + self._offsets[plan.stage])
-            with count(code, grid_stride.var.extent, grid_stride.step, scope.first_lane(grid_stride.start)) as position:
-                inner = scope.bind(grid_stride.var, position)
+            loop = (
+                recurring(grid_stride, scope, end)
+                if isinstance(grid_stride, Recurrence)
+                else _striding(grid_stride, scope)
+            )
+            with loop as inner:
                 for stage in grid_stride.stages:
                     emit(stage, inner)
 
-        with count(code, Value(code, "%end_tile", INT64), start=Value(code, "%first_tile", INT64)) as tile:
+        first, end = Value(code, "%first_tile", INT64), Value(code, "%end_tile", INT64)
+        with (
+            count(code, 1) if isinstance(self.kernel.grid_stride, Recurrence) else count(code, end, start=first) as tile
+        ):
             scope = Scope(code, pointers, has_narrowing_stores=width == 512).in_tile(self.kernel.grid, tile)
             grid_stride = self.kernel.grid_stride
             for stage in self.kernel.stages:

@@ -4,7 +4,7 @@ from ...costs import CostModel, at_most
 from ...ir import INT64, is_symbolic, typical
 from ...llvm.scope import may_be_ragged
 from ...loops.index import Expr, Index, Var, ordered
-from ...loops.ir import GridStride, Load, Matmul, aligned, writes
+from ...loops.ir import GridStride, Load, Matmul, Recurrence, aligned, writes
 from .target import Target
 
 _STREAMS = 8  # rows of a large operand that are read side by side
@@ -45,6 +45,7 @@ def _reads_right_in_place(stage: Matmul, panel: int, costs: CostModel) -> bool:
 
 def _is_steady(operand: Expr, grid_stride: GridStride) -> bool:
     written = {buffer.whole for stage in grid_stride.stages for buffer in writes(stage)}
+    written.update(cursor for cursor, _ in (grid_stride.cursors if isinstance(grid_stride, Recurrence) else ()))
     loaded = (expr.buffer.whole for expr in ordered([operand]) if isinstance(expr, Load))
     return grid_stride.var not in operand.variables and written.isdisjoint(loaded)
 

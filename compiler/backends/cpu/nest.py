@@ -7,8 +7,9 @@ from ...ir import FLOAT32, FLOAT64, possibly, surely, typical
 from ...llvm.casts import cast
 from ...llvm.scope import Scope, may_be_ragged
 from ...llvm.values import Value, Variable, constant, count, select
-from ...loops.ir import ALIGNMENT, Buffer, Loop, Nest, Order, Store
+from ...loops.ir import ALIGNMENT, Buffer, Loop, Nest, Order, Store, Within
 from ...primitives import reduce_sum
+from .interior import Interior
 from .prefetch import Prefetch
 from .target import Target
 from .vectorize import choose_vector
@@ -19,6 +20,7 @@ Body = Callable[[Scope], None]
 # the error does not grow with length.
 _SHORT_SUM = 64
 _NARROWEST_STREAM = 16  # bytes
+_VECTORS = 16  # along a loop with edges, so that those at the edges are few among them
 
 
 def emit_loop(scope: Scope, loop: Loop, lanes: int, body: Body, now_and_then: Callable[[], None] | None = None) -> None:
@@ -52,6 +54,13 @@ def emit_loop(scope: Scope, loop: Loop, lanes: int, body: Body, now_and_then: Ca
             body(scope.bind(loop.var, whole, lanes, extent - whole))
 
 
+def _has_edges(nest: Nest, vector: Loop, target: Target) -> bool:
+    """Whether it tests some, and is large enough for a second body to pay."""
+    is_long = typical(vector.var.extent) >= 3 * target.lanes(FLOAT32)
+    is_large = typical(math.prod(loop.var.extent for loop in nest.loops)) >= target.costs.map_tile // 8
+    return is_long and is_large and any(isinstance(expr, Within) for expr in nest.expressions)
+
+
 class NestEmitter:
     def __init__(self, nest: Nest, target: Target, prefetches: Sequence[Prefetch], unread: Container[Buffer]) -> None:
         """`unread` has the streamed buffers that the kernel itself does not read."""
@@ -62,6 +71,14 @@ class NestEmitter:
         self.outer = [loop for loop in loops if loop not in self.reducing]
         self.is_running = any(loop.order is Order.RUNNING for loop in loops)
         self.reduces_lanes = self.vector in self.reducing
+        self.interior = None
+        if self.vector and self.vector is [*self.outer, *self.reducing][-1] and _has_edges(nest, self.vector, target):
+            interior = Interior(nest, self.vector.var)
+            self.interior = interior if interior.is_simpler else None
+            while self.interior and self.lanes > max(
+                target.lanes(FLOAT32), typical(self.vector.var.extent) // _VECTORS
+            ):
+                self.lanes //= 2
         self.streamed = {store.buffer for store in nest.stores if store.buffer in unread and self.fills_lines(store)}
 
     def fills_lines(self, store: Store) -> bool:
@@ -83,7 +100,19 @@ class NestEmitter:
             body(scope)
             return
         lanes, is_last = self.lanes if loops[0] is self.vector else 1, len(loops) == 1
-        emit_loop(scope, loops[0], lanes, lambda x: self.loops(x, loops[1:], body, carry), carry if is_last else None)
+        bounds = self.interior.bounds(scope.emit(self.interior.expressions)) if self.interior and lanes > 1 else None
+
+        def inside(inner: Scope) -> None:
+            if not (bounds and self.interior and inner.vector and inner.vector.mask is None):
+                self.loops(inner, loops[1:], body, carry)
+                return
+            is_inside = (inner[loops[0].var] >= bounds[0]) & (inner[loops[0].var] + lanes <= bounds[1])
+            with scope.code.when(is_inside):
+                body(inner.child().emit(self.interior.expressions).replacing(self.interior.values))
+            with scope.code.when(~is_inside):
+                self.loops(inner.child(), (), body)
+
+        emit_loop(scope, loops[0], lanes, inside, carry if is_last else None)
         if carry and is_last:
             carry()
 
