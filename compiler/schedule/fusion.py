@@ -39,7 +39,7 @@ def fuse(schedule: Schedule, job: Job) -> Schedule:
     writer: dict[Node, Group] = {}
     sources: dict[Node, Definition] = {}
     readers: defaultdict[Node, list[Group]] = defaultdict(list)
-    overwrites = _Overwrites(job.donors(schedule.graph).values() if job.is_body else ())
+    overwrites = _Overwrites(definitions if job.is_body else ())
     begun: defaultdict[Attention, list[Group]] = defaultdict(list)
 
     def ways_to_join(group: Group, definition: Definition, accesses: Accesses) -> Iterator[tuple[Definition, Accesses]]:
@@ -107,15 +107,18 @@ def fuse(schedule: Schedule, job: Job) -> Schedule:
 
 
 class _Overwrites:
-    """Has a scatter into a loop's carry wait for the carry's readers, before fusion can make that impossible."""
+    """In a loop, has a scatter wait for the readers of what it copies, before fusion can make that impossible."""
 
-    def __init__(self, carries: Iterable[Node]) -> None:
-        self._readers: dict[Node, list[Group]] = {node: [] for node in carries}
+    def __init__(self, definitions: Iterable[Definition]) -> None:
+        self._copies: dict[Definition, Node] = {
+            x: behind_reshapes(x.source) for x in definitions if type(x) is Copy and x.node.op is p.scatter
+        }
+        self._readers: dict[Node, list[Group]] = {node: [] for node in self._copies.values()}
         self._writers: dict[Node, Group] = {}
 
     def note(self, group: Group, member: Definition, accesses: Accesses) -> None:
         for node in self._readers.keys() & accesses.reads:
-            if isinstance(member, Copy) and member.node.op is p.scatter and behind_reshapes(member.source) is node:
+            if self._copies.get(member) is node:
                 waiting, self._writers[node] = self._readers[node], group
             else:
                 self._readers[node] += (waiting := [group])

@@ -142,7 +142,7 @@ class Launches:
         arguments = self._arguments.get(step)
         if arguments is None:
             arguments = driver.Arguments([self._table, *map(self._place, step.arguments), *more])
-            if not any(buffer.whole.is_cursor for buffer in step.arguments):
+            if not any(self._program.home(buffer).is_cursor for buffer in step.arguments):
                 self._arguments[step] = arguments
         self._device.launch(function, blocks, threads, arguments)
         self.count += isinstance(step, KernelCall)
