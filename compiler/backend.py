@@ -55,7 +55,7 @@ class Job:
     """One graph's way through the pipeline."""
 
     backend: Backend
-    lower_body: Callable[..., Program]  # from a graph, its inputs' and outputs' buffers, and how many are carries
+    lower_body: Callable[..., Program]  # from a graph, its inputs' and outputs' buffers, and its updates
     updates: Sequence[Update] = ()
     buffers: Sequence[Buffer] | None = None  # for a region's body: those of its inputs, and then of its outputs
     schedules: list[Any] = field(default_factory=list)  # for people to read: its own, and then its bodies'

@@ -20,6 +20,7 @@ from .expand.parallel_scatters import parallelize_scatters
 from .expand.predicated_updates import predicate_updates
 from .expand.short_axes import unroll_short_axes
 from .expand.sorting_network import expand_sorts
+from .expand.sorts import choose_sorts
 from .expand.split_k import split_k
 from .expand.thin_matmul import unfold_thin_matmuls
 from .ir import Graph
@@ -42,6 +43,7 @@ from .simplify.cse import merge_common_subexpressions
 from .simplify.loops import optimize_loops
 from .simplify.scans import merge_scans
 from .simplify.shared_weights import share_weights
+from .simplify.sparse_updates import update_sparsely
 
 
 def _optional(run: Pass) -> Pass:
@@ -62,6 +64,7 @@ PASSES: list[Pass] = [
     unfold_thin_matmuls,
     unroll_short_axes,
     _optional(split_k),
+    _optional(choose_sorts),
     _optional(expand_sorts),
     _optional(parallelize_scatters),
     _optional(split_long_axes),
@@ -69,6 +72,7 @@ PASSES: list[Pass] = [
     simplify,
     merge_common_subexpressions,
     _optional(share_weights),
+    _optional(update_sparsely),
     # Trade work for memory
     _optional(rematerialize_attention),
     choose_layouts,
@@ -91,9 +95,10 @@ def is_verifying() -> bool:
 
 
 def new_job(backend: Backend, updates: Sequence[Update] = ()) -> Job:
-    def lower_body(body: Graph, inputs: Sequence[Buffer], outputs: Sequence[Buffer], carries: int = 0) -> Program:
+    def lower_body(
+        body: Graph, inputs: Sequence[Buffer], outputs: Sequence[Buffer], own: Sequence[Update] = ()
+    ) -> Program:
         """Its buffers get their memory with those of the program around it."""
-        own = [Update(position, position, True) for position in range(carries)]
         lowered: Program = run_passes(body, replace(job, updates=own, buffers=(*inputs, *outputs)), before=plan_arena)
         job.homes.update(lowered.homes)
         return lowered

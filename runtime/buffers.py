@@ -30,6 +30,7 @@ class _Lease(weakref.ref):  # type: ignore[type-arg]
 
 
 _pool: dict[int, deque[_Lease]] = {}
+_new = object.__new__
 
 
 class Buffer:
@@ -54,7 +55,7 @@ class Buffer:
 
     def peek(self, type: Type) -> Array:
         """The contents, for immediate use: the array does not keep the block out of the pool."""
-        return np.ndarray(type.shape, type.dtype, self.memory)
+        return np.ndarray(type.shape, type.dtype.dtype, self.memory)
 
     def copy(self, type: Type) -> Buffer:
         return copy_of(self.peek(type))
@@ -67,18 +68,20 @@ class Buffer:
 
     def export(self, type: Type) -> Array:
         """An array for the user. The buffer is exposed for as long as that array or a view of it lives."""
-        return np.ndarray(type.shape, type.dtype, np.asarray(self.expose()))
+        return np.ndarray(type.shape, type.dtype.dtype, np.asarray(self.expose()))
 
 
 class _Export:
     """The base of every exported array."""
 
+    __slots__ = ("__weakref__", "_buffer")
+
     def __init__(self, buffer: Buffer) -> None:
         self._buffer = buffer
 
     @property
-    def __array_interface__(self) -> dict[str, Any]:
-        return self._buffer.memory.__array_interface__
+    def __array_struct__(self) -> Any:
+        return self._buffer.memory.__array_struct__
 
 
 def block_size(nbytes: int) -> int:
@@ -93,7 +96,13 @@ def allocate(size: int) -> Buffer:
     try:
         free = _pool[size]
         returned = free.pop()
-        buffer = Buffer(returned.memory, returned.address)
+        buffer = _new(Buffer)  # the constructor would take as long as all the rest
+        buffer.memory, buffer.address, buffer._is_borrowed, buffer._export = (
+            returned.memory,
+            returned.address,
+            False,
+            None,
+        )
     except LookupError:
         _trim_pool()
         free = _pool.setdefault(size, deque(maxlen=min(_MOST_BLOCKS_OF_ONE_SIZE, _MOST_BYTES_OF_ONE_SIZE // size)))

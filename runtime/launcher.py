@@ -200,7 +200,7 @@ def _define_launch(module: Module) -> None:
     wants_pool = step[Step.ACTION].equals(Action.SHARE) & (pool[Pool.THREADS] > 1)
     with code.when(wants_pool), code.when(pool.replace(Pool.IN_USE, 0, 1)):
         pool[Pool.KERNEL], pool[Pool.TILES] = step[Step.A], step[Step.B]
-        pool[Pool.ARGUMENTS] = Value(code, code.let(f"ptrtoint {arguments} to i64"), INT64)
+        pool[Pool.ARGUMENTS] = arguments.address
         pool[Pool.SCRATCH], pool[Pool.SCRATCH_STRIDE] = call[Call.SCRATCH], call[Call.SCRATCH_STRIDE]
         code.call("void", "share_out", str(pool.pointer))
         pool[Pool.IN_USE] = 0

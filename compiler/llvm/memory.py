@@ -26,6 +26,10 @@ class Pointer:
     def __add__(self, offset: Value | int) -> Pointer:
         return Pointer(self.code, self._addresses(offset), self.dtype)
 
+    @property
+    def address(self) -> Value:
+        return Value(self.code, self.code.let(f"ptrtoint {self} to i64"), INT64)
+
     def viewed_as(self, dtype: DType) -> Pointer:
         return Pointer(self.code, self.name, dtype)
 

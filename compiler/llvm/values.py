@@ -118,6 +118,11 @@ class Value:
         bits = self.code.let(f"bitcast {self} to i{self.lanes}")
         return Value(self.code, self.code.let(f"icmp ne i{self.lanes} {bits}, 0"), BOOL)
 
+    def as_bits(self) -> Value:
+        """Of up to 32 bools: an int64 with a bit for each lane."""
+        bits = self.code.let(f"bitcast {self} to i{self.lanes}")
+        return Value(self.code, self.code.let(f"zext i{self.lanes} {bits} to i64"), INT64)
+
     def convert(self, instruction: str, dtype: DType) -> Value:
         return self.derive(f"{instruction} {self} to {spread_type(scalar_type(dtype), self.lanes)}", dtype)
 
@@ -245,10 +250,14 @@ class Variable:
 
 
 @contextmanager
-def count(code: Function, stop: Value | int, step: int = 1, start: Value | int = 0, unroll: int = 1) -> Iterator[Value]:
+def count(
+    code: Function, stop: Value | int, step: Value | int = 1, start: Value | int = 0, unroll: int = 1
+) -> Iterator[Value]:
     """`for i in range(start, stop, step)`, which the caller knows is not empty."""
     first = start if isinstance(start, Value) else constant(code, start, INT64)
-    if not (isinstance(start, Value) or isinstance(stop, Value)) and surely(start + step >= stop):
+    if not (isinstance(start, Value) or isinstance(stop, Value) or isinstance(step, Value)) and surely(
+        start + step >= stop
+    ):
         yield first
         return
     counter = Variable(first)

@@ -189,6 +189,8 @@ class Sort:
     index: Index
     descending: bool
     gives_keys: bool  # instead of steps
+    count: int = 0  # if only so many of the first are wanted
+    run: int = 0  # as for `merge_sort`, if it is one
 
     @property
     def loops(self) -> tuple[Loop, ...]:
@@ -215,7 +217,7 @@ def _work(stage: Stage) -> int:
     if isinstance(stage, Matmul):
         return steps // 4
     if isinstance(stage, Sort):
-        return steps * 100 * stage.key.dtype.itemsize
+        return steps * (10 if stage.count else 100 * stage.key.dtype.itemsize)
     costs = (expr.op.cost if isinstance(expr, Apply) else isinstance(expr, Load) for expr in stage.expressions)
     return steps * (len(stage.stores) + sum(costs))
 

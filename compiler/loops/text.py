@@ -94,7 +94,9 @@ class _Printer:
             yield f"{element} {'+' * stage.accumulate}= sum({product})"
         elif isinstance(stage, Sort):
             order = f"{'arg' * (not stage.gives_keys)}sort({self.names[stage.key]}{', descending' * stage.descending})"
-            yield f"{self.buffers[stage.result]}[{self.index(stage.index)}] = {order}"
+            yield f"{self.buffers[stage.result]}[{self.index(stage.index)}] = {order}" + f"[:{stage.count}]" * bool(
+                stage.count
+            )
         else:
             yield from map(self.store, stage.stores)
 

@@ -11,6 +11,7 @@ import itertools
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 from operator import mul
+from typing import Any
 
 from .. import primitives as p
 from ..backend import Backend
@@ -75,11 +76,12 @@ class KernelLowering:
                 stages.append(self.matmul(first))
             else:
                 nest = self.nest(members, read_later)
-                stages.append(_as_sort(nest, first.node) if first.node.op in (p.sort, p.argsort) else nest)
+                stages.append(
+                    _as_sort(nest, first.node) if isinstance(first, Along) and first.node.op is not p.cumsum else nest
+                )
         nodes = {node for member, found in self.group.members.items() for node in (member.node, *found.inlined)}
-        is_copy = (
-            isinstance(first, Copy) and first.node.op is p.scatter and behind_reshapes(first.source) in self.stored
-        )
+        is_whole = first.node.op is p.scatter if isinstance(first, Copy) else first.node.op is p.copy
+        is_copy = is_whole and len(self.group.members) == 1 and behind_reshapes(first.node.inputs[0]) in self.stored
         grid_stride = None
         if start := self.tiling.grid_stride:
             grid_stride = GridStride(self.tiling.axes[-1].tile, Index.of(start), start.extent, tuple(stages))
@@ -234,9 +236,12 @@ class KernelLowering:
 def _as_sort(nest: Nest, node: Node) -> Sort:
     """From the nest that would copy the keys to where the result goes."""
     (store,) = nest.stores
-    *rows, along = nest.loops if node.shape[node.params["axis"]] != 1 else (*nest.loops, Loop(Var(1)))
-    descending = node.params["descending"]
-    return Sort(tuple(rows), along, store.value, store.buffer, store.index, descending, gives_keys=node.op is p.sort)
+    *rows, along = nest.loops if node.inputs[0].shape[node.params["axis"]] != 1 else (*nest.loops, Loop(Var(1)))
+    options: dict[str, Any] = {"descending": False} | {
+        name: value for name, value in node.params.items() if name != "axis"
+    }
+    gives_keys = node.op is p.sort or "run" in options
+    return Sort(tuple(rows), along, store.value, store.buffer, store.index, gives_keys=gives_keys, **options)
 
 
 def _loop_alike(members: list[Definition]) -> bool:

@@ -8,16 +8,16 @@ copies nothing. A carry of which a step writes only a part is updated in place. 
 too small to share among threads becomes one kernel.
 """
 
+import itertools
 from collections.abc import Sequence
-from dataclasses import replace
 
 from .. import primitives as p
 from ..backend import Job
 from ..expand.predicated_updates import verdict
-from ..ir import BOOL, UINT64, Graph, Node, typical
+from ..ir import BOOL, UINT64, Graph, Kind, Node, typical
 from ..loops.index import ZERO, Var
 from ..loops.ir import Buffer, Kernel, Recurrence
-from ..loops.program import Branch, Callback, Loop, Point, Step, Verdict
+from ..loops.program import Branch, Callback, Loop, Point, Step, Update, Verdict
 from ..regions.branches import cond, while_loop
 from ..regions.scan import parts, scan
 
@@ -26,12 +26,44 @@ def lower_region(node: Node, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
     if node.op in (scan, while_loop):
         return _LoopLowering(node, inputs, outputs, job).steps()
     if node.op is cond:
-        bodies = (job.lower_body(node.params[name], inputs[1:], outputs).steps for name in ("if_true", "if_false"))
-        return [Branch(inputs[0], next(bodies), next(bodies), node)]
+        return _branch(node, inputs, outputs, job)
     if node.op is verdict:
         return [Verdict(outputs[0], node)]
     types = (*(operand.type for operand in node.inputs), *p.result_types(node))
     return [Callback(tuple(inputs), tuple(outputs), Buffer(UINT64, 1), node, node.op, node.params, types)]
+
+
+def _copy(like: Node, source: Buffer, target: Buffer, job: Job) -> tuple[Step, ...]:
+    """One that donation may spare."""
+    value = (p.parameter(type=like.type),)
+    return job.lower_body(Graph(value, value), [source], [target]).steps
+
+
+def _branch(node: Node, inputs: Sequence[Buffer], outputs: Sequence[Buffer], job: Job) -> list[Step]:
+    """An operand that one side leaves mostly as it is, and that the other can overwrite, is updated in place."""
+    bodies, (flag, *operands) = [node.params["if_true"], node.params["if_false"]], inputs
+    olds = {
+        body.inputs.index(old): new
+        for body in bodies
+        for new, old in enumerate(map(_scattered_into, body.outputs))
+        if old in body.inputs and typical(old.size) >= job.costs.large // 16
+    }
+    if olds and len(set(olds.values())) == len(olds):
+        aliases = [Buffer(x.dtype, x.size) if n in olds else x for n, x in enumerate(operands)]
+        updates = [Update(old, new, True) for old, new in olds.items()]
+        sides = [job.lower_body(body, aliases, outputs, updates) for body in bodies]
+        if all(outputs[new] in side.overwrites for side in sides for new in olds.values()):
+            job.homes.update((aliases[old], outputs[new]) for old, new in olds.items())
+            copies = (_copy(node.inputs[1 + old], operands[old], outputs[new], job) for old, new in olds.items())
+            return [*itertools.chain(*copies), Branch(flag, sides[0].steps, sides[1].steps, node)]
+    if_true, if_false = (job.lower_body(body, operands, outputs).steps for body in bodies)
+    return [Branch(flag, if_true, if_false, node)]
+
+
+def _scattered_into(node: Node) -> Node:
+    while node.op is p.scatter or node.op.kind is Kind.ALIAS:
+        node = node.inputs[0]
+    return node
 
 
 def _cursor(node: Node) -> Buffer:
@@ -55,7 +87,9 @@ class _LoopLowering:
         self.rows = list(map(_cursor, (*steps, *graph.outputs[count:])))
 
         values = [*self.current, *self.rows[: len(xs)], *constants]
-        body = job.lower_body(graph, values, [*self.next, *self.rows[len(xs) :]], count)
+        body = job.lower_body(
+            graph, values, [*self.next, *self.rows[len(xs) :]], [Update(n, n, True) for n in range(count)]
+        )
         self.body, self.test, self.flag = body.steps, tuple[Step, ...](), None
         self.in_place = [n for n, x in enumerate(self.next) if x in body.overwrites and body.overwrites[x].is_partial]
         self.others = [n for n in range(count) if n not in self.in_place]
@@ -83,9 +117,8 @@ class _LoopLowering:
 
     def _copies_in(self, others: Sequence[int] = ()) -> list[Step]:
         """A carry that is updated in place lives where it is to end. Donation may spare the copy."""
-        alone = (step for n in self.in_place for step in self._copies([n], self.initial, self.final))
-        marked = (replace(step, is_copy=True) for step in alone if isinstance(step, Kernel))
-        return [*marked, *self._copies(others, self.initial, self.final)]
+        alone = (_copy(self.carried[n], self.initial[n], self.final[n], self.job) for n in self.in_place)
+        return [*itertools.chain(*alone), *self._copies(others, self.initial, self.final)]
 
     def _row_windows(self, steps: int) -> tuple[list[Buffer], list[Buffer]]:
         """Where the rows' cursors begin, and where they are so many steps later."""

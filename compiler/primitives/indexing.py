@@ -21,6 +21,7 @@ from ..ir import (
     Type,
     full,
     full_like,
+    literal,
     require,
     typical,
 )
@@ -185,3 +186,13 @@ def as_scatter(update: Node, accumulate: bool) -> Node:
         along = add(multiply(iota(shape=(length,)), steps[axis]), broadcast_to(starts[axis], (length,)))
         indices.append(broadcast_to(reshape_to(along, (length,) + (1,) * (rank - axis - 1)), part.shape[:rank]))
     return scatter(x, part, *indices, accumulate=accumulate)
+
+
+def sparse_terms(node: Node) -> list[tuple[Node, ...]]:
+    """If it is zeros with a few rows added: the updates and the indices of each scatter, in order."""
+    terms: list[tuple[Node, ...]] = []
+    while node.op is scatter and node.params["accumulate"] is True and node.inputs:
+        terms.insert(0, node.inputs[1:])
+        node = node.inputs[0]
+    is_zero = node.op is literal and not any(node.params["bits"])
+    return terms if is_zero and _MANY_PARTS * sum(typical(x[0].size) for x in terms) <= typical(node.size) else []

@@ -73,3 +73,17 @@ sort = Primitive(
     jvp=lambda node, dx: picked_along(dx, argsort(*node.inputs, **node.params), node.params["axis"]),
     batch=_along_next_axis,
 )
+
+# The first `count` of an argsort. Only `expand/sorts.py` makes this and the next.
+partial_argsort = Primitive(
+    "partial_argsort",
+    Kind.ORDERED,
+    infer=lambda x, axis, descending, count: Type((*x.shape[:axis], count, *x.shape[axis + 1 :]), INT64),
+    numpy=lambda x, axis, descending, count: _numpy_argsort(x, axis, descending).take(range(count), axis),
+)
+
+# For numbers with no NaN and no -0. Each `run` of them is sorted already: that is 1, or a multiple of `MERGE_BLOCK`.
+merge_sort = Primitive(
+    "merge_sort", Kind.ORDERED, infer=lambda x, axis, run: x.type, numpy=lambda x, axis, run: np.sort(x, axis)
+)
+MERGE_BLOCK = 64

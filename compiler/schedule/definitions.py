@@ -115,13 +115,15 @@ class Along(Definition):
     fuses = False
 
     def __init__(self, node: Node) -> None:
-        super().__init__(node, node.shape, sorted(range(node.ndim), key=lambda axis: axis == node.params["axis"]))
+        axes = sorted(range(node.ndim), key=lambda axis: axis == node.params["axis"])
+        super().__init__(node, node.inputs[0].shape, axes)
         self.kept = (1, self.size // self.domain[-1])
         self.rows = {cut for cut in self.rows if divides(cut, self.kept[1])}
 
     def body(self, elements: Elements, index: Indices) -> Body:
         at = self.in_shape(index)
-        return [elements.read(self.node.inputs[0], at)], flatten(at, self.shape)
+        place = [i if n == m else i.bounded(0, n - 1) for i, n, m in zip(at, self.node.shape, self.shape, strict=True)]
+        return [elements.read(self.node.inputs[0], at)], flatten(place, self.node.shape)
 
     def order(self, cut: int) -> Order:
         return Order.FREE if super().order(cut) is Order.FREE else Order.RUNNING

@@ -11,7 +11,7 @@ nothing for each other but read the same input.
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 
 from .. import primitives as p
 from ..backend import Job
@@ -19,6 +19,7 @@ from ..costs import CostModel, at_most
 from ..ir import Node, divides, typical
 from ..loops.refusals import Refusal
 from ..primitives.shapes import behind_reshapes
+from ..regions.branches import cond
 from .accesses import Accesses, analyse
 from .definitions import Copy, Definition, Opaque, Product, coarsest, cuts, define, finest
 from .flash_attention import Attention
@@ -39,7 +40,7 @@ def fuse(schedule: Schedule, job: Job) -> Schedule:
     writer: dict[Node, Group] = {}
     sources: dict[Node, Definition] = {}
     readers: defaultdict[Node, list[Group]] = defaultdict(list)
-    overwrites = _Overwrites(definitions if job.is_body else ())
+    overwrites = _Overwrites(definitions)
     begun: defaultdict[Attention, list[Group]] = defaultdict(list)
 
     def ways_to_join(group: Group, definition: Definition, accesses: Accesses) -> Iterator[tuple[Definition, Accesses]]:
@@ -107,12 +108,13 @@ def fuse(schedule: Schedule, job: Job) -> Schedule:
 
 
 class _Overwrites:
-    """In a loop, has a scatter wait for the readers of what it copies, before fusion can make that impossible."""
+    """Has a scatter or a branch wait for the other readers of what it may overwrite, before fusion rules that out."""
 
-    def __init__(self, definitions: Iterable[Definition]) -> None:
+    def __init__(self, definitions: list[Definition]) -> None:
         self._copies: dict[Definition, Node] = {
             x: behind_reshapes(x.source) for x in definitions if type(x) is Copy and x.node.op is p.scatter
         }
+        self._copies |= {x: x.node.inputs[1] for x in definitions if x.node.op is cond and x.node.inputs[1:]}
         self._readers: dict[Node, list[Group]] = {node: [] for node in self._copies.values()}
         self._writers: dict[Node, Group] = {}
 

@@ -24,7 +24,7 @@ from .._tracing import Tensor
 from .._tracing.origins import PACKAGE
 from .attribute_reads import Reads, logging_reads, own_getattribute
 from .bytecode import names_in
-from .guards import ABSENT, DATA, Guard, entry
+from .guards import ABSENT, DATA, Guard, contents, entry
 from .logged import LoggedAttributes, LoggedDict
 from .packages import CONTAINERS, INSTALLED, file_of, has_no_settings, is_logged, may_hold_settings, package
 from .side_effects import is_plain_tensor
@@ -68,10 +68,10 @@ def _is_bulk_data(thing: Any) -> bool:
 
 
 def _filled(read: Callable[..., Any], *arguments: Any) -> tuple[Any, ...]:
-    """A slot or a closure's cell, which may be empty."""
+    """A slot, which may be empty."""
     try:
         return (read(*arguments),)
-    except (AttributeError, ValueError):
+    except AttributeError:
         return ()
 
 
@@ -355,7 +355,7 @@ class GuardFinder:
             read |= {name for name in namespace if not name.startswith("__") and not is_installed}
         yield from [
             *(_watched(entry, namespace.get, name) for name in read),
-            *(_watched(_filled, getattr, cell, "cell_contents") for cell in function.__closure__ or ()),
+            *(_watched(contents, cell) for cell in function.__closure__ or ()),
             *(_watched(entry, vars(function).get, name, name=name) for name in vars(function)),
             _Link((*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())),
         ]

@@ -3,11 +3,13 @@
 import itertools
 import operator
 from collections.abc import Callable, Iterable
+from types import CellType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 ABSENT: Any = object()
+_FEW = 64
 DATA = (bool, int, float, complex, str, bytes, np.generic)
 
 
@@ -31,7 +33,7 @@ def same(new: Any, old: Any) -> bool:
     if new is old or type(new) is not type(old):
         return new is old
     if type(new) is tuple:
-        return len(new) == len(old) and all(map(same, new, old))
+        return len(new) == len(old) and (all(map(operator.is_, new, old)) or all(map(same, new, old)))
     return isinstance(new, DATA) and exactly(new) == exactly(old)
 
 
@@ -49,12 +51,21 @@ def entry(get: Callable[[Any, Any], Any], key: Any) -> tuple[Any, ...]:
     return (get(key, ABSENT),)
 
 
+def contents(cell: CellType) -> tuple[Any, ...]:
+    """The look-up for a closure's variable."""
+    try:
+        return (cell.cell_contents,)
+    except ValueError:
+        return ()
+
+
 class Guards:
     """A large model has thousands, nearly all of them entries that are never replaced. Those are checked in C."""
 
     def __init__(self, guards: Iterable[Guard]) -> None:
         self.all = list(guards)
-        self._others = [guard for guard in self.all if guard.look_up is not entry]
+        others = (guard for guard in self.all if guard.look_up is not entry)
+        self._others = list({(guard.look_up, *map(id, guard.where)): guard for guard in others}.values())
         entries = [guard for guard in self.all if guard.look_up is entry]
         self._entries = list({(guard.where[0], id(guard.where[1])): guard for guard in entries}.values())
         self._getters, self._keys = ([guard.where[n] for guard in self._entries] for n in range(2))
@@ -64,3 +75,14 @@ class Guards:
         now = map(operator.call, self._getters, self._keys, itertools.repeat(ABSENT))
         replaced = itertools.compress(self._entries, map(operator.is_not, now, self._held))
         return all(map(Guard.still_holds, itertools.chain(replaced, self._others)))
+
+    def as_source(self, name: Callable[[Any], str]) -> str:
+        """An expression that says the same as `still_hold`, and sooner if they are few. It may raise ValueError."""
+        tests = [
+            f"{name(x.where[0])}.cell_contents is {name(x.held[0])}"
+            if x.look_up is contents and x.held
+            else f"{name(x.still_holds)}()"
+            for x in self._others
+        ]
+        tests += (f"{name(x.where[0])}({name(x.where[1])}, {name(ABSENT)}) is {name(x.held[0])}" for x in self._entries)
+        return f"{' and '.join(tests)} or " * (0 < len(tests) <= _FEW) + f"{name(self.still_hold)}()"

@@ -16,6 +16,7 @@ import numpy as np
 from .. import _tree
 from .._guards.guards import ABSENT, Guards
 from .._tracing import Tensor, lazy, turns
+from ..compiler.loops.ir import aligned
 from ..runtime import profiling, threads
 from ..runtime.buffers import allocate, block_size, copy_of
 from ..runtime.executable import Compiled
@@ -27,6 +28,7 @@ from .replay import Replay, python_result
 MISSED: Any = object()
 FastPath = Callable[[Any, dict[str, Any], dict[Any, Any]], Any]  # (args, kwargs, the static ones) -> result
 
+_SMALL_ARRAY = 4096  # bytes
 _FLOAT_CODES = {"float16": "e6x", "float32": "f4x", "float64": "d"}  # for `struct`, in 8 bytes each
 
 
@@ -59,11 +61,13 @@ class _Writer:
         self.replay, self.executable = replay, executable
         self.names = NAMES | {"MISSED": MISSED, "counts": counts, "turns": turns}
         self._numbers = itertools.count()
+        self.copied: dict[int, tuple[str, str]] = {}  # for each small array, by position: `struct`'s code, and a value
         self.name(executable)  # its code and its table must outlive any call
 
     def name(self, value: Any) -> str:
-        if value is None or type(value) in (bool, int):
-            return repr(value)
+        return repr(value) if value is None or type(value) in (bool, int) else self.named(value)
+
+    def named(self, value: Any) -> str:
         name = f"k{next(self._numbers)}"
         self.names[name] = value
         return name
@@ -112,7 +116,7 @@ class _Writer:
                 yield f"c{next(cells)} = {name}"
             elif isinstance(leaf, np.ndarray | np.generic):
                 yield f"if type({name}) is not {self.name(type(leaf))}: return MISSED"
-                yield f"c{next(cells)} = {self.name(as_tensor)}({name})"
+                yield self.array(name, leaf, next(cells))
             elif type(leaf) is float:
                 floats.append(name)
                 yield f"if type({name}) is not float: return MISSED"
@@ -120,15 +124,34 @@ class _Writer:
                 yield f"if {self.name(static_key)}({name}) != {self.name(static_key(leaf))}: return MISSED"
         for position, identity in enumerate(call.identities(recognisable) if recognisable else ()):
             is_other = f"!= {identity}" if identity else f"in {self.name(recognisable)}"
-            yield f"if id(c{position}) {is_other}: return MISSED"
+            yield from [f"if id(c{position}) {is_other}: return MISSED"] * (position not in self.copied)
         self.floats = floats
+
+    def array(self, name: str, like: Any, position: int) -> str:
+        """A small one that is only read goes into the arena, which is cheaper than making a tensor of it."""
+        replay = self.replay
+        is_used = position in (
+            *(x for x in replay.sources if type(x) is int),
+            *replay.changed,
+            *(target for target, _ in replay.returned),
+        )
+        is_returned = position in replay.read and replay.read.index(position) in self.executable.returned_inputs
+        is_plain = (type(like) is np.ndarray or isinstance(like, np.generic)) and like.dtype.isnative
+        if is_used or is_returned or like.nbytes > _SMALL_ARRAY or not is_plain:
+            return f"c{position} = {self.name(as_tensor)}({name})"
+        is_float = type(like) is np.float64
+        self.copied[position] = ("d", name) if is_float else (f"{-(-like.nbytes // 8) * 8}s", f"{name}.tobytes()")
+        is_other = f"{name}.shape != {self.name(like.shape)} or {name}.dtype != {self.name(like.dtype)}"
+        return f"if {is_other}: return MISSED" if isinstance(like, np.ndarray) else "pass"
 
     def outside_state(self, guards: Guards, arguments: int) -> Iterator[str]:
         replay = self.replay
         if guards.all:
-            yield f"if not {self.name(guards.still_hold)}(): return MISSED"
+            yield f"if not ({guards.as_source(self.named)}): return MISSED"
         for position, (wanted, first) in enumerate(replay.situation):
             cell = f"c{position}"
+            if position in self.copied:
+                continue
             if position >= arguments:
                 source = replay.sources[position - arguments]
                 found = (
@@ -143,8 +166,8 @@ class _Writer:
                 yield f"n{position} = {cell}._node"
                 differs = self.differs(SIGNATURE, wanted, tensor=cell, node=f"n{position}")
                 yield f"if {differs} or {cell}._trace: return MISSED"
-        if len(replay.read) > 1:
-            yield f"if len({{{_listed(f'c{n}' for n in replay.read)}}}) != {len(replay.read)}: return MISSED"
+        if len(cells := [f"c{position}" for position in replay.read if position not in self.copied]) > 1:
+            yield f"if len({{{_listed(cells)}}}) != {len(cells)}: return MISSED"
         for position in replay.updated:
             yield f"if c{position}._view: return MISSED"
         if replay.floats.values:
@@ -152,8 +175,8 @@ class _Writer:
             yield "if floats is None: return MISSED"
 
     def differs(self, facts: Sequence[str], wanted: Sequence[Any], **variables: str) -> str:
-        pairs = zip(facts, map(self.name, wanted), strict=True)
-        return " or ".join(f"{fact.format(**variables)} != {value}" for fact, value in pairs)
+        tests = (f"{'is not' if x is None or isinstance(x, bool | type) else '!='} {self.name(x)}" for x in wanted)
+        return " or ".join(f"{fact.format(**variables)} {test}" for fact, test in zip(facts, tests, strict=True))
 
     def in_turn(self, work: list[str]) -> list[str]:
         """If another thread has had a turn since the checks began, they may no longer hold."""
@@ -166,13 +189,14 @@ class _Writer:
     def outputs(self) -> Iterator[str]:
         """Everything that the call leaves behind is made before the program runs."""
         replay, executable = self.replay, self.executable
-        if nodes := [f"n{position}" for position in replay.read]:
-            yield f"if not ({' and '.join(f'{n}.value' for n in nodes)}): {self.name(lazy.realize)}([{_listed(nodes)}])"
+        if nodes := {slot: f"n{position}" for slot, position in enumerate(replay.read) if position not in self.copied}:
+            are_computed = " and ".join(f"{node}.value" for node in nodes.values())
+            yield f"if not ({are_computed}): {self.name(lazy.realize)}([{_listed(nodes.values())}])"
         for donor in executable.donatable:
             yield f"donates{donor} = {IS_DONATABLE.format(tensor=f'c{replay.read[donor]}', gpu=None)}"
-        yield from (f"b{slot} = {node}.value" for slot, node in enumerate(nodes))
+        yield from (f"b{slot} = {node}.value" for slot, node in nodes.items())
         for slot in executable.returned_inputs:
-            yield f"if {f'b{slot}.is_exposed' if slot < len(nodes) else True}: return MISSED"
+            yield f"if {f'b{slot}.is_exposed' if slot in nodes else True}: return MISSED"
         for slot, (size, old, is_partial) in enumerate(executable.results, len(replay.graph.inputs)):
             made = f"{self.name(copy_of)}(b{old}.memory)" if is_partial else f"{self.name(allocate)}({size})"
             yield f"b{slot} = {made if old is None else f'b{old} if donates{old} else {made}'}"
@@ -201,22 +225,26 @@ class _Writer:
 
     def run(self) -> Iterator[str]:
         replay, executable, table = self.replay, self.executable, self.executable.table
-        floats = len(replay.floats.inputs)
-        # The floats go after the arena, and the threads' scratch memory after those.
-        scratch = executable.arena_bytes + block_size(8 * floats) * bool(floats)
+        # Small arrays and floats go after the arena, and the threads' scratch memory after those.
+        packed = {slot: self.copied[position] for slot, position in enumerate(replay.read) if position in self.copied}
+        for slot, (position, dtype) in enumerate(replay.floats.inputs, len(replay.read)):
+            packed[slot] = _FLOAT_CODES[dtype.name], f"floats[{position}]"
+        sizes = [struct.calcsize(code) for code, _ in packed.values()]
+        offsets = dict(zip(packed, itertools.accumulate(sizes, initial=executable.arena_bytes), strict=False))
+        scratch = executable.arena_bytes + aligned(sum(sizes))
         yield f"pool = {self.name(threads.pool)}()"
         if scratch or table.scratch_bytes:
             size = functools.cache(lambda threads: block_size(scratch + table.scratch_bytes * threads))
             yield f"memory = {self.name(allocate)}({self.name(size)}(pool.threads))"
         yield f"arena = {'memory.address' if scratch or table.scratch_bytes else 0}"
-        if floats:
-            layout = struct.Struct("=" + "".join(_FLOAT_CODES[dtype.name] for _, dtype in replay.floats.inputs))
-            values = _listed(f"floats[{position}]" for position, _ in replay.floats.inputs)
-            yield f"try: {self.name(layout.pack_into)}(memory.memory, {executable.arena_bytes}, {values})"
+        if any(sizes):
+            codes, values = zip(*packed.values(), strict=True)
+            pack = self.name(struct.Struct("=" + "".join(codes)).pack_into)
+            yield f"try: {pack}(memory.memory, {executable.arena_bytes}, {_listed(values)})"
             yield "except OverflowError: return MISSED"
+        given = range(len(replay.read) + len(replay.floats.inputs))
         addresses = [
-            *(f"b{slot}.address" for slot in range(len(replay.read))),
-            *(f"arena + {executable.arena_bytes + 8 * n}" for n in range(floats)),
+            *(f"arena + {offsets[slot]}" if slot in packed else f"b{slot}.address" for slot in given),
             *(f"{self.name(node.value)}.address" for node in replay.constants),
             *(f"b{slot}.address" for slot, _ in enumerate(executable.results, len(replay.graph.inputs))),
         ]

@@ -22,16 +22,20 @@ from .._tracing.tensor import Tensor, adopt
 from .._tracing.trace import UNREAD, Trace, Tracer
 from .._tracing.unification import Solution
 from .._tracing.updates import Assignment, commit, lineage, repointing, require_alone, severed_view
-from ..compiler.ir import Graph, Node, ancestry, typical
+from ..compiler import primitives as p
+from ..compiler.ir import Graph, Kind, Node, Type, ancestry, is_symbolic, typical
 from ..compiler.ir.dtypes import scalar_of
 from ..compiler.ir.resizing import Resize, Resizer, resized
 from ..compiler.ir.sizes import value_at
 from ..compiler.loops.program import Update
+from ..compiler.primitives.indexing import sparse_terms
 from ..runtime.buffers import Buffer
 from ..runtime.cuda.memory import transferred
 from ..runtime.executable import Evaluated, Executable, make_executable
 from .call import is_donatable, result_node, situation
 from .history import History
+
+_WORTH_LEAVING_SPARSE = 2**22  # bytes
 
 
 class Replay:
@@ -72,8 +76,17 @@ class Replay:
             if cell._grad is not None:
                 self.gradients.append((position(cell), position(cell._grad)))
 
+        # A large gradient that is mostly zeros comes back as its rows, and is put together if somebody reads it.
+        self._sparse: dict[int, tuple[Type, list[list[int]]]] = {}
+        for cell in [x for x in fresh if all(position(x) != target for target, _ in self.returned)]:
+            if terms := _sparse_terms(cell._node):
+                self._sparse[position(cell)] = (
+                    cell._node.type,
+                    [[position(_holding(x)) for x in term] for term in terms],
+                )
+
         changed = [x.tensor for x in tracers if x.tensor._node is not x.node or x.tensor._version]
-        self.outputs = {position(cell): cell._node for cell in (*changed, *fresh)}
+        self.outputs = {position(cell): cell._node for cell in (*changed, *fresh) if position(cell) not in self._sparse}
         self.updated = {position(cell) for cell in changed if cell._version}  # the others only set `requires_grad`
         self._views = {position(cell): viewed for cell in fresh if (viewed := _viewed(cell, positions)) is not None}
         self.classes = list(map(type, fresh))
@@ -135,7 +148,7 @@ class Replay:
     @property
     def is_plain(self) -> bool:
         """Whether a call only makes tensors with no history, and gives outside ones new values of the same kind."""
-        if self._history.kept or self._views or self.shows_graph:
+        if self._history.kept or self._views or self._sparse or self.shows_graph:
             return False
         pairs = zip(self.outputs, self.templates, strict=True)
         kinds = {x: (node.type, node.tracked, node.is_leaf, node.batch_mark) for x, node in pairs}
@@ -220,6 +233,11 @@ class Replay:
                 assignments += repointing(cell, node)
             else:
                 adopt(cell, node, None)
+        for target, (kind, terms) in self._sparse.items():
+            node = p.full(kind.shape, 0, kind.dtype)
+            for term in terms:
+                node = p.scatter(node, *(cells[position]._node for position in term), accumulate=True)
+            adopt(cells[target], node, None)
         for holder, gradient in self.gradients:
             assignments.append((cells[holder], "_grad", None if gradient is None else cells[gradient]))
         for target, viewed in self._views.items():
@@ -229,6 +247,19 @@ class Replay:
         if assignments or values:
             commit(assignments, [writing(*where, value) for where, value in zip(self.written, values, strict=True)])
         return returned
+
+
+def _sparse_terms(node: Node) -> list[tuple[Node, ...]]:
+    if node.tracked or gpu_of([node]) is not None or is_symbolic(node.size) or node.nbytes < _WORTH_LEAVING_SPARSE:
+        return []
+    while node.op.kind is Kind.ALIAS and node.inputs:
+        node = node.inputs[0]
+    return sparse_terms(node)
+
+
+def _holding(node: Node) -> Tensor:
+    adopt(cell := object.__new__(Tensor), lazy.alias(p.stop_gradient, node), None)
+    return cell
 
 
 def python_result(value: Any, floats: list[Any]) -> Any:

@@ -95,7 +95,7 @@ def references(objects: list[Any]) -> list[int]:
     objects.append(object())  # shows how many the counting itself adds
     *counts, unreferenced = map(sys.getrefcount, objects)
     objects.pop()
-    return [count - unreferenced for count in counts]
+    return list(map(unreferenced.__rsub__, counts))
 
 
 def _has_value(node: Node) -> bool:

@@ -145,8 +145,10 @@ def export(cell: Tensor, doing: str) -> Array:
 def unshared(cell: Tensor, doing: str) -> Node:
     """The node of `cell`, computed, in memory that no other tensor or pending operation reads."""
     require_values(doing)
-    lazy.realize([here(cell)._node])
-    cell._node.value = transferred(cell._node.value, cell._node.type, gpu_in(cell._node.devices))
+    if here(cell)._node.value is None:
+        lazy.realize([cell._node])
+    if cell._node.value.gpu != (gpu := gpu_in(cell._node.devices)):
+        cell._node.value = transferred(cell._node.value, cell._node.type, gpu)
     is_known = cell._node.op is p.literal  # later operations may use its number and never look at its memory
     if not cell._node.value.is_exposed and (
         is_known or cell._node.inputs or lazy.references([cell._node, cell._node.value]) != [1, 1]

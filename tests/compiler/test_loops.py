@@ -73,6 +73,13 @@ def nested(table, slots, x):
     return nb.scan(lambda s, i: (write(s[0], slots[:3] + i % 2, s[1]), None), (table, x), slots)[0]
 
 
+def sometimes(table, slots, x):
+    def step(carried, i):
+        return nb.cond(i % 2 == 0, lambda: carried.at[i].set(x * i), lambda: carried), None
+
+    return nb.scan(step, table, slots)[:1]
+
+
 def with_gradients(function):
     def gradients(table, slots, x):
         return nb.grad(lambda table, x: sum(nb.sin(y).sum() for y in function(table, slots, x)), (0, 1))(table, x)
@@ -89,7 +96,9 @@ def until(table, slots, x):
 
 
 SCANS = [write, read_then_write, read_on_both_sides_of_a_write, fixed_rows, look_up, carried_unchanged]
-LOOPS = {f.__name__: f for f in [*SCANS, nested, until]} | {f"grad of {f.__name__}": with_gradients(f) for f in SCANS}
+LOOPS = {f.__name__: f for f in [*SCANS, nested, sometimes, until]} | {
+    f"grad of {f.__name__}": with_gradients(f) for f in SCANS
+}
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])

@@ -39,7 +39,7 @@ def test_the_other_testers_find_nothing(name, count):
     runs.run_other(name, 0, count)
 
 
-MADE_BY_PASSES = {"copy", "fail_if_nonzero", "barrier", "unset", "verdict"}
+MADE_BY_PASSES = {"copy", "fail_if_nonzero", "barrier", "unset", "verdict", "partial_argsort", "merge_sort"}
 NEEDS_RANKS = {"collective"}  # see on_every_rank.py
 
 

@@ -3,17 +3,19 @@
 import functools
 
 from ...backend import Backend
+from ...expand.sorts import choose_sorts
 from ...expand.split_k import split_k
 from ...interruptions import uninterrupted
 from ...loops.ir import Kernel
 from ...schedule.flash_attention import rematerialize_attention
 from ...simplify.shared_weights import share_weights
+from ...simplify.sparse_updates import update_sparsely
 from .kernel import CpuKernel
 from .target import Target
 
 
 class Cpu(Target, Backend):
-    passes = frozenset([split_k, share_weights, rematerialize_attention])
+    passes = frozenset([split_k, choose_sorts, share_weights, update_sparsely, rematerialize_attention])
     runs_loops = True
 
     def generate(self, kernel: Kernel) -> CpuKernel:

@@ -6,7 +6,7 @@ which runs a range of tiles. The runtime shares the tiles out among its threads,
 In a program with symbolic sizes, the symbols' values follow the addresses in `arguments`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from ...ir import INT64, UINT8
@@ -16,12 +16,14 @@ from ...llvm.scope import Scope
 from ...llvm.sizes import provide_sizes
 from ...llvm.values import Value, count
 from ...loops.fingerprint import fingerprint
-from ...loops.ir import Buffer, GridStride, Kernel, Matmul, Recurrence, Sort, Stage, aligned, reads
+from ...loops.ir import Buffer, GridStride, Kernel, Loop, Matmul, Recurrence, Sort, Stage, aligned, reads
 from .matmul import MatmulEmitter, pack_early
 from .matmul_plan import MatmulPlan
+from .merge_sort import emit_merge_sort, merge_scratch_bytes
 from .nest import NestEmitter
 from .prefetch import plan_prefetches
 from .recurrence import recurring
+from .selection import emit_selection, selection_scratch_bytes
 from .sort import SortEmitter, sort_scratch_bytes
 from .target import Target
 
@@ -34,6 +36,10 @@ def _striding(loop: GridStride, scope: Scope) -> Iterator[Scope]:
         yield scope.bind(loop.var, position)
 
 
+def _sort_scratch_bytes(stage: Sort) -> int:
+    return (selection_scratch_bytes if stage.count else merge_scratch_bytes if stage.run else sort_scratch_bytes)(stage)
+
+
 class CpuKernel:
     threads = 1
 
@@ -44,7 +50,7 @@ class CpuKernel:
         self.scratch_bytes = 0
         sizes: dict[Buffer | Stage, int] = {buffer: buffer.nbytes for buffer in kernel.buffers if buffer.is_scratch}
         sizes.update((stage, plan.scratch_bytes) for stage, plan in self._matmuls.items())
-        sizes.update((stage, sort_scratch_bytes(stage)) for stage in kernel.stages if isinstance(stage, Sort))
+        sizes.update((stage, _sort_scratch_bytes(stage)) for stage in kernel.stages if isinstance(stage, Sort))
         for user, size in sizes.items():
             self._offsets[user] = self.scratch_bytes
             self.scratch_bytes += aligned(size)
@@ -80,7 +86,7 @@ class CpuKernel:
             if isinstance(stage, Matmul):
                 MatmulEmitter(self._matmuls[stage], scope, scratch + self._offsets[stage]).emit()
             elif isinstance(stage, Sort):
-                SortEmitter(stage, scratch + self._offsets[stage]).emit(scope, stage.rows)
+                self._emit_sort(stage, scope, scratch + self._offsets[stage], stage.rows)
             else:
                 NestEmitter(stage, self.target, prefetches.get(stage, ()), unread).emit(scope)
 
@@ -112,3 +118,15 @@ class CpuKernel:
             code.do("fence seq_cst")
         code.do("ret void")
         return str(code.module)
+
+    def _emit_sort(self, stage: Sort, scope: Scope, scratch: Pointer, rows: Sequence[Loop]) -> None:
+        scope.emit(stage.expressions)
+        if rows:
+            with count(scope.code, scope.extent(rows[0])) as row:
+                self._emit_sort(stage, scope.bind(rows[0].var, row), scratch, rows[1:])
+        elif stage.count:
+            emit_selection(stage, scope, scratch, 2 * self.target.lanes(stage.key.dtype))
+        elif stage.run:
+            emit_merge_sort(stage, scope, scratch, self.target.lanes(stage.key.dtype))
+        else:
+            SortEmitter(stage, scratch).emit(scope)

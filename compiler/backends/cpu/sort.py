@@ -4,8 +4,6 @@ The digits are those of an unsigned integer that is in the same order as the key
 then moves each key to its place by one digit, in the other of two copies of the row.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from ...ir import (
@@ -19,8 +17,8 @@ from ...ir import (
 from ...llvm.casts import cast
 from ...llvm.memory import Pointer
 from ...llvm.scope import Scope
-from ...llvm.values import Value, Variable, constant, count, select
-from ...loops.ir import Loop, Sort
+from ...llvm.values import Value, Variable, constant, count
+from ...loops.ir import Sort
 
 _FEWEST_BITS, _MOST_BITS = 4, 11  # of a digit: its counts should be few beside the keys, and fit in cache
 
@@ -39,13 +37,13 @@ def sort_scratch_bytes(stage: Sort) -> int:
     return 8 * ((_passes(stage) << _digit_bits(stage)) + (2 if stage.gives_keys else 4) * stage.along.var.extent)
 
 
-def _in_unsigned_order(key: Value, descending: bool) -> Value:
+def in_unsigned_order(key: Value, descending: bool) -> Value:
     """NaN is the greatest, and the two zeros are equal."""
     signed, unsigned = (DType.of(f"{kind}{key.dtype.itemsize}") for kind in "iu")
     sign = int(np.iinfo(signed).min)
     if key.dtype.kind == "f":
         bits = (key + 0.0).bits_as(signed)
-        key = select(key.is_nan(), -1, select(bits < 0, ~bits, bits ^ sign))
+        key = (bits ^ (bits >> 8 * signed.itemsize - 1 | sign)) | key.is_nan().convert("sext", signed)  # with no branch
     elif key.dtype.kind == "i":
         key ^= sign
     return ~cast(key, unsigned) if descending else cast(key, unsigned)
@@ -62,16 +60,11 @@ class SortEmitter:
 
     def counter(self, key: Value, place: Value | int) -> Pointer:
         """Of the keys that have this one's digit in that place."""
-        digit = cast(_in_unsigned_order(key, self.stage.descending), UINT64).bits_as(INT64) >> place * self.bits
+        digit = cast(in_unsigned_order(key, self.stage.descending), UINT64).bits_as(INT64) >> place * self.bits
         return self.counts + place * self.digits + (digit & (self.digits - 1))
 
-    def emit(self, scope: Scope, rows: Sequence[Loop]) -> None:
+    def emit(self, scope: Scope) -> None:
         stage, code, passes = self.stage, self.code, _passes(self.stage)
-        scope.emit(stage.expressions)
-        if rows:
-            with count(code, scope.extent(rows[0])) as row:
-                self.emit(scope.bind(rows[0].var, row), rows[1:])
-            return
         with count(code, passes * self.digits) as digit:
             (self.counts + digit).store(constant(code, 0, self.narrow))
         with count(code, self.length) as position:
