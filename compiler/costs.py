@@ -44,6 +44,7 @@ class CostModel:
     # Axes
     large: int = 2**14  # below this, special loops cost more to compile than they save
     short_axis: int = 4  # is unrolled
+    overlap: int = 4  # of windows, from which padding is stored and not worked out in each
     vector_axis: int = 8  # the shortest that is worth running along
     long_reduction: int = 512  # leading axes this long, of an operand this large, are split among tiles
     large_reduction: int = 2**15
@@ -75,6 +76,11 @@ class CostModel:
     matmul_tile: tuple[int, int] = (288, 256)
     smallest_matmul_tile: tuple[int, int] = (48, 64)
     few_rows: int = 16  # a matmul with no more is bound by reading its right operand
+    few_dot_rows: int = 50  # up to so many, dot products beat packing a transposed operand
+    dot_depths: tuple[int, int] = (
+        256,
+        2**14,
+    )  # shorter, adding up their lanes costs too much; longer, their error grows
     thin_tile_widths: tuple[int, int] = (384, 2048)  # so that it reads that in long runs
     enough_matmul_tiles: int = 8
     small_matmul: int = 2**17  # multiplications that are not worth dividing
@@ -88,7 +94,7 @@ class CostModel:
     # Attention
     smallest_scores: int = 2**18
     deepest_head: int = 128  # inner axis that is cheap to multiply along a second time
-    widest_exit: int = 256
+    widest_exit: int = 512
     wide: int = 8  # times the inner axis. One matrix is likely a layer's, and faster in square tiles.
     wide_in_a_batch: int = 2
     attention_rows: int = 48
@@ -105,6 +111,13 @@ class CostModel:
             return 0 < inner <= self.deepest_head and min(rows, columns) >= self.wide_in_a_batch * inner
         is_square = columns <= 2 * rows and (columns == math.inf or typical(node.size) >= self.smallest_scores)
         return 0 < inner <= self.deepest_head and self.wide * inner <= columns and is_square
+
+    def may_be_scores(self, node: Node) -> bool:
+        """The same for deeper heads and any shape of matrix, where a layer's product would pass too."""
+        if node.op.kind is not Kind.MATMUL or node.dtype.kind != "f" or at_most(node.size) < self.smallest_scores:
+            return False
+        inner = at_most(node.inputs[0].shape[-1])
+        return 0 < inner <= self.widest_exit and min(map(at_most, node.shape[-2:])) >= self.wide_in_a_batch * inner
 
     def split_axes(self, reduction: Node) -> list[int]:
         """The leading axes that it reduces, if it pays for each tile to take some of their rows."""

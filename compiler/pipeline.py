@@ -12,6 +12,7 @@ from typing import Any
 from .backend import Backend, Job, Pass
 from .expand.checks import expand_checks
 from .expand.collectives import chain_collectives
+from .expand.depthwise import convolve_directly
 from .expand.half import widen_half
 from .expand.im2col import im2col
 from .expand.inlining import inline_calls
@@ -59,6 +60,7 @@ PASSES: list[Pass] = [
     merge_scans,
     optimize_loops,
     # Expand: large ops into simple ones
+    convolve_directly,
     im2col,
     widen_half,
     unfold_thin_matmuls,

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
-from typing import Self
+from typing import Any, Self
 
 from ..ir import (
     INT32,
@@ -90,9 +90,9 @@ class Scope:
                 self._values[expr] = self._compute(expr)
         return self
 
-    def replacing(self, others: Mapping[Expr, Expr]) -> Self:
-        """Each key gets the value that has been emitted for its other."""
-        self._values |= {expr: self[other] for expr, other in others.items()}
+    def given(self, values: Mapping[Any, Value]) -> Self:
+        """For expressions that have been computed in some other way."""
+        self._values.update(values)
         return self
 
     def __getitem__(self, expr: Expr) -> Value:

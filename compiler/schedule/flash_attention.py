@@ -8,6 +8,8 @@ An `Attention` begins at matmuls whose results are far larger than their operand
 rematerialises it for an exit that must wait for another, as a gradient does.
 """
 
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from .. import primitives as p
@@ -39,11 +41,59 @@ class Attention:
 
 
 def find_attention(graph: Graph, costs: CostModel) -> dict[Node, Attention]:
-    """The attention of each value and exit that has one."""
+    """The attention of each value and exit that has one. If its shapes leave a doubt, it must have the usual form."""
+    found = _grown_from(costs.is_wide, graph, costs)
+    if any(costs.may_be_scores(node) and node not in found for node in graph.nodes):
+        for attention in set(_grown_from(costs.may_be_scores, graph, costs).values()):
+            if _weighs_values(attention) and found.keys().isdisjoint(nodes := attention.values | attention.exits):
+                found.update(dict.fromkeys(nodes, attention))
+    if found:
+        _take_in_masks(graph, found, costs)
+    return found
+
+
+def _behind_views(node: Node) -> Node:
+    while node.op.kind is Kind.VIEW:
+        node = node.inputs[0]
+    return node
+
+
+def _weighs_values(attention: Attention) -> bool:
+    """An MLP reduces no rows, and the gradient of a classifier's scores multiplies them only by their own factors."""
+    sums = [node for node in attention.exits if node.op is p.matmul and not attention.is_column_exit(node)]
+    first = min(attention.values, key=lambda node: node.serial)
+    others = {_behind_views(x) for node in sums for x in node.inputs if x not in attention.values}
+    has_values = bool(others.difference(map(_behind_views, first.inputs)))
+    return has_values and any(node.op.kind is Kind.REDUCE for node in attention.exits)
+
+
+def _take_in_masks(graph: Graph, found: dict[Node, Attention], costs: CostModel) -> None:
+    """A map as large as the scores, that only they read, belongs with them. That is how dropout's is drawn again."""
+    readers: defaultdict[Node, set[Attention | None]] = defaultdict(set, {node: {None} for node in graph.outputs})
+    for node in reversed(graph.nodes):
+        if node not in found and len(own := readers[node]) == 1 and (attention := next(iter(own))):
+            shapes = {value.shape for value in attention.values if value.op is p.matmul}
+            is_plain = node.op is p.reshape or node.op.kind is Kind.MAP
+            if is_plain and node.shape in shapes and _is_drawn(node, costs):
+                attention.values.add(node)
+                found[node] = attention
+        for operand in node.inputs:
+            home = found.get(node)
+            readers[operand].add(home if home and node in home.values else None)
+
+
+def _is_drawn(node: Node, costs: CostModel) -> bool:
+    """Whether it takes real work, and comes from nothing but positions and single numbers."""
+    inner, sources = ancestry([node], lambda x: x.size == 1 or x.op.kind not in (Kind.MAP, Kind.VIEW))
+    is_made_up = all(x.size == 1 or x.op in (p.iota, p.literal) for x in sources)
+    return is_made_up and sum(x.op.cost for x in inner if x.size == node.size) > 2 * costs.cheap
+
+
+def _grown_from(is_a_start: Callable[[Node], bool], graph: Graph, costs: CostModel) -> dict[Node, Attention]:
     homes: dict[Node, Attention] = {}
     for node in graph.nodes:
         inside = [operand for operand in node.inputs if operand in homes]
-        if not inside and not costs.is_wide(node):
+        if not inside and not is_a_start(node):
             continue
         attention = homes[inside[0]] if inside else Attention()
         for other in {homes[operand] for operand in inside} - {attention}:

@@ -35,7 +35,8 @@ def choose_layouts(graph: Graph, job: Job) -> Graph:
     copies, in_memory = {node: node for node in graph.inputs}, set(graph.inputs)
     for node in graph.nodes:
         copy = held = node.with_inputs(map(copies.__getitem__, node.inputs))
-        is_free = node.op.kind in (Kind.MAP, Kind.SELECT, Kind.REDUCE) and not is_assembled(node) and node not in fixed
+        is_free = node.op.kind in (Kind.MAP, Kind.SELECT, Kind.REDUCE) and not is_assembled(node)
+        is_free &= node.op is not p.copy and (node not in fixed or _is_a_vector(node))
         if node in stored and is_free and (order := _order(copy, in_memory, job.costs)):
             held = _in_order(copy, order)
             copy = stamp(p.permute(held, axes=p.inverse_order(order)), node.origin)
@@ -43,6 +44,11 @@ def choose_layouts(graph: Graph, job: Job) -> Graph:
         if node in stored:
             in_memory.add(held)
     return simplify(graph.copied_as(copies), job)
+
+
+def _is_a_vector(node: Node) -> bool:
+    """It then lies alike in any order."""
+    return node.op.kind is Kind.REDUCE and node.size in node.shape
 
 
 def _reads_transposed(node: Node, costs: CostModel) -> bool:

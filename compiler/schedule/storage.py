@@ -106,6 +106,9 @@ def _should_store(node: Node, uses: set[_Use], cost: int, sizes: Counter[Node], 
         return True
     if any(sizes[use.root] >= _MOST_NODES for use in uses):
         return True
+    in_windows = (use.evaluations for use in uses if any(view.op is p.windows for view, _ in use.views))
+    if node.op.kind is Kind.SELECT and sum(in_windows) >= costs.overlap * typical(node.size):
+        return True
     is_hoisted = node.size == 1 and costs.hoists_scalars
     repeats = 1 if is_hoisted else sum(use.evaluations for use in uses) / max(1, typical(node.size))
     cheap = costs.cheap_to_broadcast if repeats > 2 * _MOST_COPIES else costs.cheap

@@ -13,7 +13,8 @@ from .._tracing import Tensor, record
 from ..compiler import primitives as p
 from ..compiler.ir import Lengths, Node, divides, known_factor
 from ..compiler.ir.dtypes import FLOAT32, INT32, INT64, extremes
-from ..compiler.primitives.windows import along
+from ..compiler.primitives.indexing import picked_along
+from ..compiler.primitives.windows import along, every
 from ._layer import settings
 from ._module import Module
 from ._spatial import Size, images, named, per_axis
@@ -22,6 +23,7 @@ from ._spatial import Size, images, named, per_axis
 Cut = Callable[[Node, Any], Node]
 Bounds = tuple[Node, Node]  # where the windows along one axis start and stop
 OutputSize = int | Sequence[int | None] | None
+_MUCH_OVERLAP = 9  # windows that each element is in
 
 
 def _operand(name: str, x: TensorLike, rank: int) -> Node:
@@ -117,6 +119,40 @@ def _mean(name: str, x: Node, rank: int, cut: Cut, widths: Sequence[Node | int])
     return record(p.convert(p.divide(total, p.broadcast_to(area, shape)), x.dtype))
 
 
+def _overlaps_much(sizes: Lengths, layout: dict[str, Lengths]) -> bool:
+    return math.prod(sizes) > _MUCH_OVERLAP * math.prod(layout["steps"])
+
+
+def _axis_by_axis(x: Node, sizes: Lengths, layout: dict[str, Lengths], fill: Any, reduce: Callable[..., Node]) -> Node:
+    """Pooling is separable: rows first, and then columns, take the sum of a window's sides, and not their product."""
+    for n, axis in reversed(list(enumerate(range(x.ndim - len(sizes), x.ndim)))):
+        size, (step, gap, before, count) = (
+            sizes[n],
+            (layout[key][n] for key in ("steps", "dilations", "before", "lengths")),
+        )
+        span = (size - 1) * gap + 1
+        x = p.framed(x, axis, [before], [(count - 1) * step + span], fill)
+        windows = every(p.windows(x, axis=axis, size=span, step=step), axis + 1, gap)
+        x = p.reshape_to(reduce(x, windows, axis, (step, gap)), along(x.shape, axis, count))
+    return x
+
+
+def _picked_largest(x: Node, windows: Node, axis: int, strides: tuple[int, int]) -> Node:
+    """Its gradient is one addition for each window, however large that is."""
+    values, (count, size) = p.stop_gradient(windows), windows.shape[axis : axis + 2]
+    largest = p.reduce_max(values, axes=(axis + 1,))
+
+    def numbers(length: int, at: int, like: Node) -> Node:
+        column = p.reshape(p.convert(p.iota(shape=(length,)), INT32), shape=(length, *[1] * (like.ndim - at - 1)))
+        return p.broadcast_to(column, like.shape)
+
+    ties = p.bitwise_or(p.equal(values, p.broadcast_to(largest, values.shape)), p.not_equal(values, values))
+    first = p.convert(p.reduce_min(p.where(ties, numbers(size, axis + 1, values), size), axes=(axis + 1,)), INT64)
+    picks = p.add(p.multiply(p.convert(numbers(count, axis, first), INT64), strides[0]), p.multiply(first, strides[1]))
+    shape = along(x.shape, axis, count)
+    return p.overwrite(p.reshape_to(largest, shape), picked_along(x, p.reshape_to(picks, shape), axis))
+
+
 def _max_pool(rank: int) -> Callable[..., Any]:
     name = f"max_pool{rank}d"
 
@@ -132,6 +168,8 @@ def _max_pool(rank: int) -> Callable[..., Any]:
         """The largest element of each window. The stride is the window's size by default."""
         node = _operand(name, input, rank)
         sizes, layout = _regular(name, node.shape[-rank:], kernel_size, stride, padding, dilation, ceil_mode)
+        if not return_indices and _overlaps_much(sizes, layout):
+            return record(_axis_by_axis(node, sizes, layout, extremes(node.dtype)[0], _picked_largest))
         return _largest(node, rank, lambda x, fill: p.sliding(x, sizes, **layout, fill=fill), return_indices)
 
     return named(name, pool)
@@ -165,7 +203,18 @@ def _avg_pool(rank: int) -> Callable[..., Tensor]:
                 widths[n] = p.subtract(
                     p.minimum(p.add(starts, sizes[n]), length + counted), p.maximum(starts, -counted)
                 )
-        return _mean(name, node, rank, lambda x, fill: p.sliding(x, sizes, **layout, fill=fill), widths)
+
+        def cut(x: Node, fill: Any) -> Node:
+            if not _overlaps_much(sizes, layout):
+                return p.sliding(x, sizes, **layout, fill=fill)
+            sums = _axis_by_axis(
+                x, sizes, layout, fill, lambda _, windows, axis, __: p.reduce_sum(windows, axes=(axis + 1,))
+            )
+            return p.reshape(
+                sums, shape=(*sums.shape[:-rank], *(n for length in sums.shape[-rank:] for n in (length, 1)))
+            )
+
+        return _mean(name, node, rank, cut, widths)
 
     return named(name, pool)
 

@@ -17,6 +17,7 @@ from ...llvm.sizes import provide_sizes
 from ...llvm.values import Value, count
 from ...loops.fingerprint import fingerprint
 from ...loops.ir import Buffer, GridStride, Kernel, Loop, Matmul, Recurrence, Sort, Stage, aligned, reads
+from .dot_products import emit_dot_products
 from .matmul import MatmulEmitter, pack_early
 from .matmul_plan import MatmulPlan
 from .merge_sort import emit_merge_sort, merge_scratch_bytes
@@ -83,7 +84,9 @@ class CpuKernel:
         unread -= {buffer.whole for stage in self.kernel.stages for buffer in reads(stage)}
 
         def emit(stage: Stage, scope: Scope) -> None:
-            if isinstance(stage, Matmul):
+            if isinstance(stage, Matmul) and self._matmuls[stage].takes_dot_products:
+                emit_dot_products(self._matmuls[stage], scope)
+            elif isinstance(stage, Matmul):
                 MatmulEmitter(self._matmuls[stage], scope, scratch + self._offsets[stage]).emit()
             elif isinstance(stage, Sort):
                 self._emit_sort(stage, scope, scratch + self._offsets[stage], stage.rows)

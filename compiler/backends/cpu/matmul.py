@@ -20,6 +20,7 @@ from ...llvm.values import Value, Variable, constant, count
 from ...loops.index import Expr, ordered
 from ...loops.ir import Load, Loop, Matmul, Position
 from .matmul_plan import STRIP_LANES, MatmulPlan, inner_part, runs_along
+from .transposes import transposed
 
 _AHEAD = 8  # inner steps
 
@@ -187,17 +188,3 @@ class MatmulEmitter:
                 total.set(total.get() + place.load(self.plan.panel))
         for place, total in zip(places, sums, strict=True):
             place.store(total.get())
-
-
-def transposed(vectors: list[Value]) -> list[Value]:
-    """A square block with its rows and columns swapped. Each round swaps one bit of the row with one of the lane."""
-    size = len(vectors)
-    vectors = list(vectors)
-    for bit in (1 << n for n in range(size.bit_length() - 1)):
-        low = [size + lane - bit if lane & bit else lane for lane in range(size)]
-        high = [pick + bit for pick in low]
-        for row in range(size):
-            if not row & bit:
-                first, second = vectors[row], vectors[row + bit]
-                vectors[row], vectors[row + bit] = first.shuffle(low, second), first.shuffle(high, second)
-    return vectors

@@ -43,6 +43,14 @@ def _reads_right_in_place(stage: Matmul, panel: int, costs: CostModel) -> bool:
     )
 
 
+def _suits_dot_products(stage: Matmul, costs: CostModel) -> bool:
+    inner, operands = stage.inner.var, (stage.left, stage.right)
+    is_plain = all(isinstance(x, Load) and not x.guarded and runs_along(x, inner) for x in operands)
+    is_thin = at_most(stage.rows.var.extent) <= costs.few_dot_rows and stage.result.dtype.kind == "f"
+    is_deep = costs.dot_depths[0] <= typical(inner.extent) and at_most(inner.extent) <= costs.dot_depths[1]
+    return is_plain and is_thin and is_deep and not stage.accumulate and not stage.inner.limit
+
+
 def _is_steady(operand: Expr, grid_stride: GridStride) -> bool:
     written = {buffer.whole for stage in grid_stride.stages for buffer in writes(stage)}
     written.update(cursor for cursor, _ in (grid_stride.cursors if isinstance(grid_stride, Recurrence) else ()))
@@ -58,11 +66,12 @@ class MatmulPlan:
         self.lanes, self.costs = target.lanes(self.dtype), (costs := target.costs)
         self.strip, self.panel = target.register_tile(self.dtype, stage.rows.var.extent, stage.columns.var.extent)
 
+        self.takes_dot_products = self.lanes >= 4 and _suits_dot_products(stage, costs)
         depth = stage.inner.var.extent
         planned = costs.inner_block // self.dtype.itemsize if is_symbolic(depth) else depth
         blocks = -(-planned * self.dtype.itemsize // costs.inner_block)
         self.block = -(-planned // (blocks * self.lanes)) * self.lanes  # even blocks, of whole vectors
-        self.packs_right = not _reads_right_in_place(stage, self.panel, costs)
+        self.packs_right = not (self.takes_dot_products or _reads_right_in_place(stage, self.panel, costs))
         if (
             not self.packs_right
             and isinstance(stage.right, Load)

@@ -10,7 +10,7 @@ from ...llvm.scope import Scope
 from ...llvm.values import Value, Variable, constant, count, select
 from ...loops.ir import Load, Sort
 from ...primitives.ordered import MERGE_BLOCK
-from .nest import emit_loop
+from .vector_loop import emit_loop
 
 _VECTORS = 4  # that one step of a merge takes in, and gives out
 

@@ -3,55 +3,22 @@
 import math
 from collections.abc import Callable, Container, Sequence
 
-from ...ir import FLOAT32, FLOAT64, possibly, surely, typical
+from ...ir import FLOAT32, FLOAT64, INT64, is_symbolic, possibly, typical
 from ...llvm.casts import cast
-from ...llvm.scope import Scope, may_be_ragged
-from ...llvm.values import Value, Variable, constant, count, select
+from ...llvm.scope import Scope
+from ...llvm.values import Value, Variable, constant, select
 from ...loops.ir import ALIGNMENT, Buffer, Loop, Nest, Order, Store, Within
 from ...primitives import reduce_sum
 from .interior import Interior
 from .prefetch import Prefetch
 from .target import Target
+from .transposes import crossing_loads, emit_squares
+from .vector_loop import SHORT_SUM, Body, emit_loop
 from .vectorize import choose_vector
 
-Body = Callable[[Scope], None]
-
-# A float32 total takes no more additions than this. A longer sum moves it into a float64 one from time to time, so that
-# the error does not grow with length.
-_SHORT_SUM = 64
 _NARROWEST_STREAM = 16  # bytes
+_MOST_UNROLLED = 100  # work
 _VECTORS = 16  # along a loop with edges, so that those at the edges are few among them
-
-
-def emit_loop(scope: Scope, loop: Loop, lanes: int, body: Body, now_and_then: Callable[[], None] | None = None) -> None:
-    """Whole vectors first, then what is left as one masked step."""
-    code, extent, run = scope.code, scope.extent(loop), lanes * _SHORT_SUM // 2
-
-    def steps(start: Value | int, stop: Value | int) -> None:
-        with count(code, stop, lanes, start) as position:
-            body(scope.bind(loop.var, position, lanes))
-
-    def whole_steps(stop: Value | int) -> None:
-        if now_and_then is None or surely(loop.var.extent <= run):
-            steps(0, stop)
-            return
-        with count(code, stop, run) as start:
-            steps(start, (start + run).at_most(stop))
-            now_and_then()
-
-    if not may_be_ragged(loop, lanes):
-        whole_steps(extent)
-    elif isinstance(extent, int):
-        if extent > lanes:
-            whole_steps(extent - extent % lanes)
-        body(scope.bind(loop.var, constant(code, extent - extent % lanes, loop.var.dtype), lanes, extent % lanes))
-    else:
-        whole = extent & -lanes
-        if possibly(loop.var.extent >= lanes):
-            with code.when(whole > 0):
-                whole_steps(whole)
-        with code.when(whole < extent):
-            body(scope.bind(loop.var, whole, lanes, extent - whole))
 
 
 def _has_edges(nest: Nest, vector: Loop, target: Target) -> bool:
@@ -64,15 +31,25 @@ def _has_edges(nest: Nest, vector: Loop, target: Target) -> bool:
 class NestEmitter:
     def __init__(self, nest: Nest, target: Target, prefetches: Sequence[Prefetch], unread: Container[Buffer]) -> None:
         """`unread` has the streamed buffers that the kernel itself does not read."""
-        self.nest, self.prefetches = nest, prefetches
+        self.nest, self.target, self.prefetches = nest, target, prefetches
         self.vector, self.lanes = choose_vector(nest, target)
-        loops = sorted(nest.loops, key=lambda loop: loop is self.vector)
+        side = min(target.lanes(store.buffer.dtype) for store in nest.stores) if nest.stores else 1
+        is_map = not any(store.reduction for store in nest.stores)
+        self.crossing = crossing_loads(nest, self.vector, side) if self.vector and is_map else None
+        self.lanes = side if self.crossing else self.lanes
+        last = [self.crossing and self.crossing[0], self.vector]
+        loops = sorted(nest.loops, key=lambda loop: last.index(loop) if loop in last else -1)
         self.reducing = [loop for loop in loops if loop.order in (Order.REDUCING, Order.RUNNING)]
         self.outer = [loop for loop in loops if loop not in self.reducing]
         self.is_running = any(loop.order is Order.RUNNING for loop in loops)
         self.reduces_lanes = self.vector in self.reducing
         self.interior = None
-        if self.vector and self.vector is [*self.outer, *self.reducing][-1] and _has_edges(nest, self.vector, target):
+        if (
+            self.vector
+            and self.vector is [*self.outer, *self.reducing][-1]
+            and not self.crossing
+            and _has_edges(nest, self.vector, target)
+        ):
             interior = Interior(nest, self.vector.var)
             self.interior = interior if interior.is_simpler else None
             while self.interior and self.lanes > max(
@@ -84,7 +61,7 @@ class NestEmitter:
     def fills_lines(self, store: Store) -> bool:
         """Streaming part of a cache line costs more than fetching it."""
         size = store.buffer.dtype.itemsize
-        if not self.vector or store.reduction or self.lanes * size < _NARROWEST_STREAM:
+        if not self.vector or self.crossing or store.reduction or self.lanes * size < _NARROWEST_STREAM:
             return False
         is_long = (
             typical(self.vector.var.extent) * size >= 4 * ALIGNMENT and self.vector is [*self.outer, *self.reducing][-1]
@@ -99,6 +76,11 @@ class NestEmitter:
         if not loops:
             body(scope)
             return
+        if self.crossing and loops[0] is self.crossing[0]:
+            emit_squares(
+                scope, loops[0], loops[1], self.crossing[1], self.lanes, lambda inner: self.loops(inner, (), body)
+            )
+            return
         lanes, is_last = self.lanes if loops[0] is self.vector else 1, len(loops) == 1
         bounds = self.interior.bounds(scope.emit(self.interior.expressions)) if self.interior and lanes > 1 else None
 
@@ -108,13 +90,25 @@ class NestEmitter:
                 return
             is_inside = (inner[loops[0].var] >= bounds[0]) & (inner[loops[0].var] + lanes <= bounds[1])
             with scope.code.when(is_inside):
-                body(inner.child().emit(self.interior.expressions).replacing(self.interior.values))
+                plain = inner.child().emit(self.interior.expressions)
+                body(plain.given({expr: plain[other] for expr, other in self.interior.values.items()}))
             with scope.code.when(~is_inside):
                 self.loops(inner.child(), (), body)
 
-        emit_loop(scope, loops[0], lanes, inside, carry if is_last else None)
+        if self.is_unrolled(loops):
+            for step in range(loops[0].var.extent):
+                inside(scope.bind(loops[0].var, constant(scope.code, step, INT64)))
+        else:
+            emit_loop(scope, loops[0], lanes, inside, carry if is_last else None)
         if carry and is_last:
             carry()
+
+    def is_unrolled(self, loops: Sequence[Loop]) -> bool:
+        """Whether these are the last few loops of a light reduction, as over a window, whose steps cost most of it."""
+        steps = math.prod(loop.var.extent for loop in loops)
+        is_plain = all(loop.order is Order.REDUCING and loop is not self.vector and not loop.limit for loop in loops)
+        is_hot = typical(math.prod(loop.var.extent for loop in self.nest.loops)) >= self.target.costs.map_tile // 2
+        return is_plain and is_hot and not is_symbolic(steps) and steps * (self.nest.arithmetic + 3) <= _MOST_UNROLLED
 
     def reduce(self, scope: Scope) -> None:
         totals = {store: Variable(self.initial(scope, store)) for store in self.nest.stores if store.reduction}
@@ -139,7 +133,7 @@ class NestEmitter:
 
     def is_long(self, store: Store) -> bool:
         additions = math.prod(loop.var.extent for loop in self.reducing) // (self.lanes if self.reduces_lanes else 1)
-        return store.reduction is reduce_sum and store.buffer.dtype == FLOAT32 and possibly(additions > _SHORT_SUM)
+        return store.reduction is reduce_sum and store.buffer.dtype == FLOAT32 and possibly(additions > SHORT_SUM)
 
     def initial(self, scope: Scope, store: Store) -> Value:
         assert store.reduction

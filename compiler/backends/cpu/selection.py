@@ -10,8 +10,8 @@ from ...llvm.memory import Pointer
 from ...llvm.scope import Scope
 from ...llvm.values import Value, Variable, constant, count
 from ...loops.ir import Sort
-from .nest import emit_loop
 from .sort import in_unsigned_order
+from .vector_loop import emit_loop
 
 Entry = tuple[Value, Value]  # a key and its position, which settles ties
 

@@ -23,7 +23,9 @@ class Target:
 
     @property
     def machine_options(self) -> dict[str, object]:
-        return {"cpu": self.cpu, "features": self.features, "opt": 3, "reloc": "pic", "codemodel": "default"}
+        # SSE4a has no AVX encoding, and one such instruction among AVX ones stalls for a hundred cycles.
+        features = self.features.replace("+sse4a", "-sse4a")
+        return {"cpu": self.cpu, "features": features, "opt": 3, "reloc": "pic", "codemodel": "default"}
 
     @property
     def is_x86(self) -> bool:
