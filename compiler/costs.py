@@ -85,6 +85,8 @@ class CostModel:
     enough_matmul_tiles: int = 8
     small_matmul: int = 2**17  # multiplications that are not worth dividing
     small_operand: int = 2**16  # with no larger a right operand, a tile loses little by having whole rows
+    tiny_operand: int = 2**12  # matmuls with no larger a right operand share a kernel in any number
+    tall: int = 128  # rows
     inner_block: int = 1024  # bytes of one row along the inner axis
     long_columns: int = 256  # a vector times a matrix this large stays a matmul
     split_k_result: int = 2**13  # the largest that is split
@@ -111,6 +113,11 @@ class CostModel:
             return 0 < inner <= self.deepest_head and min(rows, columns) >= self.wide_in_a_batch * inner
         is_square = columns <= 2 * rows and (columns == math.inf or typical(node.size) >= self.smallest_scores)
         return 0 < inner <= self.deepest_head and self.wide * inner <= columns and is_square
+
+    def sums_rows(self, product: Node) -> bool:
+        """Whether it is `x.T @ g` for tall matrices, as a small layer's gradient is. Each tile can then add its rows."""
+        is_tall = product.ndim == 2 and typical(product.inputs[0].shape[1]) >= max(self.tall, *map(typical, product.shape))
+        return is_tall and product.inputs[0].op.name == "permute" and typical(product.size) <= self.tiny_operand
 
     def may_be_scores(self, node: Node) -> bool:
         """The same for deeper heads and any shape of matrix, where a layer's product would pass too."""

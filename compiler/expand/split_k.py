@@ -19,7 +19,7 @@ def split_k(graph: Graph, job: Job) -> Graph:
 
 
 def _pieces(node: Node, costs: CostModel) -> int | None:
-    if node.op is not p.matmul or not 0 < typical(node.size) <= costs.split_k_result:
+    if node.op is not p.matmul or not 0 < typical(node.size) <= costs.split_k_result or costs.sums_rows(node):
         return None
     inner = node.inputs[0].shape[-1]
     counts = [n for n in _PIECES if typical(inner) >= n * costs.split_k_piece]

@@ -132,19 +132,21 @@ class Along(Definition):
 class Product(Definition):
     """A matmul. The domain is (batch..., row, column, inner), and the values are the two factors.
 
-    One that sums over the rows of an attention is `split`, and has the inner axis before the row.
+    One that sums over the rows of an attention, or of tall matrices, is `split`, and has the inner axis before the row.
     """
 
     def __init__(self, node: Node, job: Job, attention: Attention | None) -> None:
-        self.fuses, self.split = not job.backend.calls_blas, attention is not None and attention.is_column_exit(node)
+        self.fuses = not job.backend.calls_blas
+        self.split = attention.is_column_exit(node) if attention else self.fuses and job.costs.sums_rows(node)
         *batch, rows, columns = node.shape
         inner, first = node.inputs[0].shape[-1], len(batch)
         axes = (*range(first), first + 2, first, first + 1) if self.split else None
         super().__init__(node, (*node.shape, inner), axes)
         self.matrices, self.height = math.prod(batch), inner if self.split else rows
-        has_whole_rows = attention or typical(inner * columns) <= job.costs.small_operand
+        self.is_tiny = typical(node.size if self.split else inner * columns) <= job.costs.tiny_operand
+        has_whole_rows = attention or self.split or typical(inner * columns) <= job.costs.small_operand
         self.rows = {self.matrices * self.height} if has_whole_rows else set()
-        if not attention:
+        if not (attention or self.split):
             self.rows.add(node.size)
 
     def factors(self, elements: Elements, at: Indices) -> list[Expr]:

@@ -29,6 +29,7 @@ from .schedule import Group, Schedule
 _MOST_MEMBERS = 32
 _MOST_NODES = 384
 _MOST_MATMULS = 2
+_ROOM_FOR_TINY = 5  # times as many members and nodes
 _MOST_SIBLINGS = 4
 _LONGEST_SEARCH = 256
 
@@ -162,13 +163,14 @@ def _shared_cuts(group: Group, definition: Definition, accesses: Accesses, costs
     members = {**group.members, definition: accesses}
     if loner := next((member for member in members if not member.fuses), None):
         return {Opaque: Refusal.REGION, Product: Refusal.LIBRARY}.get(type(loner), Refusal.NEVER_FUSES)
-    if len(members) > _MOST_MEMBERS or sum(len(found.inlined) for found in members.values()) > _MOST_NODES:
+    products = [member for member in members if isinstance(member, Product)]
+    room = _ROOM_FOR_TINY if _are_tiny(products) else 1
+    if len(members) > _MOST_MEMBERS * room or sum(len(x.inlined) for x in members.values()) > _MOST_NODES * room:
         return Refusal.TOO_LARGE
 
     sources = [member for member in group.members if member.node in accesses.reads]
     if any(source.split for source in sources):
         return Refusal.UNFINISHED
-    products = [member for member in members if isinstance(member, Product)]
     if not _can_share_tiles(products):
         return Refusal.OTHER_MATMULS
     most = coarsest([definition.size, *(accesses.reads[source.node] for source in sources)])
@@ -188,9 +190,14 @@ def _shared_cuts(group: Group, definition: Definition, accesses: Accesses, costs
     return shared
 
 
+def _are_tiny(products: list[Product]) -> bool:
+    """A network of such layers takes less time than handing its rows from kernel to kernel would."""
+    return bool(products) and all(x.is_tiny and typical(x.height) >= 128 and x.matrices == 1 for x in products)
+
+
 def _can_share_tiles(products: list[Product]) -> bool:
     """Matmuls set the shape of the tiles, so they must agree on it."""
-    is_too_many = len(products) > _MOST_MATMULS and not all(product.attention for product in products)
+    is_too_many = len(products) > _MOST_MATMULS and not (_are_tiny(products) or all(x.attention for x in products))
     return not is_too_many and len({(product.matrices, product.height) for product in products}) <= 1
 
 
