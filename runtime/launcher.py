@@ -2,9 +2,10 @@
 
 Both are written in LLVM IR, like the kernels, so that they need no C compiler and work without the GIL.
 
-To share out a kernel, the caller describes it in the pool's state and sets REMAINING to its number of tiles. Each
-thread, the caller included, then takes a share by lowering REMAINING. A worker that is asleep or descheduled simply
-takes none, so nobody ever waits for a thread that has no work in hand.
+To share out a kernel, the caller describes it in the pool's state, and gives each thread a range of its tiles. A thread
+thus meets the same rows in one kernel after another, while they are still in its own cache. It takes shares of its range
+by lowering its REMAINING, and then steals from the others. A worker that is asleep or descheduled simply takes none, so
+nobody ever waits for a thread that has no work in hand.
 """
 
 import enum
@@ -26,14 +27,14 @@ class Pool(enum.IntEnum):
 
     THREADS, ACQUIRE, RELEASE, YIELD, STOP, DROP_GIL, TAKE_GIL, CHECK_SIGNALS = range(8)
     IN_USE = LINE
-    REMAINING, KERNEL, ARGUMENTS, TILES, SCRATCH, SCRATCH_STRIDE = range(2 * LINE, 2 * LINE + 6)
+    RANGES, KERNEL, ARGUMENTS, TILES, SCRATCH, SCRATCH_STRIDE = range(2 * LINE, 2 * LINE + 6)
     DONE = 3 * LINE
     SPINS = 4 * LINE
     WORKERS = 5 * LINE  # a line for each thread follows
 
 
 class Worker(enum.IntEnum):
-    POOL, NUMBER, ASLEEP, LOCK = range(4)
+    POOL, NUMBER, ASLEEP, LOCK, REMAINING = range(5)
 
 
 class Action(enum.IntEnum):
@@ -134,22 +135,39 @@ def _spinning(code: Function, target: Target) -> Iterator[tuple[Variable, str]]:
             code.call("void", "llvm.x86.sse2.pause")
 
 
+def _worker(pool: _Words, number: Value) -> _Words:
+    return _Words(pool.pointer + (number * LINE + int(Pool.WORKERS)))
+
+
+def _start_of_range(pool: _Words, number: Value) -> Value:
+    return pool[Pool.TILES] * number / pool[Pool.RANGES]
+
+
 def _define_take_shares(module: Module) -> None:
     """Run tiles until none remain. Shares shrink as the work runs out, so that threads finish together."""
     code = Function(module, "take_shares", "internal void", "ptr %pool, i64 %number")
-    pool = _parameter(code, "pool")
-    with code.forever() as leave:
-        remaining = pool[Pool.REMAINING]
-        with code.when(remaining.equals(0)):
-            code.leave(leave)
-        share = (remaining / (pool[Pool.THREADS] * 2)).at_least(1)
-        with code.when(pool.replace(Pool.REMAINING, remaining, remaining - share)):
-            # Read only now: the kernel cannot change until this share is done.
-            first = pool[Pool.TILES] - remaining
-            scratch = pool[Pool.SCRATCH] + pool[Pool.SCRATCH_STRIDE] * Value(code, "%number", INT64)
-            arguments = Pointer.at(pool[Pool.ARGUMENTS], UINT8)
-            _call(pool[Pool.KERNEL], arguments, first, first + share, Pointer.at(scratch, UINT8))
-            pool.update("add", Pool.DONE, share)
+    pool, number = _parameter(code, "pool"), Value(code, "%number", INT64)
+    ranges, done = pool[Pool.RANGES], Variable(constant(code, 0, INT64))
+    with count(code, ranges) as turn:
+        owner = number + turn - (number + turn) / ranges * ranges
+        worker = _worker(pool, owner)
+        with code.forever() as leave:
+            remaining = worker[Worker.REMAINING]
+            with code.when(remaining.equals(0)):
+                code.leave(leave)
+            share = (remaining + 1) / 2
+            with code.when(worker.replace(Worker.REMAINING, remaining, remaining - share)):
+                # Read only now: the kernel cannot change until this share is counted as done.
+                first = _start_of_range(pool, owner + 1) - remaining
+                scratch = pool[Pool.SCRATCH] + pool[Pool.SCRATCH_STRIDE] * number
+                arguments = Pointer.at(pool[Pool.ARGUMENTS], UINT8)
+                _call(pool[Pool.KERNEL], arguments, first, first + share, Pointer.at(scratch, UINT8))
+                done.set(done.get() + share)
+        with code.when(done.get() > 0):
+            tiles = pool[Pool.TILES]
+            with code.when((pool.update("add", Pool.DONE, done.get()) + done.get()).equals(tiles)):
+                code.leave("ret void")
+            done.set(constant(code, 0, INT64))
     code.do("ret void")
 
 
@@ -159,7 +177,7 @@ def _define_work(module: Module, target: Target) -> None:
     worker = _parameter(code, "worker")
     pool = _Words.at(worker[Worker.POOL])
     with _spinning(code, target) as (spins, leave):
-        with code.when(pool[Pool.REMAINING] > 0):
+        with code.when(worker[Worker.REMAINING] > 0):
             code.call("void", "take_shares", str(pool.pointer), str(worker[Worker.NUMBER]))
             spins.set(constant(code, 0, INT64))
         with code.when(spins.get() > pool[Pool.SPINS]):
@@ -176,10 +194,10 @@ def _define_share_out(module: Module, target: Target) -> None:
     code = Function(module, "share_out", "internal void", "ptr %pool")
     pool = _parameter(code, "pool")
     tiles = pool[Pool.TILES]
-    pool[Pool.DONE] = 0
-    pool.update("xchg", Pool.REMAINING, tiles)
-    with count(code, pool[Pool.THREADS].at_most(tiles), start=1) as number:
-        worker = _Words(pool.pointer + (number * LINE + int(Pool.WORKERS)))
+    pool[Pool.DONE], pool[Pool.RANGES] = 0, pool[Pool.THREADS].at_most(tiles)
+    with count(code, pool[Pool.RANGES]) as number:
+        worker = _worker(pool, number)
+        worker.update("xchg", Worker.REMAINING, _start_of_range(pool, number + 1) - _start_of_range(pool, number))
         with code.when(worker[Worker.ASLEEP].differs(0)):
             worker[Worker.ASLEEP] = 0
             _call(pool[Pool.RELEASE], Pointer.at(worker[Worker.LOCK], UINT8))
