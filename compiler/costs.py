@@ -115,8 +115,10 @@ class CostModel:
         return 0 < inner <= self.deepest_head and self.wide * inner <= columns and is_square
 
     def sums_rows(self, product: Node) -> bool:
-        """Whether it is `x.T @ g` for tall matrices, as a small layer's gradient is. Each tile can then add its rows."""
-        is_tall = product.ndim == 2 and typical(product.inputs[0].shape[1]) >= max(self.tall, *map(typical, product.shape))
+        """Whether it is `x.T @ g` for tall matrices, as a small layer's gradient is. Each tile can add its rows."""
+        is_tall = product.ndim == 2 and typical(product.inputs[0].shape[1]) >= max(
+            self.tall, *map(typical, product.shape)
+        )
         return is_tall and product.inputs[0].op.name == "permute" and typical(product.size) <= self.tiny_operand
 
     def may_be_scores(self, node: Node) -> bool:

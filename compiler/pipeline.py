@@ -30,6 +30,7 @@ from .loops.ir import Buffer
 from .loops.program import Program, Update
 from .loops.verify import verify_program
 from .lowering.program import lower
+from .lowering.small_kernels import concatenate_kernels
 from .memory.arena import plan_arena
 from .memory.donation import donate_buffers
 from .schedule.flash_attention import rematerialize_attention
@@ -88,6 +89,7 @@ PASSES: list[Pass] = [
     # Schedule -> Program
     lower,
     donate_buffers,
+    _optional(concatenate_kernels),
     plan_arena,
 ]
 

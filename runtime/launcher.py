@@ -3,8 +3,8 @@
 Both are written in LLVM IR, like the kernels, so that they need no C compiler and work without the GIL.
 
 To share out a kernel, the caller describes it in the pool's state, and gives each thread a range of its tiles. A thread
-thus meets the same rows in one kernel after another, while they are still in its own cache. It takes shares of its range
-by lowering its REMAINING, and then steals from the others. A worker that is asleep or descheduled simply takes none, so
+thus meets the same rows in one kernel after another, while they are still in its own cache. It takes shares of its
+range by lowering its REMAINING, and then steals from the others. A worker that is asleep or descheduled takes none, so
 nobody ever waits for a thread that has no work in hand.
 """
 

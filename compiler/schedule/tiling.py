@@ -39,7 +39,11 @@ def tile(group: Group, costs: CostModel, most_rows: int = 2**62) -> Tiling:
     if (group.attention and group.products) or any(product.split for product in group.products):
         matrices, rows = group.products[0].matrices, group.products[0].height
         workers = -(-costs.enough_matmul_tiles // typical(matrices))
-        most = costs.attention_rows if group.attention else min(max(typical(rows) // workers, costs.attention_rows), costs.matmul_tile[0])
+        most = (
+            costs.attention_rows
+            if group.attention
+            else min(max(typical(rows) // workers, costs.attention_rows), costs.matmul_tile[0])
+        )
         return Tiling([matrices, rows], [1, _evened(rows, most, 12)], workers)
     return _tile_matmul(group, costs) if group.products else _tile_rows(group, costs, most_rows)
 

@@ -35,7 +35,6 @@ class _Evaluation:
             lazy.realize([node for node in self.inputs.nodes if not node.tracked])
         self._first_serial = p.offset(0).serial
         sources = [node if node.tracked else leaf(node, None) for node in self.inputs.nodes]
-        self._own_leaves = set(sources) - set(self.inputs.nodes)
         self.starts = [lazy.alias(p.identity, source) for source in sources]
 
         with enable_grad():
@@ -58,6 +57,10 @@ class _Evaluation:
     def _is_outside(self, node: Node) -> bool:
         return node.serial < self._first_serial or node.op is p.parameter
 
+    def _is_own_leaf(self, node: Node) -> bool:
+        """Made by this call, or by a derivative inside it. No tensor's `grad` is behind those."""
+        return bool(node.serial > self._first_serial and node.is_leaf and node.owner is None)
+
     def pull_back(self, seeds: Sequence[Node]) -> list[Node]:
         return list(map(_beside, pull_back(self.graph, self.starts, seeds), self.starts))
 
@@ -69,7 +72,7 @@ class _Evaluation:
         """The value, `derived`, and (aux,) or (), as tensors. Only history that leads beyond this call is kept."""
         nodes = [*self.outputs.nodes, *self._aux_nodes, *derived]
         inner, boundary = ancestry(nodes, lambda node: self._is_outside(node) or not lazy.has_history(node))
-        outward = {node for node in boundary if node.tracked and node not in self._own_leaves and modes.grad_enabled}
+        outward = {node for node in boundary if node.tracked and not self._is_own_leaf(node) and modes.grad_enabled}
         for node in inner:
             if not outward.isdisjoint(node.inputs):
                 outward.add(node)

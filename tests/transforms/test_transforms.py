@@ -278,3 +278,11 @@ def test_a_rule_can_be_finite_where_its_residuals_are_not(run):
     for derivative in (nb.grad, nb.jacfwd):
         assert run(derivative(softplus), 100.0).item() == 1
     assert run(nb.grad(nb.grad(softplus)), 0.0).item() == 0.25
+
+
+def test_a_derivative_inside_another_leaves_no_history_behind():
+    def loss(w):
+        return nb.grad(lambda x: nb.sin(w * x).sum())(nb.ones(3)).square().sum()
+
+    assert not any(x.requires_grad for x in nb.value_and_grad(loss)(nb.ones(3)))
+    assert all(x.requires_grad for x in nb.value_and_grad(loss)(nb.ones(3, requires_grad=True)))

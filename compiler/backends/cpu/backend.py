@@ -7,6 +7,7 @@ from ...expand.sorts import choose_sorts
 from ...expand.split_k import split_k
 from ...interruptions import uninterrupted
 from ...loops.ir import Kernel
+from ...lowering.small_kernels import concatenate_kernels
 from ...schedule.flash_attention import rematerialize_attention
 from ...simplify.shared_weights import share_weights
 from ...simplify.sparse_updates import update_sparsely
@@ -15,7 +16,9 @@ from .target import Target
 
 
 class Cpu(Target, Backend):
-    passes = frozenset([split_k, choose_sorts, share_weights, update_sparsely, rematerialize_attention])
+    passes = frozenset(
+        [split_k, choose_sorts, share_weights, update_sparsely, rematerialize_attention, concatenate_kernels]
+    )
     runs_loops = True
 
     def generate(self, kernel: Kernel) -> CpuKernel:
