@@ -49,6 +49,8 @@ def _selected(node: Node) -> Node:
 def _in_vectors(node: Node, costs: CostModel) -> Node:
     if node.op is not p.sort or node.dtype.itemsize < 4 or typical(node.size) < costs.large // 16:
         return node
+    if node.shape[node.params["axis"]] == 1 or not node.size:
+        return node.inputs[0]
     if node.dtype.kind != "f":  # a radix sort skips the digits that 64-bit integers mostly leave unused
         is_long = node.dtype.itemsize == 8 and typical(node.shape[node.params["axis"]]) >= costs.large
         return node if is_long else _merged(node, node.inputs[0], costs)

@@ -11,7 +11,7 @@ class Refusal(enum.StrEnum):
     UNFINISHED = "it needs a reduction over all of that kernel's tiles"
     NEEDS_ALL = "each of its tiles reads from many of that kernel's tiles"
     WIDE_MATMUL = "a matmul this large is tiled by columns as well as rows, and whole rows are needed here"
-    OTHER_MATMULS = "a kernel holds at most two matmuls, with the same rows"
+    OTHER_MATMULS = "a kernel holds at most two large matmuls, with the same rows"
     LONG_ROWS = "the rows that they share are too long to keep in cache, or too few to share among threads"
     TOO_EARLY = "its large result would be held in memory long before it is used"
     CYCLE = "another kernel has to run between them"

@@ -72,7 +72,8 @@ def _kernels(group: Group, memory: dict[Node, Buffer], stored: set[Node], backen
             x.node: tiling.grid_stride.extent if tiling.grid_stride and x.node.op is p.matmul else tiling.tiles
             for x in split
         }
-        operands = {x: p.parameter(type=Type((count, x.size), x.dtype)) for x, count in parts.items() if count != 1}
+        shapes = {x: (count, *(x.shape if x.op is p.matmul else [x.size])) for x, count in parts.items() if count != 1}
+        operands = {x: p.parameter(type=Type(shape, x.dtype)) for x, shape in shapes.items()}
         partials = {node: Buffer(node.dtype, operand.size, holds=operand) for node, operand in operands.items()}
         kernels = [KernelLowering(group, tiling, ChainMap(partials, memory), stored, backend).kernel()]
         scratch = sum(typical(buffer.nbytes) for buffer in kernels[0].buffers if buffer.is_scratch)

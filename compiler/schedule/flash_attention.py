@@ -59,11 +59,11 @@ def _behind_views(node: Node) -> Node:
 
 
 def _weighs_values(attention: Attention) -> bool:
-    """An MLP reduces no rows, and the gradient of a classifier's scores multiplies them only by their own factors."""
-    sums = [node for node in attention.exits if node.op is p.matmul and not attention.is_column_exit(node)]
-    first = min(attention.values, key=lambda node: node.serial)
-    others = {_behind_views(x) for node in sums for x in node.inputs if x not in attention.values}
-    has_values = bool(others.difference(map(_behind_views, first.inputs)))
+    """An MLP reduces no rows. A classifier's gradient has one product's scores, and multiplies them by its factors."""
+    first, *others = [node for node in attention.values if node.op is p.matmul]
+    sums = [node for node in attention.exits if node.op is p.matmul]
+    factors = {_behind_views(x) for node in sums for x in node.inputs if x not in attention.values}
+    has_values = bool(others or factors.difference(map(_behind_views, first.inputs)))
     return has_values and any(node.op.kind is Kind.REDUCE for node in attention.exits)
 
 

@@ -79,18 +79,18 @@ class _Loop:
         """What takes the place of each result."""
         carried, count = list(self.carries), len(self.ys)
         nodes = [*self.body.nodes, *(self.test.nodes if self.test else ())]
-        # Python, or an inner loop, must never see the stand-in for a bad index.
+        # Python, or an inner loop, must never see the stand-in for a bad index; and any result may keep a print alive.
         is_plain = not any(node.op.kind is Kind.REGION for node in nodes)
         if self.test and is_plain:
             self._rotate(self.test)
         for formal, carry in list(self.carries.items()):
-            if carry.following is formal and formal is not self.flag:
+            if is_plain and carry.following is formal and formal is not self.flag:
                 self.constants[formal] = self.finals[formal] = self.carries.pop(formal).initial
         offenders = self._defer_checks() if is_plain else {}
         sunk = dict(self._sink_sums()) if not self.test else {}
         self._hoist()
 
-        found = self._results(drops_unused=is_plain)
+        found = self._results(is_plain)
         self.finals.update(zip(self.carries, found, strict=False))
         ys = found[len(self.carries) :]
         for formal, check in offenders.items():
@@ -183,11 +183,12 @@ class _Loop:
         can_batch = all(x.op.kind in _BATCHABLE for x in behind) and not has_starts
         return is_thin and can_batch and self._fits_for_every_step(behind)
 
-    def _results(self, drops_unused: bool) -> list[Node]:
+    def _results(self, is_plain: bool) -> list[Node]:
         whole, outside = self.graph, {**self.xs, **self.constants}
-        ys = [y for y in self.ys if y not in self.xs]
+        passed = self.xs if is_plain else {}
+        ys = [y for y in self.ys if y not in passed]
         outputs = (*whole.outputs[: len(self.carries)], *ys)
-        needed = set(ancestry(outputs, set(whole.inputs).__contains__)[1]) if drops_unused else outside
+        needed = set(ancestry(outputs, set(whole.inputs).__contains__)[1]) if is_plain else outside
         xs, constants = ([x for x in formals if x in needed] for formals in (self.xs, self.constants))
         body = _updating_in_place(Graph((*self.carries, *xs, *constants), outputs, whole.effects), len(self.carries))
         operands = (*(x.initial for x in self.carries.values()), *map(outside.__getitem__, (*xs, *constants)))
@@ -203,7 +204,7 @@ class _Loop:
             formals = tuple(own.get(x) or p.parameter(type=x.type) for x in (*self.carries, *constants))
             looped = while_loop(*operands, test=Graph(formals, self.test.outputs, self.test.effects), body=body)
         found = iter([stamp(x, self.node.origin) for x in p.results(looped)])
-        return [*itertools.islice(found, len(self.carries)), *(self.xs.get(y) or next(found) for y in self.ys)]
+        return [*itertools.islice(found, len(self.carries)), *(passed.get(y) or next(found) for y in self.ys)]
 
 
 def _prepared(body: Graph, job: Job) -> Graph:

@@ -22,7 +22,7 @@ def test_a_kernel_that_differs_only_in_the_size_of_a_buffer(tmp_path, rows):
     print(nb.stats().compiled)
     """
     settings = {"NABLA_LITE_CACHE_DIR": tmp_path, "NABLA_LITE_VERIFY": 0}
-    assert [python(source.format(order), **settings) for order in (rows, rows[::-1])] == ["2", "0"]
+    assert [python(source.format(order), **settings) for order in (rows, rows[::-1])] == ["3", "0"]
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])

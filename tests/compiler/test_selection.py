@@ -25,11 +25,14 @@ def same_bits(tensor, expected):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "uint32", "int64"])
 @pytest.mark.parametrize(
-    ("shape", "axis"), [((600, 2), 1), ((40, 33), 1), ((65, 20), 0), ((3, 1025), 1), ((32_768,), 0), ((2, 40_001), 1)]
+    ("shape", "axis"),
+    [((2000, 1), 1), ((600, 2), 1), ((40, 33), 1), ((65, 20), 0), ((3, 1025), 1), ((32_768,), 0), ((2, 40_001), 1)],
 )
 def test_sorting_in_vectors(rng, shape, axis, dtype):
     both = nb.jit(lambda x: (nb.sort(x, axis), nb.sort(x, axis, descending=True)))
-    assert "merge_sort" in nb.xpr(both, nb.zeros(shape, dtype=dtype), stage="optimized") or dtype == "int64"
+    assert (
+        "merge_sort" in nb.xpr(both, nb.zeros(shape, dtype=dtype), stage="optimized") or dtype == "int64" or 1 in shape
+    )
     for x in (numbers(rng, shape, dtype), numbers(rng, shape, dtype, odd=True), np.ones(shape, dtype)):
         rising, falling = both(x)
         same_bits(rising, np.sort(x, axis, kind="stable"))

@@ -220,7 +220,7 @@ def test_what_is_missing_for_a_picture_is_named(tmp_path, monkeypatch):
 
 
 def test_the_schedule_says_what_is_fused_and_why_the_rest_is_not():
-    text = nb.xpr(lambda x: nb.sort(nb.softmax(x * 2, axis=-1)), nb.ones(512, 64), stage="schedule")
+    text = nb.xpr(lambda x: nb.argsort(nb.softmax(x * 2, axis=-1)), nb.ones(512, 64), stage="schedule")
     fused, apart = text.split("group 1")
     assert "512 rows, in tiles of 64" in fused
     assert "= max, in the tile" in fused

@@ -15,7 +15,7 @@ from nabla_lite.runtime import profiling
 
 def two_kernels(x):
     product = x @ x
-    return nb.sort(product)
+    return nb.argsort(product)
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
@@ -40,7 +40,7 @@ def test_the_timeline_has_compiles_and_kernels_in_order(tmp_path):
         nb.jit(two_kernels)(x)
     report.export_chrome_trace(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
-    assert [event["name"] for event in events] == ["trace two_kernels", "compile two_kernels", "matmul", "sort"]
+    assert [event["name"] for event in events] == ["trace two_kernels", "compile two_kernels", "matmul", "argsort"]
     assert {(event["ph"], event["pid"]) for event in events} == {("X", os.getpid())}
     edges = [0, *(edge for event in events for edge in (event["ts"], event["ts"] + event["dur"])), 1e6 * report.seconds]
     assert edges == sorted(edges)
@@ -52,7 +52,7 @@ def test_totals_go_on_past_the_timelines_limit(monkeypatch):
     monkeypatch.setattr(profiling, "MOST_EVENTS", 100)
     xs = nb.ones(30_000).realize()
     with nb.profile() as report:
-        assert nb.scan(lambda total, x: (total + nb.sqrt(x), None), 0.0, xs)[0].item() == 30_000
+        assert nb.scan(lambda total, x: (total + nb.sqrt(x), None), nb.zeros(5000), xs)[0][0].item() == 30_000
     assert max(kernel.calls for kernel in report.kernels) == 30_000
     assert len(report._recording.timeline) == 100
 

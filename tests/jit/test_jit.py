@@ -282,3 +282,17 @@ def test_reading_a_value_while_tracing_raises_and_changes_nothing(read):
     with pytest.raises(RuntimeError, match=rf"test_jit.py:{step.__wrapped__.__code__.co_firstlineno + 4}.*nb.where"):
         step()
     assert (w.item(), w.grad) == (1, None)
+
+
+def test_small_arrays_that_come_again_and_again(rng):
+    """After a few calls they are no longer made into tensors."""
+    function = nb.jit(lambda t, y, flags, n: (y * t + flags.sum() + n, y))
+    scaled = nb.jit(lambda t, y, flags, n: y * t + flags.sum() + n)
+    for step in range(12):
+        whole = rng.standard_normal((3, 4)).astype("float32" if step == 9 else ">f8" if step == 10 else "float64")
+        y = whole[::-1, step % 2] if step != 8 else whole[0]
+        arguments = np.float64(step), y, np.array([True, step > 5, False]), np.int8(step)
+        wanted = y * step + 1 + (step > 5) + step
+        np.testing.assert_allclose(scaled(*arguments), wanted, 1e-6)
+        for got, expected in zip(function(*arguments), (wanted, y), strict=True):
+            np.testing.assert_allclose(got, expected, 1e-6)
