@@ -143,7 +143,8 @@ class Product(Definition):
         axes = (*range(first), first + 2, first, first + 1) if self.split else None
         super().__init__(node, (*node.shape, inner), axes)
         self.matrices, self.height = math.prod(batch), inner if self.split else rows
-        self.is_tiny = typical(node.size if self.split else inner * columns) <= job.costs.tiny_operand
+        is_tall = self.matrices == 1 and typical(self.height) >= job.costs.tall
+        self.is_tiny = is_tall and typical(node.size if self.split else inner * columns) <= job.costs.tiny_operand
         has_whole_rows = attention or self.split or typical(inner * columns) <= job.costs.small_operand
         self.rows = {self.matrices * self.height} if has_whole_rows else set()
         if not (attention or self.split):

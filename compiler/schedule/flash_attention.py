@@ -59,12 +59,16 @@ def _behind_views(node: Node) -> Node:
 
 
 def _weighs_values(attention: Attention) -> bool:
-    """An MLP reduces no rows. A classifier's gradient has one product's scores, and multiplies them by its factors."""
+    """An MLP shifts no row as a softmax does. A classifier's gradient multiplies its scores only by their factors."""
     first, *others = [node for node in attention.values if node.op is p.matmul]
     sums = [node for node in attention.exits if node.op is p.matmul]
     factors = {_behind_views(x) for node in sums for x in node.inputs if x not in attention.values}
     has_values = bool(others or factors.difference(map(_behind_views, first.inputs)))
-    return has_values and any(node.op.kind is Kind.REDUCE for node in attention.exits)
+    subtracted = (node.inputs[1] for node in attention.values if node.op is p.subtract)
+    is_shifted = any(
+        x.op is p.broadcast and x.inputs[0].shape[-1:] == (1,) != x.inputs[0].shape[-2:-1] for x in subtracted
+    )
+    return has_values and is_shifted
 
 
 def _take_in_masks(graph: Graph, found: dict[Node, Attention], costs: CostModel) -> None:

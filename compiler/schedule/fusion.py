@@ -192,7 +192,7 @@ def _shared_cuts(group: Group, definition: Definition, accesses: Accesses, costs
 
 def _are_tiny(products: list[Product]) -> bool:
     """A network of such layers takes less time than handing its rows from kernel to kernel would."""
-    return bool(products) and all(x.is_tiny and typical(x.height) >= 128 and x.matrices == 1 for x in products)
+    return bool(products) and all(x.is_tiny for x in products)
 
 
 def _can_share_tiles(products: list[Product]) -> bool:

@@ -7,6 +7,7 @@ from checked_mode import checked_memory
 from nabla_lite._jit import replay
 from nabla_lite._tracing import lazy
 from nabla_lite.compiler import costs
+from nabla_lite.compiler.primitives import indexing
 from nabla_lite.runtime import disk_cache
 
 # Tiles, threads and some passes come into play only on large tensors. These have them act on small ones.
@@ -16,14 +17,15 @@ MINIATURE = {
     "large": 8, "vector_axis": 2, "long_reduction": 16, "large_reduction": 2**7,
     "most_partials": 8, "fewest_rows_to_a_partial": 2, "map_tile": 40, "reducing_tile": 40,
     "smallest_matmul_tile": (6, 16), "small_matmul": 1, "small_operand": 2**8, "inner_block": 2**7,
-    "long_columns": 8, "split_k_piece": 16,
+    "long_columns": 8, "split_k_piece": 16, "tall": 9, "dot_depths": (3, 2**14), "work_between_polls": 500,
     "smallest_scores": 1, "wide": 1, "wide_in_a_batch": 1, "attention_rows": 12,
 }  # fmt: skip
 
 
 def miniature():
     version = mock.patch.object(disk_cache, "_generator_version", return_value=b"miniature")
-    return [mock.patch.multiple(costs.CPU, **MINIATURE), version]
+    parts = mock.patch.multiple(indexing, _MANY_PARTS=2, _LARGE_WHOLE=4)
+    return [mock.patch.multiple(costs.CPU, **MINIATURE), parts, version]
 
 
 MODES = {

@@ -185,6 +185,8 @@ class Builder:
 
     def order(self, x):
         x, axis = self.axis(x)
+        if self.chance(0.3):
+            return nb.topk(x, x.shape[axis] // self.choose([4, 30]), axis, self.chance(0.5))[self.choose([0, 1])]
         return self.choose([nb.sort, nb.argsort])(x, axis=axis, descending=self.chance(0.5))
 
     def reshape(self, x):
@@ -283,8 +285,40 @@ class Builder:
         return functional.conv2d(x, weight, None, stride, padding, dilation, groups)
 
     def pooling(self, x):
-        size = self.choose([2, 3])
-        return self.choose([functional.max_pool2d, functional.avg_pool2d])(self.image(x), size, self.choose([1, 2]), 1)
+        size, pool = self.choose([2, 3, 5]), self.choose([functional.max_pool2d, functional.avg_pool2d])
+        return pool(self.image(x), size, self.choose([1, 2]), size // 2)
+
+    def rewrite(self, x):
+        """A loop that reads and writes rows of a carry, in any order."""
+        x = self.floating(x if x.ndim else x[None])
+        count, actions = x.shape[0], [self.choose(range(8)) for _ in range(3)]
+        if self.depth:
+            return x
+
+        def step(state, i):
+            table, row = state
+            for action in actions:
+                table, row = [
+                    lambda t, r: (t.at[i].set(r), r),
+                    lambda t, r: (t.at[i // 2].add(r), r),
+                    lambda t, r: (t, nb.maximum(r, t[i])),
+                    lambda t, r: (t.at[0].set(t[-1]), r),
+                    lambda t, r: (t.at[i].set(x[i // 2]), t[i]),
+                    lambda t, r: (nb.cond(i % 2 == 0, lambda: t.at[i].set(-r), lambda: t), r),
+                    lambda t, r: (t, r - x[i] * nb.abs(x).max()),
+                    lambda t, r: (t, t.max(0)),
+                ][action](table, row)
+            return (table, row), row
+
+        (table, row), rows = nb.scan(step, (x, x[0]), self.indices(count, (self.choose([1, 2, 5]),)))
+        return self.choose([table, table, row, rows])
+
+    def descend(self, x):
+        """By a gradient that is mostly zeros."""
+        x = self.floating(x if x.ndim else x[None])
+        rows = self.indices(x.shape[0], (self.choose([1, 3]),))
+        gradient, rate = nb.full_like(x, 0).at[rows].add(self.like(x[rows].shape, x.dtype)), self.like((), x.dtype)
+        return self.choose([lambda: x - gradient * rate, lambda: x + nb.where(rate > 1, gradient + x, gradient)])()
 
     def draw(self, x):
         return self.choose(
@@ -343,5 +377,5 @@ STEPS = [
     *("combine", "unary", "reduce", "normalise", "reshape", "permute", "matmul", "region"),  # these come twice
     *sorted(TAKE_EMPTY),
     *("locate", "normalise", "reshape", "shift", "gather", "scatter", "attend", "recur", "convolve", "pooling"),
-    *("extension", "region"),
+    *("extension", "region", "rewrite", "descend"),
 ]
