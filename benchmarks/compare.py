@@ -4,6 +4,7 @@ Each measurement has its own process. The first round starts from empty compile 
 left. The frameworks take turns and the best time counts, so that a noisy minute does not decide a ratio.
 """
 
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -11,7 +12,7 @@ from pathlib import Path
 import selection
 from frameworks import PEERS
 from report import Row, fault_in
-from workers import Setting, measured
+from workers import ONLY_AVX2, Setting, measured
 
 
 def best_of(rounds):
@@ -31,7 +32,9 @@ def compare(name, frameworks, rounds, setting):
 def main():
     parser = selection.parser_for(__doc__, "standard", PEERS)
     parser.add_argument("--rounds", type=int, choices=range(1, 10), default=3)
+    parser.add_argument("--avx2", action="store_true", help="hold every framework to AVX2")
     options = parser.parse_args()
+    os.environ.update(ONLY_AVX2 if options.avx2 else {})
     with tempfile.TemporaryDirectory() as folder:
         setting = Setting("cpu", options.size, Path(folder))
         report = selection.report_with_ceilings(options.peers, setting)

@@ -15,8 +15,8 @@ import numpy as np
 PRODUCT = "nabla_lite"
 PEERS = ["jax", "torch_compile", "torch_eager"]
 
-SAME_NAME = ["exp", "log", "log1p", "sqrt", "tanh", "sin", "sum", "mean", "reshape", "concat"]
-NEURAL = ["relu", "gelu", "sigmoid", "softmax", "layer_norm", "cross_entropy", "conv2d", "max_pool2d"]
+SAME_NAME = ["exp", "log", "log1p", "sqrt", "tanh", "sin", "sum", "mean", "reshape", "concat", "stack", "roll", "zeros_like"]
+NEURAL = ["relu", "gelu", "silu", "sigmoid", "softmax", "layer_norm", "group_norm", "cross_entropy", "conv2d", "conv_transpose2d", "max_pool2d"]
 TRANSFORMS = ["jit", "grad", "value_and_grad"]
 
 
@@ -36,9 +36,13 @@ def nabla_lite(device):
         nb.cuda.synchronize(device)
 
     return SimpleNamespace(
-        **_pick(nb, [*SAME_NAME, *TRANSFORMS, "erf", "permute_dims", "scan"]),
+        **_pick(nb, [*SAME_NAME, *TRANSFORMS, "erf", "logsumexp", "permute_dims", "scan", "sort"]),
         **_pick(functional, NEURAL),
         attention=functools.partial(functional.scaled_dot_product_attention, is_causal=True),
+        batch_norm=lambda x, weight, bias: functional.batch_norm(x, None, None, weight, bias, training=True),
+        segment_sum=lambda rows, ids, count: nb.zeros(count, *rows.shape[1:], device=device).at[ids].add(rows),
+        with_row=lambda table, index, row: table.at[index].set(row),
+        largest=lambda x, k: nb.topk(x, k)[0],
         put=lambda array: nb.tensor(array, device=device).realize(),
         submit=submit,
         finish=finish,
@@ -60,8 +64,22 @@ def jax(device):
     def cross_entropy(logits, labels):
         return -jnp.take_along_axis(jax.nn.log_softmax(logits), labels[:, None], axis=1).mean()
 
-    def conv2d(x, weight, bias, padding):
-        return jax.lax.conv(x, weight, (1, 1), [(padding, padding)] * 2) + bias[:, None, None]
+    def normalize(x, axes, weight, bias):
+        return jax.nn.standardize(x, axes, epsilon=1e-5) * weight[..., None, None] + bias[..., None, None]
+
+    def group_norm(x, groups, weight, bias):
+        grouped = x.reshape(len(x), groups, -1, *x.shape[2:])
+        return normalize(grouped, (2, 3, 4), weight.reshape(groups, -1), bias.reshape(groups, -1)).reshape(x.shape)
+
+    def conv2d(x, weight, bias=None, stride=1, padding=0, groups=1):
+        y = jax.lax.conv_general_dilated(x, weight, [stride] * 2, [(padding, padding)] * 2, feature_group_count=groups)
+        return y if bias is None else y + bias[:, None, None]
+
+    def conv_transpose2d(x, weight, stride):
+        layouts = ("NCHW", "OIHW", "NCHW")
+        return jax.lax.conv_transpose(
+            x, weight, [stride] * 2, "VALID", dimension_numbers=layouts, transpose_kernel=True
+        )
 
     def max_pool2d(x, size):
         window = (1, 1, size, size)
@@ -74,16 +92,22 @@ def jax(device):
         outputs[-1].block_until_ready()
 
     return SimpleNamespace(
-        **_pick(jnp, [*SAME_NAME, "permute_dims"]),
+        **_pick(jnp, [*SAME_NAME, "permute_dims", "sort"]),
         **_pick(jax, TRANSFORMS),
-        **_pick(jax.nn, ["relu", "sigmoid", "softmax"]),
+        **_pick(jax.nn, ["relu", "silu", "sigmoid", "softmax", "logsumexp"]),
         **_pick(jax.lax, ["erf", "scan"]),
         gelu=lambda x, approximate="none": jax.nn.gelu(x, approximate == "tanh"),
         layer_norm=layer_norm,
         cross_entropy=cross_entropy,
+        batch_norm=lambda x, weight, bias: normalize(x, (0, 2, 3), weight, bias),
+        group_norm=group_norm,
         conv2d=conv2d,
+        conv_transpose2d=conv_transpose2d,
         max_pool2d=max_pool2d,
         attention=attention,
+        segment_sum=jax.ops.segment_sum,
+        with_row=lambda table, index, row: table.at[index].set(row),
+        largest=lambda x, k: jax.lax.top_k(x, k)[0],
         put=lambda array: jnp.asarray(array).block_until_ready(),
         submit=finish if device == "cpu" else lambda outputs: None,
         finish=finish,
@@ -107,18 +131,28 @@ def torch_eager(device):
 
         return wrapped
 
-    def scan(step, carry, xs):
+    def scan(step, carry, xs=None, length=None):
         ys = []
-        for x in xs:
+        for x in [None] * length if xs is None else xs:
             carry, y = step(carry, x)
             ys.append(y)
-        return carry, torch.stack(ys)
+        return carry, None if ys[0] is None else torch.stack(ys)
+
+    def with_row(table, index, row):
+        """In place, as its users would write it. Only for a table that the workload has made."""
+        table[index] = row
+        return table
 
     return SimpleNamespace(
-        **_pick(torch, [*SAME_NAME, "erf"]),
+        **_pick(torch, [*SAME_NAME, "erf", "logsumexp"]),
         **_pick(functional, NEURAL),
         permute_dims=torch.permute,
         attention=lambda q, k, v: functional.scaled_dot_product_attention(q, k, v, is_causal=True),
+        batch_norm=lambda x, weight, bias: torch.batch_norm(x, weight, bias, None, None, True, 0.1, 1e-5, x.is_cuda),
+        segment_sum=lambda rows, ids, count: rows.new_zeros(count, *rows.shape[1:]).index_add(0, ids, rows),
+        with_row=with_row,
+        largest=lambda x, k: torch.topk(x, k).values,
+        sort=lambda x: torch.sort(x).values,
         scan=scan,
         jit=lambda function: function,
         grad=torch.func.grad,

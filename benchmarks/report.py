@@ -62,7 +62,7 @@ class Report:
         columns = "".join(f"{framework:>17}" for framework in self.frameworks)
         return (
             f"a copy moves {copy:,.1f} GB/s, read and written, and a matmul does {matmul:,.0f} GFLOP/s\n"
-            f"{'ms a call (first, s)':20}{columns}  speed-up   error  of the limit"
+            f"{'ms a call (first, s)':22}{columns}  speed-up   error  of the limit"
         )
 
     def line(self, name):
@@ -70,7 +70,7 @@ class Report:
         cells = "".join(f"{_cell(row.frameworks.get(framework)):>17}" for framework in self.frameworks)
         share, limit = max((self.share(name, "bytes"), "copy"), (self.share(name, "operations"), "matmul"))
         error = row.frameworks[PRODUCT].get("error", math.nan)
-        return f"{name:20}{cells}{row.speedup():9.2f}x{error:8.0e}{share:8.1%} {limit}"
+        return f"{name:22}{cells}{row.speedup():9.2f}x{error:8.0e}{share:8.1%} {limit}"
 
     def faults(self):
         rows = (self.ceilings | self.rows).items()

@@ -32,8 +32,9 @@ def chosen(options):
 
 
 def frameworks_for(name, peers):
-    """PyTorch has no compiled loop, so a scan's only peer is JAX."""
-    return [PRODUCT, *(peer for peer in peers if peer == "jax" or WORKLOADS[name].group != "scan")]
+    """PyTorch has no compiled loop: torch.compile would unroll one for many minutes."""
+    is_loop = WORKLOADS[name].group in ("loops", "scan")
+    return [PRODUCT, *(peer for peer in peers if not (is_loop and peer == "torch_compile"))]
 
 
 def report_with_ceilings(peers, setting):

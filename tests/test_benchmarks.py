@@ -41,7 +41,9 @@ def test_calls_can_be_timed_on_the_gpu_and_wrong_values_show(reference, tmp_path
         assert "wrong by" in Row({}, {"nabla_lite": ours.error()}).faults()["nabla_lite"]
 
 
-@pytest.mark.parametrize("name", ["mlp_step", "cnn_step", "tiny_mlp_step"])
+@pytest.mark.parametrize(
+    "name", ["mlp_step", "cnn_step", "tiny_mlp_step", "residual_stage_grad", "decoder_block_grad", "contrastive_step"]
+)
 def test_the_operations_are_those_that_pytorch_counts(name, reference):
     with pytest.importorskip("torch.utils.flop_counter").FlopCounterMode(display=False) as counter:
         work = reference(name).expect()

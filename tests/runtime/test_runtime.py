@@ -164,6 +164,15 @@ def test_vectors_have_the_width_of_the_cpu(cpu, features, register):
     assert max(name for name in ("xmm", "ymm", "zmm") if name in text) == register
 
 
+@x86_only
+def test_numbas_variables_choose_an_older_cpu(monkeypatch):
+    monkeypatch.delenv("NUMBA_CPU_FEATURES", raising=False)
+    monkeypatch.setenv("NUMBA_CPU_NAME", "generic")
+    assert host.__wrapped__().vector_bytes == 16
+    monkeypatch.setenv("NUMBA_CPU_FEATURES", "+avx,+avx2")
+    assert host.__wrapped__().vector_bytes == 32
+
+
 @pytest.mark.parametrize(
     ("triple", "cpu", "features", "instruction"),
     [

@@ -1,6 +1,7 @@
 """The CPU's back end."""
 
 import functools
+import os
 
 from ...backend import Backend
 from ...expand.sorts import choose_sorts
@@ -36,6 +37,9 @@ class Cpu(Target, Backend):
 @functools.cache
 @uninterrupted()
 def host() -> Cpu:
+    """This machine's CPU, or the older one that Numba's two variables name."""
     import llvmlite.binding as llvm  # noqa: PLC0415 - loading LLVM would double the time of `import nabla_lite`
 
-    return Cpu(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    name = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
+    features = "" if name == "generic" else llvm.get_host_cpu_features().flatten()
+    return Cpu(llvm.get_process_triple(), name, os.environ.get("NUMBA_CPU_FEATURES", features))
