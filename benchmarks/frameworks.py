@@ -15,8 +15,10 @@ import numpy as np
 PRODUCT = "nabla_lite"
 PEERS = ["jax", "torch_compile", "torch_eager"]
 
-SAME_NAME = ["exp", "log", "log1p", "sqrt", "tanh", "sin", "sum", "mean", "reshape", "concat", "stack", "roll", "zeros_like"]
-NEURAL = ["relu", "gelu", "silu", "sigmoid", "softmax", "layer_norm", "group_norm", "cross_entropy", "conv2d", "conv_transpose2d", "max_pool2d"]
+SAME_NAME = ["exp", "log", "log1p", "sqrt", "tanh", "sin", "sum", "mean", "reshape", "concat", "stack", "roll"]
+SAME_NAME += ["zeros_like"]
+NEURAL = ["relu", "gelu", "silu", "sigmoid", "softmax", "layer_norm", "group_norm", "cross_entropy"]
+NEURAL += ["conv2d", "conv_transpose2d", "max_pool2d"]
 TRANSFORMS = ["jit", "grad", "value_and_grad"]
 
 

@@ -1,6 +1,5 @@
 """More fused programs and models, from other fields and at sizes that no vector or tile divides."""
 
-
 from .registry import workload
 from .training import (
     WITH_GRADIENT,

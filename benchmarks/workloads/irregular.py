@@ -1,6 +1,5 @@
 """Gathers, scatters, sorts and selections."""
 
-
 from .registry import workload
 from .training import (
     WITH_GRADIENT,

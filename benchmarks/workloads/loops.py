@@ -1,6 +1,5 @@
 """Programs that are one `scan`, which torch.compile would unroll for many minutes."""
 
-
 from .registry import workload
 from .training import (
     training_operations,

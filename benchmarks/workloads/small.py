@@ -1,6 +1,5 @@
 """Calls that are bound by latency."""
 
-
 from .registry import workload
 from .training import (
     dense_layers,

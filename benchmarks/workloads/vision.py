@@ -1,6 +1,5 @@
 """Blocks of convolutional networks. Their activations are smooth, since rounding flips some of a ReLU's kinks."""
 
-
 from .registry import workload
 from .training import (
     filters,
