@@ -145,3 +145,9 @@ def test_transposes_and_edges(rng, shape, dtype):
         wanted = nb.jit(function)(x)
     for got, expected in zip(nb.jit(function)(x), wanted, strict=True):
         np.testing.assert_array_equal(got, expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("rows", "inner", "columns"), [(7, 9, 69), (50, 700, 84), (300, 33, 198), (3, 40, 17)])
+def test_a_matmul_whose_last_panel_is_narrow(rng, rows, inner, columns, dtype):
+    agrees(lambda x, w: nb.tanh(x @ w / inner), [(rows, inner), (inner, columns)], rng, dtype)

@@ -57,7 +57,19 @@ class MatmulEmitter:
                 left = self.left_reader(start, row)
                 with count(self.code, width, plan.panel) as offset:
                     column = first + offset
-                    self.add_to_result(self.multiply(left, self.right_reader(start, column), depth), start, row, column)
+                    for lanes in self.panel_widths(offset.like(width) - offset):
+                        totals = self.multiply(left, self.right_reader(start, column, lanes), depth, lanes)
+                        self.add_to_result(totals, start, row, column)
+
+    def panel_widths(self, remaining: Value) -> Iterator[int]:
+        """Each width that a panel may have, inside the branch that runs it."""
+        if not self.plan.edge:
+            yield self.plan.panel
+            return
+        with self.code.when(remaining > self.plan.edge):
+            yield self.plan.panel
+        with self.code.when(remaining <= self.plan.edge):
+            yield self.plan.edge
 
     @contextmanager
     def blocks(self, loop: Loop, size: int) -> Iterator[tuple[Value, Value | int]]:
@@ -150,24 +162,24 @@ class MatmulEmitter:
         starts = [scope.emit(ordered(index.terms)).address(left.buffer, index) for scope in scopes]
         return lambda n, step: (starts[n] + ((self.table + step).load() if self.plan.table_bytes else step)).load()
 
-    def right_reader(self, start: Value, column: Value) -> Callable[[Value], Value]:
-        """A function from the inner step to a panel's width of the right operand there."""
+    def right_reader(self, start: Value, column: Value, lanes: int) -> Callable[[Value], Value]:
+        """A function from the inner step to so many columns of the right operand there."""
         plan, right, inner = self.plan, self.stage.right, self.stage.inner.var
         if plan.packs_right:
             packed = self.packed_panel(column) + (start * plan.panel if plan.is_packed_early else 0)
-            return lambda step: (packed + step * plan.panel).load(plan.panel)
+            return lambda step: (packed + step * plan.panel).load(lanes)
         columns = self.stage.columns
-        scope = self.vector_at(self.scope, columns, column, plan.panel, may_be_ragged(columns, plan.panel))
+        scope = self.vector_at(self.scope, columns, column, lanes, may_be_ragged(columns, plan.panel))
         assert isinstance(right, Load)
         assert scope.vector
         first, mask = scope.bind(inner, start).address(right.buffer, right.index), scope.vector.mask
-        return lambda step: (first + step * right.index.terms[inner]).load(plan.panel, mask)
+        return lambda step: (first + step * right.index.terms[inner]).load(lanes, mask)
 
     def multiply(
-        self, left: Callable[[int, Value], Value], panel: Callable[[Value], Value], depth: Value | int
+        self, left: Callable[[int, Value], Value], panel: Callable[[Value], Value], depth: Value | int, lanes: int
     ) -> list[Value]:
         plan = self.plan
-        totals = [Variable(constant(self.code, 0, plan.dtype, plan.panel)) for _ in range(plan.strip)]
+        totals = [Variable(constant(self.code, 0, plan.dtype, lanes)) for _ in range(plan.strip)]
         with count(self.code, depth, plan.unroll) as first:
             for step in (first + n for n in range(plan.unroll)):
                 right = panel(step)
@@ -185,6 +197,6 @@ class MatmulEmitter:
         sums = list(map(Variable, totals))
         with self.code.when(start >= (0 if self.stage.accumulate else 1)):
             for place, total in zip(places, sums, strict=True):
-                total.set(total.get() + place.load(self.plan.panel))
+                total.set(total.get() + place.load(totals[0].lanes))
         for place, total in zip(places, sums, strict=True):
             place.store(total.get())

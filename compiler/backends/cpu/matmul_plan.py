@@ -4,7 +4,7 @@ from ...costs import CostModel, at_most
 from ...ir import INT64, is_symbolic, typical
 from ...llvm.scope import may_be_ragged
 from ...loops.index import Expr, Index, Var, ordered
-from ...loops.ir import GridStride, Load, Matmul, Recurrence, aligned, writes
+from ...loops.ir import GridStride, Load, Loop, Matmul, Recurrence, aligned, writes
 from .target import Target
 
 _STREAMS = 8  # rows of a large operand that are read side by side
@@ -51,6 +51,15 @@ def _suits_dot_products(stage: Matmul, costs: CostModel) -> bool:
     return is_plain and is_thin and is_deep and not stage.accumulate and not stage.inner.limit
 
 
+def _edge_width(columns: Loop, panel: int, lanes: int) -> int:
+    """A narrower width for the last panel, or 0 if it would not save a sixteenth of the work."""
+    total = columns.limit.constant if columns.limit else columns.var.extent
+    if is_symbolic(total) or total <= panel:
+        return 0
+    widths = (width for width in (lanes, 2 * lanes) if 0 < total % panel <= width < panel)
+    return next((width for width in widths if 16 * (panel - width) >= total), 0)
+
+
 def _is_steady(operand: Expr, grid_stride: GridStride) -> bool:
     written = {buffer.whole for stage in grid_stride.stages for buffer in writes(stage)}
     written.update(cursor for cursor, _ in (grid_stride.cursors if isinstance(grid_stride, Recurrence) else ()))
@@ -65,6 +74,7 @@ class MatmulPlan:
         self.stage, self.dtype = stage, stage.result.dtype
         self.lanes, self.costs = target.lanes(self.dtype), (costs := target.costs)
         self.strip, self.panel = target.register_tile(self.dtype, stage.rows.var.extent, stage.columns.var.extent)
+        self.edge = _edge_width(stage.columns, self.panel, self.lanes)
 
         self.takes_dot_products = self.lanes >= 4 and _suits_dot_products(stage, costs)
         depth = stage.inner.var.extent
