@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint fuzz bench gpu
+.PHONY: demo test test-long lint fuzz bench gpu
 
 demo: .venv/has-demo
 	$(BIN)/python examples/digits.py
 
 test: .venv/has-test
-	$(BIN)/python -m pytest -q -n auto
+	$(BIN)/python -m pytest -q -n auto -m "not long"
+
+test-long: .venv/has-test
+	$(BIN)/python -m pytest -q -n auto -m long
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

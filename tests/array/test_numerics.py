@@ -212,6 +212,7 @@ def test_cache_keys_tell_apart_what_differs(run):
         assert [f(x, x).item(), f(x, y).item(), f(y, y).item()] == [0, 2, 0]
 
 
+@pytest.mark.long
 def test_a_chain_of_100_000_ops(run):
     def chain(x):
         for _ in range(100_000):
@@ -224,6 +225,7 @@ def test_a_chain_of_100_000_ops(run):
     assert grown["compiled"] < 10
 
 
+@pytest.mark.long
 def test_a_stack_of_6000_tensors(monkeypatch):
     monkeypatch.setenv("NABLA_LITE_VERIFY", "0")  # which would generate each of 24,000 equal kernels again
     for wrap in (nb.jit, lambda function: function):

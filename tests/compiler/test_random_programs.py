@@ -152,6 +152,7 @@ SYMPTOMS = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_is_found(tmp_path, fault):
     """By its results, with the verifier off."""
@@ -166,7 +167,7 @@ def test_a_planted_fault_is_found(tmp_path, fault):
     from fuzzing import lanes, runs, siblings
 
     def check(program):
-        with contextlib.suppress(KeyError):  # the fault may crash the compiler before it has given a wrong number
+        with contextlib.suppress(LookupError):  # the fault may crash the compiler before it has given a wrong number
             runs.check(program)
 
     lanes.PATIENCE = 3

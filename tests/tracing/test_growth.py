@@ -61,6 +61,7 @@ def test_a_step_over_many_parameters_settles():
     assert not any(new_programs(step, 9)[4:])
 
 
+@pytest.mark.long
 def test_a_loop_is_cut_at_one_place():
     state = nb.ones(3)
 
