@@ -24,7 +24,7 @@ class Function:
 
     def __init__(self, module: Module, name: str, returns: str, parameters: str, attributes: str = "") -> None:
         module.functions[name] = self
-        self.module = module
+        self.module, self.attributes, self._parameters = module, attributes, parameters
         self._header = f"define {returns} @{name}({parameters}) nounwind {attributes}"
         self._entry: list[str] = []
         self._lines: list[str] = []
@@ -105,6 +105,9 @@ class Function:
         yield f"br label %{after}"
         self.jump(again)
         self.begin(after)
+
+    def is_same_as(self, other: "Function") -> bool:
+        return (self._parameters, self._entry, self._lines) == (other._parameters, other._entry, other._lines)
 
     def __str__(self) -> str:
         return "\n".join([f"\n{self._header} {{", "entry:", *self._entry, *self._lines, "}"])

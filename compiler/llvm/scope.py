@@ -67,6 +67,15 @@ class Scope:
         inner._values = dict(self._values)
         return inner
 
+    def elsewhere(self, code: Function, pointers: dict[Buffer, Pointer]) -> "Scope":
+        """For another function, where nothing has been computed."""
+        return Scope(code, pointers, self._has_narrowing_stores)
+
+    @property
+    def bound(self) -> list[Var]:
+        """The variables that have values, outermost first."""
+        return [expr for expr in self._values if isinstance(expr, Var)]
+
     def in_tile(self, grid: Sequence[Var], tile: Value) -> Self:
         scope = self
         for var in reversed(grid):

@@ -8,6 +8,7 @@ In a program with symbolic sizes, the symbols' values follow the addresses in `a
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from ...ir import INT64, UINT8
 from ...llvm.builder import Function, Module
@@ -22,6 +23,7 @@ from .matmul import MatmulEmitter, pack_early
 from .matmul_plan import MatmulPlan
 from .merge_sort import emit_merge_sort, merge_scratch_bytes
 from .nest import NestEmitter
+from .outlining import emit_outlined
 from .prefetch import plan_prefetches
 from .recurrence import recurring
 from .selection import emit_selection, selection_scratch_bytes
@@ -29,12 +31,20 @@ from .sort import SortEmitter, sort_scratch_bytes
 from .target import Target
 
 ENTRY = "kernel"
+_MOST_INLINE_MATMULS = 2  # so few seldom share their code
 
 
 @contextmanager
 def _striding(loop: GridStride, scope: Scope) -> Iterator[Scope]:
     with count(scope.code, loop.var.extent, loop.step, scope.first_lane(loop.start)) as position:
         yield scope.bind(loop.var, position)
+
+
+def _emit_matmul(plan: MatmulPlan, scope: Scope, scratch: Pointer) -> None:
+    if plan.takes_dot_products:
+        emit_dot_products(plan, scope)
+    else:
+        MatmulEmitter(plan, scope, scratch).emit()
 
 
 def _sort_scratch_bytes(stage: Sort) -> int:
@@ -84,10 +94,12 @@ class CpuKernel:
         unread -= {buffer.whole for stage in self.kernel.stages for buffer in reads(stage)}
 
         def emit(stage: Stage, scope: Scope) -> None:
-            if isinstance(stage, Matmul) and self._matmuls[stage].takes_dot_products:
-                emit_dot_products(self._matmuls[stage], scope)
-            elif isinstance(stage, Matmul):
-                MatmulEmitter(self._matmuls[stage], scope, scratch + self._offsets[stage]).emit()
+            if isinstance(stage, Matmul):
+                own, product = scratch + self._offsets[stage], partial(_emit_matmul, self._matmuls[stage])
+                if len(self._matmuls) > _MOST_INLINE_MATMULS:
+                    emit_outlined(stage, scope, own, arguments + len(self.kernel.arguments), product)
+                else:
+                    product(scope, own)
             elif isinstance(stage, Sort):
                 self._emit_sort(stage, scope, scratch + self._offsets[stage], stage.rows)
             else:
