@@ -20,7 +20,7 @@ from ...loops.ir import Stage, reads, writes
 def emit_outlined(
     stage: Stage, scope: Scope, scratch: Pointer, symbols: Pointer, emit: Callable[[Scope, Pointer], None]
 ) -> None:
-    """`emit` is given the scope and the scratch memory inside the function. `symbols` has the symbolic sizes' values."""
+    """`emit` is given the scope and the scratch memory inside the function. `symbols` has the sizes' values."""
     caller, functions = scope.code, scope.code.module.functions
     buffers = list(dict.fromkeys([*reads(stage), *writes(stage)]))
     pointers = [scratch, symbols, *(scope.pointers[buffer] for buffer in buffers)]

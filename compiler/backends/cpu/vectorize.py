@@ -9,8 +9,8 @@ from ...loops.ir import Apply, Load, Loop, Nest, Order
 from .target import Target
 
 # Math functions are long chains of dependent instructions, so up to this cost it pays to run four chains side by side.
-# Beyond it the gain shrinks, and compile time grows.
-_LONG_BODY = 64
+# Beyond it the gain shrinks and compile time grows, which only a long loop repays.
+_LONG_BODY, _LONG_LOOP = 64, 1024
 
 
 def choose_vector(nest: Nest, target: Target) -> tuple[Loop | None, int]:
@@ -24,7 +24,8 @@ def choose_vector(nest: Nest, target: Target) -> tuple[Loop | None, int]:
 
     work = nest.arithmetic
     contiguous = all(index.stride(loop.var) in (0, 1) for index in _accesses(nest))
-    chains = 1 if work > 6 * _LONG_BODY or not contiguous else 2 if work > _LONG_BODY else 4
+    is_repaid = work <= _LONG_BODY or typical(loop.var.extent) >= _LONG_LOOP
+    chains = 1 if work > 6 * _LONG_BODY or not contiguous else 4 if is_repaid else 2
     while chains > 1 and not _worth_unrolling(loop.var.extent, lanes, chains):
         chains //= 2
     return loop, min(lanes * chains, 1 << (typical(loop.var.extent) - 1).bit_length())

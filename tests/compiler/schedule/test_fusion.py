@@ -141,6 +141,19 @@ def test_results_too_large_for_the_cache_are_streamed(rng):
     assert "nontemporal" not in nb.xpr(function, x[:100], stage="llvm")
 
 
+def test_matmuls_of_one_shape_in_a_kernel_share_their_code(rng):
+    def layers(x, *weights):
+        for weight in weights:
+            x = nb.tanh(x @ weight)
+        return x
+
+    arrays = [rng.standard_normal(shape) / 4 for shape in [(1000, 24), *[(24, 24)] * 6]]
+    assert kernels(layers, *arrays) == 1
+    code = nb.xpr(layers, *arrays, stage="llvm")
+    assert code.count("call void @stage") == 6
+    assert code.count("define internal void @stage") <= 2  # the first reads an argument, and the others a tile
+
+
 def test_a_small_result_with_a_long_inner_axis_is_split(rng):
     a, b = rng.standard_normal((2, 5, 6150)), rng.standard_normal((2, 7, 6150))
     kernels(lambda a, b: a @ b.mT, a, b)
