@@ -53,7 +53,8 @@ def family(seed, modes):
     inputs = [Input((choose(SIDES[2:]), choose(SIDES)), choose(FLOATS[:2]), "normal", choose(seeds)) for _ in range(2)]
     # Loads and matmuls are where code generation looks past the loops, at the buffers.
     steps = [
-        (choose([*STEPS, *["matmul", "correlate", "slice"] * 15]), choose(seeds)) for _ in range(choose([1, 1, 2, 3]))
+        (choose([*STEPS, *["matmul", "correlate", "slice", "border"] * 15]), choose(seeds))
+        for _ in range(choose([1, 1, 2, 3]))
     ]
     first = Program(inputs, steps, transforms=choose([(), ("jit",), ("jit",), ("vjp", "jit")]), mode=choose(modes))
     return Siblings([first, *(sibling(first, choose) for _ in range(2))][:: choose([1, 1, -1])])

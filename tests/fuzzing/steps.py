@@ -212,6 +212,10 @@ class Builder:
             ]
         )()
 
+    def border(self, x):
+        """Its loads may fall off either end of the buffer."""
+        return nb.pad(x, [(self.choose([1, 3]), self.choose([1, 2]))] * x.ndim) if x.ndim else x
+
     def assign(self, x):
         x, key = x.clone(), self.key(x.shape)
         x[key] = self.like(x[key].shape, x.dtype)
