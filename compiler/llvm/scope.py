@@ -59,7 +59,7 @@ class Scope:
         self.code, self.pointers, self._has_narrowing_stores = code, pointers, has_narrowing_stores
         self.vector: Vector | None = None
         self._values: dict[Expr, Value] = {}  # for the vector variable, its first lane
-        self._bound: frozenset[Var] = frozenset()
+        self.bound: dict[Var, Value] = {}  # the loop variables, outermost first
 
     def child(self) -> Self:
         """For a branch: what is emitted there cannot be used after it."""
@@ -71,11 +71,6 @@ class Scope:
         """For another function, where nothing has been computed."""
         return Scope(code, pointers, self._has_narrowing_stores)
 
-    @property
-    def bound(self) -> list[Var]:
-        """The variables that have values, outermost first."""
-        return [expr for expr in self._values if isinstance(expr, Var)]
-
     def in_tile(self, grid: Sequence[Var], tile: Value) -> Self:
         scope = self
         for var in reversed(grid):
@@ -86,7 +81,7 @@ class Scope:
     def bind(self, var: Var, value: Value, lanes: int = 1, remaining: Value | int | None = None) -> Self:
         """The scope inside a loop over `var`. If `remaining` is given, only that many lanes are inside the loop."""
         inner = self.child()
-        inner._values[var], inner._bound = value, self._bound | {var}
+        inner._values[var], inner.bound = value, self.bound | {var: value}
         if lanes > 1:
             limit = cast(remaining.at_most(lanes), INT32) if isinstance(remaining, Value) else remaining
             inner.vector = Vector(var, lanes, limit, None if limit is None else lane_numbers(self.code, lanes) < limit)
@@ -95,7 +90,7 @@ class Scope:
     def emit(self, expressions: Iterable[Expr]) -> Self:
         """Emit those that can be computed here and have not been. Called in each loop, this hoists invariants."""
         for expr in expressions:
-            if expr not in self._values and expr.variables <= self._bound:
+            if expr not in self._values and self.bound.keys() >= expr.variables:
                 self._values[expr] = self._compute(expr)
         return self
 

@@ -212,6 +212,11 @@ def writes(stage: Stage) -> list[Buffer]:
     return [store.buffer for store in stage.stores] if isinstance(stage, Nest) else [stage.result]
 
 
+def buffers_of(stages: Iterable[Stage]) -> list[Buffer]:
+    """In order of first use."""
+    return list(dict.fromkeys(buffer for stage in stages for buffer in (*reads(stage), *writes(stage))))
+
+
 def _work(stage: Stage) -> int:
     steps = math.prod(loop.var.extent for loop in stage.loops)
     if isinstance(stage, Matmul):
@@ -265,8 +270,7 @@ class Kernel:
 
     @cached_property
     def buffers(self) -> list[Buffer]:
-        """In order of first use."""
-        return list(dict.fromkeys(buffer for stage in self.stages for buffer in (*reads(stage), *writes(stage))))
+        return buffers_of(self.stages)
 
     @property
     def arguments(self) -> list[Buffer]:

@@ -14,7 +14,7 @@ from ...llvm.memory import Pointer
 from ...llvm.scope import Scope
 from ...llvm.sizes import provide_sizes
 from ...llvm.values import Value
-from ...loops.ir import Stage, reads, writes
+from ...loops.ir import Stage, buffers_of
 
 
 def emit_outlined(
@@ -22,7 +22,7 @@ def emit_outlined(
 ) -> None:
     """`emit` is given the scope and the scratch memory inside the function. `symbols` has the sizes' values."""
     caller, functions = scope.code, scope.code.module.functions
-    buffers = list(dict.fromkeys([*reads(stage), *writes(stage)]))
+    buffers = buffers_of([stage])
     pointers = [scratch, symbols, *(scope.pointers[buffer] for buffer in buffers)]
     parameters = [*(f"ptr %p{n}" for n in range(len(pointers))), *(f"i64 %i{n}" for n in range(len(scope.bound)))]
     name = f"stage{len(functions)}"
@@ -39,4 +39,4 @@ def emit_outlined(
     shared = next(other for other, function in functions.items() if function.is_same_as(code))
     if shared != name:
         del functions[name]
-    caller.call("void", shared, *map(str, pointers), *(str(scope[var]) for var in scope.bound))
+    caller.call("void", shared, *map(str, pointers), *map(str, scope.bound.values()))
