@@ -4,10 +4,11 @@ import functools
 import itertools
 import multiprocessing
 import os
-import resource
+import re
 import tempfile
 import time
 import warnings
+from pathlib import Path
 
 import frameworks
 import numpy as np
@@ -35,12 +36,18 @@ def calls_a_second(name, threads, barrier=None):
     return calls / (time.perf_counter() - start)
 
 
+def peak_megabytes():
+    """Of this process alone. `ru_maxrss` starts at the parent's peak, which would hide any growth below that."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1000
+
+
 def growth(form):
     total, peaks = FORMS[form](nb.sum), []
     with tempfile.TemporaryDirectory() as os.environ["NABLA_LITE_CACHE_DIR"], warnings.catch_warnings(action="ignore"):
         for count, shape in enumerate(itertools.product(range(2, 102), repeat=2), start=1):
             total(nb.tensor(np.ones(shape, np.float32))).realize()
-            peaks += [resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000] * (count % 2000 == 0)
+            if count % 2000 == 0:
+                peaks.append(peak_megabytes())
     return peaks
 
 
