@@ -21,6 +21,7 @@ from ._methods.hints import missing_from as _missing_from
 from ._methods.values import realize
 from ._random import get_rng_state, manual_seed, rand, rand_like, randint, randn, randn_like, randperm, set_rng_state
 from ._sampling import multinomial
+from ._spellings.functions import SPELLINGS as _SPELLINGS
 from ._spellings.functions import as_tensor, is_tensor
 from ._spellings.graph import compute_gradients, find_topo_sort
 from ._spellings.methods import select_backend
@@ -54,4 +55,6 @@ __all__ += _namespace.__all__
 if not _typing.TYPE_CHECKING:  # or else a type checker would accept any name
 
     def __getattr__(name):
+        if name in _SPELLINGS:
+            return _SPELLINGS[name]
         raise _missing_from(__name__, name)

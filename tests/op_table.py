@@ -45,6 +45,14 @@ THIN = [(1, 1, 1), (1, 19, 23), (23, 19, 1), (11, 1, 13), (1, 1009, 1), (2, 2, 2
 PICKS = np.array([[2, 0, -1], [0, 0, 1]])
 S = np.s_
 
+REPEATED = np.array([3, 0, 3, -1, 2])
+
+
+def accumulated_at(ufunc, x, updates):
+    ufunc.at(result := x.copy(), REPEATED, updates)
+    return result
+
+
 OPS = [
     binary("add", operator.add),
     binary(
@@ -200,6 +208,15 @@ OPS = [
         [[(2, 3)], [(1, 31)]],
         ["float32"],
         errors=[(ValueError, ["take_along_axis:", "(2, 3)", "(4, 3)"], f32(4, 3))],
+    ),
+    *(
+        Op(
+            f"at.{name}",
+            lambda x, y, name=name: getattr(x.at[REPEATED], name)(y),
+            lambda x, y, ufunc=ufunc: accumulated_at(ufunc, x, y),
+            [[(4, LANES + 1), (5, LANES + 1)], [(4,), (5,)], [(6, 3), ()]],
+        )
+        for name, ufunc in (("max", np.maximum), ("min", np.minimum))
     ),
     product(
         "matmul",

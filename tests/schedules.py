@@ -31,6 +31,8 @@ SINGLE = {
 }
 OTHERS = {
     "subclass": subclass,
+    "one cycle": lambda s, o: s.OneCycleLR(o, [1.0, 0.3], 40),
+    "three phases": lambda s, o: s.OneCycleLR(o, 0.5, None, 5, 8, 0.25, "linear", False, three_phase=True),
     "warm-up": lambda s, o: in_turn(s, o, "linear", "cosine", milestones=[5]),
     "no warm-up": lambda s, o: in_turn(s, o, "linear", "cosine", milestones=[0]),
     "all in turn": lambda s, o: in_turn(s, o, *SINGLE, milestones=[2, 4, 8, 10, 13, 15, 15, 18, 21]),

@@ -3,8 +3,8 @@
     before:  y = scatter(x, values, indices)
     after:   last = scatter_max(0, iota, indices)[indices]      y = scatter(x, values[last], indices)
 
-Of several writes to one place the last must win, so all of them write its value. Additions become atomic instead, which
-needs 32 bits.
+Of several writes to one place the last must win, so all of them write its value. Sums and maxima become atomic instead,
+which needs 32 bits.
 """
 
 import math
@@ -24,9 +24,13 @@ def _unordered(node: Node) -> Node:
     if node.op is not p.scatter:
         return node
     x, updates, *indices = node.inputs
-    if node.params["accumulate"]:
-        wide = x.dtype if x.dtype.itemsize >= 4 else INT32
-        return p.convert(p.scatter(p.convert(x, wide), p.convert(updates, wide), *indices, accumulate=True), x.dtype)
+    if accumulate := node.params["accumulate"]:
+        operands = [p.convert(each, x.dtype if x.dtype.itemsize >= 4 else INT32) for each in (x, updates)]
+        if (
+            accumulate == "max" and x.dtype.kind == "f"
+        ):  # floats are compared by their bits, where a NaN must be positive
+            operands = [p.where(p.equal(each, each), each, math.nan) for each in operands]
+        return p.convert(p.scatter(*operands, *indices, accumulate=accumulate), x.dtype)
     count, places = indices[0].size, x.shape[: len(indices)]
     if count in (0, 1):
         return node

@@ -50,7 +50,7 @@ def predicate_updates(graph: Graph, job: Job) -> Graph:
         if node in scatters:
             base, new, *indices = inputs
             inputs[1] = p.copy(
-                either(new, p.full_like(new, -0.0) if node.params["accumulate"] else p.gather(base, *indices))
+                either(new, p.full_like(new, -0.0) if node.params["accumulate"] is True else p.gather(base, *indices))
             )
         if node not in early:
             copies[node] = node.with_inputs(inputs)

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from ..ir import (
+    FLOAT32,
+    FLOAT64,
     INT64,
     UINT64,
     Array,
@@ -27,7 +29,7 @@ from ..ir import (
 )
 from ..loops.elements import Element, Indices
 from ..loops.ir import as_index
-from .elementwise import add, equal, multiply, where
+from .elementwise import add, bitwise_or, convert, divide, equal, multiply, not_equal, where
 from .shapes import broadcast_to, lifted, linear_jvp, reshape_to
 from .sources import iota, or_zeros
 
@@ -142,7 +144,16 @@ def _scatter_transpose(node: Node, g: Node, position: int) -> Node:
 
 def _scatter_jvp(node: Node, dx: Node | None, dupdates: Node | None, *_: None) -> Node:
     x, updates, *indices = node.inputs
-    return scatter(or_zeros(dx, x), or_zeros(dupdates, updates), *indices, **node.params)
+    tangents = or_zeros(dx, x), or_zeros(dupdates, updates)
+    if node.params["accumulate"] != "max":
+        return scatter(*tangents, *indices, **node.params)
+    # As for a reduction: the mean of the tangents of those that tie for the maximum.
+    pairs = (x, node), (updates, gather(node, *indices))
+    chosen = [bitwise_or(equal(value, peak), not_equal(value, value)) for value, peak in pairs]
+    wide = FLOAT64 if x.dtype == FLOAT64 else FLOAT32
+    ties = scatter(*(convert(mask, wide) for mask in chosen), *indices, accumulate=True)
+    total = scatter(*map(where, chosen, tangents, (0, 0)), *indices, accumulate=True)
+    return convert(divide(convert(total, wide), ties), x.dtype)
 
 
 def _scatter_batch(node: Node, *operands: Node) -> Node:
@@ -150,7 +161,7 @@ def _scatter_batch(node: Node, *operands: Node) -> Node:
     return scatter(x, updates, *_with_lanes(indices), **node.params)
 
 
-# A copy of `x` with each update added, or written, at its index, in order. A pass may also accumulate by "max".
+# A copy of `x` with each update added, or written, at its index, in order. With `accumulate="max"` the larger stays.
 scatter: Primitive = Primitive(
     "scatter",
     Kind.SCATTER,

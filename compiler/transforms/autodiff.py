@@ -6,14 +6,15 @@ differentiated again. The nodes returned share those of the graph given, instead
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..ir import TUPLE, Graph, Kind, Node, Primitive, ancestry, new_node, require, stamp
+from ..ir import TUPLE, Graph, Kind, Lengths, Node, Primitive, Type, ancestry, new_node, require, stamp
 from ..primitives import (
     Region,
     add,
     constant,
+    or_zeros,
     parameter,
     reshape,
     reshape_to,
@@ -31,6 +32,17 @@ _LONGEST_CHAIN = 64
 _deferred = Primitive("deferred", Kind.REGION, infer=lambda *tangents, **params: TUPLE, numpy=NotImplementedError)
 
 
+# Passes a tangent on. Transposed, it gives the cotangent to a function, and goes on with what that returns.
+_tap = Primitive(
+    "tap",
+    Kind.ALIAS,
+    infer=lambda tangent, hook: tangent.type,
+    numpy=NotImplementedError,
+    transpose=lambda node, g, position: node.params["hook"](g),
+)
+Hooks = Mapping[Node, Callable[[Node], Node]]
+
+
 def _defer(region: Node, *tangents: Node | None) -> list[Node | None]:
     whole = _deferred(*filter(None, tangents), region=region, wanted=[tangent is not None for tangent in tangents])
     types = enumerate(result_types(region))
@@ -41,7 +53,9 @@ def passes_gradients(node: Node) -> bool:
     return node.op.jvp is not None and node.dtype.kind in "fO"
 
 
-def push_forward(graph: Graph, given: Mapping[Node, Node], defer_regions: bool = False) -> list[Node | None]:
+def push_forward(
+    graph: Graph, given: Mapping[Node, Node], defer_regions: bool = False, hooks: Hooks | None = None
+) -> list[Node | None]:
     """Forward mode: the outputs' tangents (None for zero), from those `given` to any nodes of the graph."""
     tangents: dict[Node, Any] = dict(given)
     for node in graph.nodes:
@@ -55,7 +69,7 @@ def push_forward(graph: Graph, given: Mapping[Node, Node], defer_regions: bool =
             tangent = add(tangent, given[node]) if node in given else tangent
             stamp(tangent, node.origin and node.origin.derivative)
         if tangent is not None:
-            tangents[node] = tangent
+            tangents[node] = _tap(tangent, hook=hooks[node]) if hooks and node in hooks else tangent
     return [tangents.get(output) for output in graph.outputs]
 
 
@@ -64,7 +78,7 @@ def accumulated(total: Node, addend: Node, since: Node) -> Node:
     for base, sparse in ((total, addend), (addend, total)):
         chain: list[Node] = []
         while sparse.serial > since.serial and len(chain) < _LONGEST_CHAIN:
-            if sparse.op is not reshape and not (sparse.op is scatter and sparse.params["accumulate"]):
+            if sparse.op is not reshape and not (sparse.op is scatter and sparse.params["accumulate"] is True):
                 break
             chain.append(sparse)
             sparse = sparse.inputs[0]
@@ -77,16 +91,17 @@ def accumulated(total: Node, addend: Node, since: Node) -> Node:
 
 
 def pull_back(
-    graph: Graph, wrt: Sequence[Node], seeds: Sequence[Node | None], scatters: bool = False
+    graph: Graph, wrt: Sequence[Node], seeds: Sequence[Node | None], scatters: bool = False, hooks: Hooks | None = None
 ) -> list[Node | None]:
     """Reverse mode: the cotangent (None for zero) of each node in `wrt`, from those of the outputs.
 
-    With `scatters`, that of a small slice of one is a scatter, which a loop can add in place.
+    With `scatters`, that of a small slice of one is a scatter, which a loop can add in place. Each of `hooks`
+    is given the whole cotangent of its node, and may return another.
     """
     if not wrt:
         return []
     probes = [parameter(type=node.type) for node in wrt]
-    tangents = push_forward(graph, dict(zip(wrt, probes, strict=True)), defer_regions=True)
+    tangents = push_forward(graph, dict(zip(wrt, probes, strict=True)), defer_regions=True, hooks=hooks)
     nodes, _ = ancestry(filter(None, tangents), lambda node: node.serial < probes[0].serial)
     linear = set(probes)
     for node in nodes:
@@ -125,8 +140,18 @@ def pull_back(
     return [cotangents.get(probe) for probe in probes]
 
 
-def gradients(graph: Graph, wrt: Sequence[Node], seeds: Sequence[Node]) -> tuple[list[Node], Graph]:
+def gradients(
+    graph: Graph, wrt: Sequence[Node], seeds: Sequence[Node], hooks: Hooks | None = None
+) -> tuple[list[Node], Graph]:
     """The nodes of `wrt` that the outputs depend on, and a graph from the inputs and `seeds` to their gradients."""
-    found = pull_back(graph, wrt, seeds)
+    found = pull_back(graph, wrt, seeds, hooks=hooks)
     reached = {node: gradient for node, gradient in zip(wrt, found, strict=True) if gradient is not None}
     return list(reached), Graph(tuple(dict.fromkeys((*graph.inputs, *seeds))), tuple(reached.values()))
+
+
+def transposed(linear: Callable[[Node], Node], shape: Lengths, cotangent: Node) -> Node:
+    """Applies the transpose of a linear function whose operand has `shape`."""
+    operand = parameter(type=Type(shape, cotangent.dtype))
+    result = linear(operand)
+    earlier = ancestry([result], lambda node: node.serial <= operand.serial)[1]
+    return or_zeros(pull_back(Graph(tuple(earlier), (result,)), [operand], [cotangent])[0], operand)

@@ -42,12 +42,17 @@ def checked_shape(name: str, given: Any) -> Lengths:
     return shape
 
 
-def checked_axes(name: str, given: Any, shape: Lengths, new: int = 0) -> tuple[int, ...]:
-    """Counted from the front, in the order given. `new` more axes are about to be added."""
+def checked_axes(name: str, given: Any, shape: Lengths, new: int = 0, takes_scalars: bool = True) -> tuple[int, ...]:
+    """Counted from the front, in the order given. `new` more axes are about to be added.
+
+    As in PyTorch, a scalar has an axis 0 to reduce, flip or squeeze, which leaves it as it is.
+    """
     if any(isinstance(axis, bool | np.bool) for axis in (given if isinstance(given, tuple | list) else [given])):
         flag = f"unbiased={given}" if name in ("var", "std") else "keepdims=True"
         raise TypeError(f"{name}: an axis must be an integer, not {given!r}. Pass a flag by its name, as in {flag}.")
     axes, rank = tuple(map(int, integers(name, "axes", given))), len(shape) + new
+    if rank == 0 and axes in ((0,), (-1,)) and takes_scalars:
+        return ()
     for axis in axes:
         if not -rank <= axis < rank:
             raise np.exceptions.AxisError(f"{name}: axis {axis} is out of range for shape {shape}")
@@ -58,7 +63,7 @@ def checked_axes(name: str, given: Any, shape: Lengths, new: int = 0) -> tuple[i
 
 
 def checked_axis(name: str, given: Any, shape: Lengths, new: int = 0) -> int:
-    axes = checked_axes(name, given, shape, new)
+    axes = checked_axes(name, given, shape, new, takes_scalars=False)
     if len(axes) != 1:
         raise TypeError(f"{name}: takes one axis of shape {shape}, not {given!r}")
     return axes[0]

@@ -32,8 +32,13 @@ def on_numbers(op: Primitive, *operands: TensorLike) -> Tensor:
     return record(op(*aligned(op.name, *operands, kinds="iuf")))
 
 
-def add(x1: TensorLike, x2: TensorLike, /) -> Tensor:
-    a, b = aligned("add", x1, x2)
+def _scaled(x: TensorLike, alpha: TensorLike) -> TensorLike:
+    return x if alpha is None else x * alpha if python_type(x) else multiply(x, alpha)
+
+
+def add(x1: TensorLike, x2: TensorLike, /, *, alpha: TensorLike = None) -> Tensor:
+    """`x1 + alpha * x2`, if there is an `alpha`."""
+    a, b = aligned("add", x1, _scaled(x2, alpha))
     return record(p.bitwise_or(a, b) if a.dtype == BOOL else p.add(a, b))
 
 
@@ -42,8 +47,9 @@ def multiply(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     return record(p.bitwise_and(a, b) if a.dtype == BOOL else p.multiply(a, b))
 
 
-def subtract(x1: TensorLike, x2: TensorLike, /) -> Tensor:
-    return on_numbers(p.subtract, x1, x2)
+def subtract(x1: TensorLike, x2: TensorLike, /, *, alpha: TensorLike = None) -> Tensor:
+    """`x1 - alpha * x2`, if there is an `alpha`."""
+    return on_numbers(p.subtract, x1, _scaled(x2, alpha))
 
 
 def divide(x1: TensorLike, x2: TensorLike, /) -> Tensor:

@@ -4,7 +4,7 @@ An index is applied in three steps: a slice, a reshape that adds and drops axes,
 """
 
 import itertools
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,6 +20,12 @@ from ..compiler.primitives.indexing import picked_along
 from .axes import Span, checked_axis, checked_shape, span_of
 from .masks import true_coordinates
 from .operands import TensorLike, as_node, broadcast_together, from_array, number, stretched
+
+Accumulate = bool | Literal["max"]  # as a scatter's: whether an update is added, or kept if it is the larger
+
+
+def _combined(old: Node, new: Node, accumulate: Accumulate) -> Node:
+    return (p.maximum if accumulate == "max" else p.add)(old, new) if accumulate else new
 
 
 def _is_integer(item: object) -> bool:
@@ -151,24 +157,24 @@ class _Key:
             return self._basic(x)
         return _permuted(p.gather(_permuted(self._basic(x), self.arrays_first), *self.indices), self.placed)
 
-    def set(self, x: Node, value: Node, accumulate: bool = False) -> Node:
+    def set(self, x: Node, value: Node, accumulate: Accumulate = False) -> Node:
         shape = self.get(x).shape
         while value.ndim > len(shape) and value.shape[0] == 1:
             value = p.reshape(value, shape=value.shape[1:])
         value = stretched("assignment", p.convert(value, x.dtype), shape)
         if self.indices:
             return self._scattered(x, value, accumulate)
-        value = p.reshape_to(p.add(self._basic(x), value) if accumulate else value, self.part)
+        value = p.reshape_to(_combined(self._basic(x), value, accumulate), self.part)
         return (
             lazy.moved(value, x.devices) if self.is_whole else p.update_slice(x, value, *self.starts, steps=self.steps)
         )
 
-    def _scattered(self, x: Node, value: Node, accumulate: bool) -> Node:
+    def _scattered(self, x: Node, value: Node, accumulate: Accumulate) -> Node:
         """One scatter into `x` itself, so that it can happen in place. Indexing a grid gives its coordinates."""
         if not value.size:
             return x
         if self.picked_axes == 0:  # only a lone True indexes no axis
-            return p.reshape_to(p.add(p.reshape_to(x, value.shape), value) if accumulate else value, x.shape)
+            return p.reshape_to(_combined(p.reshape_to(x, value.shape), value, accumulate), x.shape)
         rest = x.ndim - self.picked_axes
         picks = value.shape[: value.ndim - rest]
         coordinates = []
@@ -197,11 +203,11 @@ def getitem(x: Tensor, key: Any) -> Tensor:
     return part
 
 
-def assigned(x: TensorLike, key: Any, value: TensorLike, accumulate: bool = False) -> Node:
-    """`x` with `value` written, or added, at `key`. One number under a mask needs no count, so it can be traced."""
+def assigned(x: TensorLike, key: Any, value: TensorLike, accumulate: Accumulate = False) -> Node:
+    """`x` with `value` written, or accumulated, at `key`. One number under a mask needs no count, so it traces."""
     whole = as_node(x)
     new = as_node(value, whole.dtype)
-    if accumulate and whole.dtype == BOOL:
+    if accumulate is True and whole.dtype == BOOL:
         raise TypeError(f"add: cannot add at an index of a bool tensor (shape {whole.shape})")
     items = key if isinstance(key, tuple) else (key,)
     masks = [n for n, item in enumerate(items) if getattr(item, "dtype", None) == BOOL and item.ndim]
@@ -217,7 +223,7 @@ def assigned(x: TensorLike, key: Any, value: TensorLike, accumulate: bool = Fals
         raise IndexError(f"a mask of shape {mask.shape} does not match shape {whole.shape}")
     mask = p.broadcast_to(p.reshape_to(mask, mask.shape + (1,) * (part.ndim - before - mask.ndim)), part.shape)
     new = p.broadcast_to(p.reshape_to(new, ()), part.shape)
-    return around.set(whole, p.where(mask, p.add(part, new) if accumulate else new, part))
+    return around.set(whole, p.where(mask, _combined(part, new, accumulate), part))
 
 
 @updates_in_place

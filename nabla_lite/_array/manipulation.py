@@ -32,7 +32,9 @@ def permute_dims(x: TensorLike, /, axes: Sequence[int]) -> Tensor:
 
 def swap_axes(name: str, x: TensorLike, pair: Sequence[int]) -> Tensor:
     node = as_node(x)
-    first, second = (checked_axis(name, axis, node.shape) for axis in pair)
+    first, second = (
+        checked_axis(name, axis, node.shape or (1,) * (name in ("transpose", "swapdims"))) for axis in pair
+    )
     return record(p.permute(node, axes=tuple({first: second, second: first}.get(n, n) for n in range(node.ndim))))
 
 

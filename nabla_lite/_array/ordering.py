@@ -59,15 +59,21 @@ def _order(name: str, x: TensorLike, axis: int, descending: bool, spellings: dic
     axis = one_spelling(name, axis, -1, spellings, "dim")
     no_more(name, spellings)
     node = as_node(x)
+    node = p.reshape_to(node, node.shape or (1,))
     axis = checked_axis(name, axis, node.shape)
     return node, p.argsort(node, axis=axis, descending=bool(descending)), axis
+
+
+def _shaped_like(x: TensorLike, result: Node) -> Tensor:
+    """A scalar is sorted as a vector of one."""
+    return record(p.reshape_to(result, ()) if result.shape == (1,) and not as_node(x).shape else result)
 
 
 def argsort(
     x: TensorLike, /, axis: int = -1, *, descending: bool = False, stable: bool = True, **spellings: Any
 ) -> Tensor:
     """Equal elements always keep their order."""
-    return record(_order("argsort", x, axis, descending, spellings)[1])
+    return _shaped_like(x, _order("argsort", x, axis, descending, spellings)[1])
 
 
 def sort(
@@ -79,7 +85,7 @@ def sort(
             "Write sort(x, axis=1) for the values, and argsort for the indices."
         )
     node, order, _ = _order("sort", x, axis, descending, spellings)
-    return record(p.sort(node, **order.params))
+    return _shaped_like(x, p.sort(node, **order.params))
 
 
 class TopK(NamedTuple):
@@ -93,7 +99,7 @@ def topk(x: TensorLike, /, k: int, axis: int = -1, largest: bool = True, sorted:
     if not 0 <= integer(k) <= node.shape[axis]:
         raise ValueError(f"topk: k={k} is out of range for axis {axis} of shape {node.shape}")
     first = sliced(order, axis, slice(k))
-    return TopK(record(picked_along(node, first, axis)), record(first))
+    return TopK(_shaped_like(x, picked_along(node, first, axis)), _shaped_like(x, first))
 
 
 def searchsorted(x1: TensorLike, x2: TensorLike, /, *, side: str = "left", sorter: TensorLike = None) -> Tensor:

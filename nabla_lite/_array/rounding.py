@@ -2,12 +2,14 @@
 
 import math
 
+import numpy as np
+
 from .._tracing import Tensor, record
 from ..compiler import primitives as p
 from ..compiler.ir import FLOAT16, Node, Primitive
 from ..compiler.primitives import special
 from .dtypes import floating
-from .elementwise import aligned, on_floats, on_numbers
+from .elementwise import aligned, on_floats, on_numbers, where
 from .operands import TensorLike, as_node
 
 
@@ -65,3 +67,16 @@ def isinf(x: TensorLike, /) -> Tensor:
 
 def isfinite(x: TensorLike, /) -> Tensor:
     return record(p.less(_magnitude(x), math.inf))
+
+
+def nan_to_num(
+    x: TensorLike, /, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    """With those numbers in place of NaN and the infinities. By default 0, and the dtype's greatest and least."""
+    node = as_node(x)
+    if node.dtype.kind != "f":
+        return record(node)
+    given, greatest = record(node), float(np.finfo(node.dtype.dtype).max)
+    finite = where(given == -math.inf, -greatest if neginf is None else neginf, given)
+    finite = where(given == math.inf, greatest if posinf is None else posinf, finite)
+    return where(given != given, 0.0 if nan is None else nan, finite)

@@ -1,9 +1,22 @@
 """Functions that take slices along an axis, and reverse, rotate or compare them."""
 
+from typing import Any
+
 from .._tracing import Tensor, record
 from ..compiler import primitives as p
 from ..compiler.ir import BOOL, Node, is_symbolic
-from .axes import Axes, ShapeLike, checked_axes, checked_axis, checked_integer, integers, span_of, with_length
+from .axes import (
+    Axes,
+    ShapeLike,
+    checked_axes,
+    checked_axis,
+    checked_integer,
+    integers,
+    no_more,
+    one_spelling,
+    span_of,
+    with_length,
+)
 from .indexing import getitem
 from .manipulation import joined
 from .operands import TensorLike, as_node, promoted
@@ -16,8 +29,10 @@ def sliced(x: Node, axis: int, part: slice) -> Node:
     return p.slice_(x, *starts, shape=with_length(x.shape, axis, span.length), steps=steps)
 
 
-def flip(x: TensorLike, /, axis: Axes = None) -> Tensor:
+def flip(x: TensorLike, /, axis: Axes = None, **spellings: Any) -> Tensor:
     """Reverse the order along these axes, or along all."""
+    axis = one_spelling("flip", axis, None, spellings, "dims")
+    no_more("flip", spellings)
     node = as_node(x)
     for at in range(node.ndim) if axis is None else checked_axes("flip", axis, node.shape):
         node = sliced(node, at, slice(None, None, -1))
@@ -29,8 +44,13 @@ def _rolled(x: Node, axis: int, places: int) -> Node:
     return p.slice_(joined([x, x], axis), *map(p.offset, starts), shape=x.shape, steps=(1,) * x.ndim)
 
 
-def roll(x: TensorLike, /, shift: ShapeLike, axis: Axes = None) -> Tensor:
+def roll(x: TensorLike, /, shift: ShapeLike | None = None, axis: Axes = None, **spellings: Any) -> Tensor:
     """Move elements `shift` places on, and those that fall off to the start. With no axis, as if flattened."""
+    shift, axis = (
+        one_spelling("roll", shift, None, spellings, "shifts"),
+        one_spelling("roll", axis, None, spellings, "dims"),
+    )
+    no_more("roll", spellings)
     node = as_node(x)
     rolled = p.reshape_to(node, (node.size,)) if axis is None else node
     shifts = integers("roll", "shifts", shift)

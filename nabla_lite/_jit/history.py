@@ -13,8 +13,8 @@ from ..compiler.regions.calls import call, custom
 from ..runtime.buffers import Buffer
 
 _INNER_LEAF = (
-    "backward() cannot reach a tensor that was made, updated or given retain_grad() inside the jitted function that "
-    "computed this result. Call backward() inside that function."
+    "backward() cannot reach a tensor that was made, updated, or given retain_grad() or a hook inside the jitted "
+    "function that computed this result. Call backward() inside that function."
 )
 
 
@@ -76,7 +76,7 @@ def _obstacles(inputs: set[Node], outputs: Sequence[Node], surviving: Container[
     obstacles: dict[Node, str] = {}
     for node in (*boundary, *inner):
         inherited = (obstacles[operand] for operand in node.inputs if operand in obstacles and lazy.has_history(node))
-        has_owner = node.owner is not None and id(node.owner()) in surviving
+        has_owner = (node.owner is not None and id(node.owner()) in surviving) or node.hooks
         if node not in inputs and (
             reason := node.freed or next(inherited, None) or (_INNER_LEAF if has_owner else None)
         ):

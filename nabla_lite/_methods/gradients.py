@@ -7,9 +7,17 @@ from .._array import elementwise
 from .._array.axes import no_more, one_spelling
 from .._array.operands import TensorLike, as_node
 from .._explain import picture, stages, subjects
-from .._tracing import Tensor, backward, here, lazy, recording, tensor_methods, updates
+from .._tracing import Tensor, backward, here, hooks, lazy, recording, tensor_methods, updates
 from .._tracing.modes import modes
 from ..compiler import primitives as p
+
+
+def _with_a_gradient(name: str, tensor: Tensor) -> Tensor:
+    own = here(tensor)
+    if not own._node.tracked:
+        raise RuntimeError(f"{name}() needs a tensor that requires a gradient")
+    backward.require_whole_gradient(name, recording.unexported(own._node))
+    return own
 
 
 @tensor_methods
@@ -47,12 +55,15 @@ class Gradients(Tensor):
 
     def retain_grad(self) -> None:
         """Have `backward()` fill in `grad` for this tensor, though it is not a leaf."""
-        own = here(self)
-        if not own._node.tracked:
-            raise RuntimeError("retain_grad() needs a tensor that requires a gradient")
-        node = recording.unexported(own._node)
-        backward.require_whole_gradient(node)
-        node.owner = weakref.ref(own)
+        own = _with_a_gradient("retain_grad", self)
+        recording.unexported(own._node).owner = weakref.ref(own)
+
+    def register_hook(self, hook: hooks.Hook) -> hooks.Handle:
+        """Have `hook(gradient)` called on the way back. It may return a tensor to take the gradient's place.
+
+        Like all Python code in a jitted function, it then runs only while that is traced.
+        """
+        return hooks.register(_with_a_gradient("register_hook", self), hook)
 
     def detach(self) -> Tensor:
         """The same value, with no history."""

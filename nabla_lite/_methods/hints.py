@@ -17,28 +17,16 @@ _IN_THE_PACKAGE = {
     "random PRNGKey": _NO_KEYS,
     "lax": "Use nb.scan, nb.cond, nb.while_loop and nb.stop_gradient.",
     "numpy": "The array functions are at the top level, as in nb.exp.",
-    "array FloatTensor LongTensor": "Use nb.tensor(data, dtype=...).",
-    "long int float double half": "Dtypes have NumPy's names: nb.int64, nb.int32, nb.float32, nb.float64, nb.float16.",
     "bfloat16 amp autocast": "There is no bfloat16 and no mixed precision. Use nb.float32.",
-    "device device_put": 'A device is a string, as in x.to("cuda").',
-    "inference_mode": "Use nb.no_grad.",
     "pmap shard_map": "Use nb.distributed, and start the script with mpiexec.",
-    "tree_util tree_map": "Use nb.tree.map.",
-    "dot mm bmm": "Use x @ y.",
-    "flatten unsqueeze gather norm chunk": "It is a method of tensors.",
+    "tree_util": "Use nb.tree.map.",
     "debug": "Use nb.debug_print.",
     "make_jaxpr": "Use nb.show_graph or nb.xpr.",
 }
 _ON_TENSORS = {
     "values indices": _VALUES_ONLY,
     "sort": "Use nb.sort(x) for the values, and x.argsort() for the indices.",
-    "type": "Use x.astype(dtype).",
-    "block_until_ready": "Use x.realize(). A jitted call has finished when it returns.",
     "grad_fn": "x.requires_grad says whether it has a history, and nb.show_graph(x) shows it.",
-    "register_hook": "Use x.retain_grad() to see a gradient, and nb.custom_vjp to change one.",
-    "is_cuda": 'Use x.device.type == "cuda".',
-    "index_select": "Index with an integer tensor, as in x[indices].",
-    "scatter scatter_ scatter_add scatter_add_ index_add_": "Use x[indices] = y, or x.at[indices].add(y).",
 }
 _IN_NN = {"DataParallel parallel": "Use nb.distributed.data_parallel, and start the script with mpiexec."}
 

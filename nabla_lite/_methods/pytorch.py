@@ -1,13 +1,16 @@
 """Tensor methods that PyTorch's users reach for. Where one would clash with the array API, it is left out."""
 
 import builtins
+import functools
 import math
+from collections.abc import Callable
 from typing import Any, Self
 
 from .. import _random
 from .._array import (
     activations,
     creation,
+    distances,
     elementwise,
     grids,
     indexing,
@@ -16,6 +19,7 @@ from .._array import (
     reductions,
     repetition,
     rounding,
+    scattering,
     shifting,
     statistics,
     transcendental,
@@ -24,13 +28,21 @@ from .._array.axes import checked_axis, checked_integer, integers
 from .._array.devices import ANYWHERE, Device, cuda
 from .._array.matmul import matmul
 from .._array.operands import TensorLike, as_node
-from .._tracing import Tensor, tensor_methods
+from .._tracing import Tensor, record, tensor_methods
 from .._tracing.lost_writes import warns_if_lost
 from .._tracing.turns import updates_in_place
-from ..compiler.primitives import reduce_max, reduce_min
+from ..compiler.primitives import reduce_max, reduce_min, windows
 from .operators import Operators
 
 Int = builtins.int  # the class below has a method called `int`
+
+
+def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    @functools.wraps(function)
+    def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return self.copy_(function(self, *args, **kwargs))
+
+    return warns_if_lost(updates_in_place(method))
 
 
 @tensor_methods
@@ -71,6 +83,16 @@ class PyTorchMethods(Tensor):
     ge = elementwise.greater_equal
     tril = grids.tril
     triu = grids.triu
+    roll = shifting.roll
+    nan_to_num = rounding.nan_to_num
+    isclose = distances.isclose
+    allclose = distances.allclose
+    scatter = scattering.scatter
+    scatter_add = scattering.scatter_add
+    scatter_reduce = scattering.scatter_reduce
+    index_add = scattering.index_add
+    index_select = scattering.index_select
+    bincount = scattering.bincount
 
     def amax(self, /, axis: Any = None, keepdims: builtins.bool = False, **spellings: Any) -> Tensor:
         request = reductions.Request("amax", self, axis, keepdims, spellings)
@@ -98,6 +120,14 @@ class PyTorchMethods(Tensor):
             raise ValueError(f"gather: an index of shape {shape} does not fit in shape {self.shape} off axis {axis}")
         covered = self[tuple(slice(None if at == axis else n) for at, n in enumerate(shape))]
         return indexing.take_along_axis(covered, index, axis)
+
+    def unfold(self, dimension: Int, size: Int, step: Int) -> Tensor:
+        """Windows of `size` along an axis, one at every `step`. A new last axis runs within each."""
+        axis = checked_axis("unfold", dimension, self.shape)
+        size, step = (checked_integer("unfold", *pair, least=1) for pair in (("size", size), ("step", step)))
+        if size > self.shape[axis]:
+            raise ValueError(f"unfold: a window of size {size} does not fit axis {dimension} of shape {self.shape}")
+        return manipulation.moveaxis(record(windows(as_node(self), axis=axis, size=size, step=step)), axis + 1, -1)
 
     # Shapes
 
@@ -224,6 +254,12 @@ class PyTorchMethods(Tensor):
     @updates_in_place
     def masked_fill_(self, mask: TensorLike, value: TensorLike) -> Self:
         return self._become("masked_fill_", self.masked_fill(mask, value))
+
+    scatter_ = _in_place(scattering.scatter)
+    scatter_add_ = _in_place(scattering.scatter_add)
+    scatter_reduce_ = _in_place(scattering.scatter_reduce)
+    index_add_ = _in_place(scattering.index_add)
+    nan_to_num_ = _in_place(rounding.nan_to_num)
 
     @warns_if_lost
     def uniform_(self, a: Any = 0.0, b: Any = 1.0) -> Self:

@@ -1,12 +1,21 @@
-"""PyTorch's top-level functions that the array API has under other names, or not at all."""
+"""PyTorch's and JAX's top-level names for what is spelled otherwise here."""
 
-from typing import TypeGuard
+import functools
+from collections.abc import Callable
+from typing import Any, TypeGuard
 
-from .._array.devices import DeviceLike
+import numpy as np
+
+from .. import tree
+from .._array import elementwise
+from .._array.creation import tensor
+from .._array.devices import Device, DeviceLike, check_device, cpu, cuda
 from .._array.dtypes import DTypeLike
 from .._array.interchange import asarray
-from .._array.operands import TensorLike
-from .._tracing import Tensor
+from .._array.matmul import matmul
+from .._array.operands import TensorLike, as_node
+from .._tracing import Tensor, no_grad, record
+from .._tracing.placement import gpu_in
 
 
 def as_tensor(data: TensorLike, dtype: DTypeLike = None, device: DeviceLike = None) -> Tensor:
@@ -16,3 +25,48 @@ def as_tensor(data: TensorLike, dtype: DTypeLike = None, device: DeviceLike = No
 
 def is_tensor(obj: object) -> TypeGuard[Tensor]:
     return isinstance(obj, Tensor)
+
+
+def _method(name: str) -> Callable[..., Any]:
+    def function(input: TensorLike, *args: Any, **kwargs: Any) -> Any:
+        return getattr(input if isinstance(input, Tensor) else record(as_node(input)), name)(*args, **kwargs)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"`input.{name}(...)`."
+    return function
+
+
+def _dot(input: TensorLike, other: TensorLike) -> Tensor:
+    """Of vectors and matrices, where every library agrees."""
+    if not {len((a := as_node(input)).shape), len((b := as_node(other)).shape)} <= {1, 2}:
+        raise ValueError(f"dot: needs vectors or matrices, not shapes {a.shape} and {b.shape}. Use * or @.")
+    return matmul(input, other)
+
+
+def _device(type: DeviceLike, index: int | None = None) -> Device:
+    gpu = gpu_in(check_device("device", type if index is None else f"{type}:{index}"))
+    return cpu() if gpu is None else cuda(gpu)
+
+
+def _array(data: TensorLike, dtype: DTypeLike = None) -> Tensor:
+    """A copy, through which gradients flow, as in JAX."""
+    return asarray(data, dtype, copy=True)
+
+
+def _typed(dtype: str, data: TensorLike) -> Tensor:
+    if isinstance(data, int):
+        raise TypeError(f"a number could be a length or the data. Use nb.empty({data}) or nb.tensor({data}).")
+    return tensor(data, dtype=dtype)
+
+
+_METHODS = "amax amin chunk flatten gather masked_fill norm numel permute repeat_interleave unbind unflatten unsqueeze"
+
+# Served by the package's `__getattr__`, and not exported, since `import *` would then hide `int` and `float`.
+SPELLINGS: dict[str, Any] = {
+    **{name: _method(name) for name in _METHODS.split()},
+    **{"long": np.int64, "int": np.int32, "short": np.int16, "half": np.float16, "float": np.float32},
+    **{"double": np.float64, "dot": _dot, "mm": matmul, "bmm": matmul, "array": _array},
+    **{"sub": elementwise.subtract, "mul": elementwise.multiply, "div": elementwise.divide},
+    **{"FloatTensor": functools.partial(_typed, "float32"), "LongTensor": functools.partial(_typed, "int64")},
+    **{"device": _device, "device_put": _method("to_device"), "inference_mode": no_grad, "tree_map": tree.map},
+}

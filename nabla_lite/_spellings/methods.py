@@ -15,6 +15,7 @@ from .._array.creation import tensor
 from .._array.devices import cpu, cuda, placed
 from .._array.einsum import einsum
 from .._array.operands import TensorLike, as_node, stretched
+from .._array.scattering import order_reversed
 from .._methods.values import Values
 from .._tracing import Tensor, here, lazy, record, recording, tensor_methods, updates
 from .._tracing.batch_marks import BatchMark
@@ -37,7 +38,7 @@ def select_backend(*tensors: Any) -> ModuleType:
 
 
 class _At:
-    """`x.at(key, value)`, and `x.at[key]` with `set`, `add` or `get`. Each gives a new tensor."""
+    """`x.at(key, value)`, and `x.at[key]` with `set`, `add`, `max`, `min` or `get`. Each gives a new tensor."""
 
     def __init__(self, whole: Tensor, key: Any = ()) -> None:
         self._whole, self._key = whole, key
@@ -57,6 +58,14 @@ class _At:
     def add(self, value: TensorLike) -> Tensor:
         """An index that is repeated gets each of its values."""
         return record(indexing.assigned(self._whole, self._key, value, accumulate=True))
+
+    def max(self, value: TensorLike) -> Tensor:
+        """The greatest of what is there and the values for it. Those that tie share the gradient."""
+        return record(indexing.assigned(self._whole, self._key, value, accumulate="max"))
+
+    def min(self, value: TensorLike) -> Tensor:
+        whole, values = (record(order_reversed(as_node(x, self._whole.dtype))) for x in (self._whole, value))
+        return record(order_reversed(indexing.assigned(whole, self._key, values, accumulate="max")))
 
 
 @tensor_methods
@@ -82,6 +91,12 @@ class LibraryMethods(Tensor):
     @property
     def on_gpu(self) -> bool:
         return self._gpu is not None
+
+    is_cuda = on_gpu
+    block_until_ready = Values.realize
+
+    def type(self, dtype: Any) -> Tensor:
+        return self.astype(dtype, copy=False)
 
     def to_gpu(self, device: int = 0) -> Self:
         """Move this tensor itself, and its gradient."""

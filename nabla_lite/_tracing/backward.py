@@ -7,6 +7,7 @@ from ..compiler.ir import DType, Graph, Node, ancestry, stamp
 from ..compiler.regions.calls import call
 from ..compiler.transforms.autodiff import gradients
 from . import exchanges, lazy
+from .hooks import hooks_in, through_hooks_of
 from .modes import modes
 from .origins import users_line
 from .recording import detached, gradient_of, here, new_tensor, settled
@@ -73,12 +74,13 @@ def _totals(
         # What the last step left pending runs now, so that a training loop is cut at the same place each time round.
         lazy.realize([*(node for node in graph.inputs if node.is_leaf), *totals.values()])
 
-    reached, derivative = gradients(graph, list(owners), [seed])
+    reached, derivative = gradients(graph, list(owners), [seed], hooks_in(graph, create_graph))
     found: dict[int, tuple[Tensor, Node]] = {}
     for node, gradient in zip(reached, derivative.outputs, strict=True):
         key = id(owners[node])  # a tensor that was updated or exported has more than one node
         found[key] = owners[node], p.add(found[key][1], gradient) if key in found else gradient
 
+    found = {key: (owner, through_hooks_of(owner, gradient, create_graph)) for key, (owner, gradient) in found.items()}
     found |= _averaged_over_ranks(found)
     exchanges.settle([gradient for _, gradient in found.values()])
 
@@ -116,14 +118,14 @@ def _averaged_over_ranks(found: dict[int, tuple[Tensor, Node]]) -> dict[int, tup
     return {key: (found[key][0], mean) for key, mean in zip(keys, means, strict=True)}
 
 
-def require_whole_gradient(node: Node) -> None:
+def require_whole_gradient(name: str, node: Node) -> None:
     """A gradient that flows inside a jitted call does not pass through the tensors that the call returned."""
     if node.op is p.parameter and node.freed and node.value is None:
-        raise RuntimeError("retain_grad() on an argument of a jitted function must be called outside the function")
+        raise RuntimeError(f"{name}() on an argument of a jitted function must be called outside the function")
     if node.op is p.result and node.inputs and node.inputs[0].op is call:
         body: Graph = node.inputs[0].params["body"]
         if any(body.outputs[node.params["index"]] in other.inputs for other in body.nodes):
             raise RuntimeError(
-                "retain_grad() cannot see the gradient of a jitted function's result that its other results depend on. "
-                "Call retain_grad() and backward() inside the function."
+                f"{name}() cannot see the gradient of a jitted function's result that its other results depend on. "
+                f"Call {name}() and backward() inside the function."
             )

@@ -27,7 +27,7 @@ def _traits(op: Primitive) -> tuple[bool, bool, int]:
 
 class TapeNode(Node):
     __slots__ = (
-        *("value", "is_leaf", "freed", "owner", "tensor"),
+        *("value", "is_leaf", "freed", "owner", "tensor", "hooks"),
         *("tracked", "depth", "bulk", "may_fail", "devices", "precision", "batch_mark"),
     )
 
@@ -38,6 +38,7 @@ class TapeNode(Node):
         self.freed: str | None = None  # why a gradient can no longer pass
         self.owner: Any = None  # a weak reference to the tensor whose `grad` is for this node
         self.tensor: Any = None  # and one to the tensor that was made for it
+        self.hooks: Any = None  # see `hooks.py`
 
         takes_memory, is_stored, precision = _traits(op)
         tracked, is_marked, depth, devices, bulk, inherited = False, False, 0, 0, 0, 0

@@ -7,6 +7,7 @@ from typing import Any
 from .. import _tree
 from .._tracing import Tensor, lazy
 from .._tracing.backward import history
+from .._tracing.hooks import hooked, hooks_in
 from .._tracing.modes import enable_grad, modes
 from .._tracing.recording import detached, leaf, new_tensor, read
 from ..compiler import primitives as p
@@ -62,7 +63,9 @@ class _Evaluation:
         return bool(node.serial > self._first_serial and node.is_leaf and node.owner is None)
 
     def pull_back(self, seeds: Sequence[Node]) -> list[Node]:
-        return list(map(_beside, pull_back(self.graph, self.starts, seeds), self.starts))
+        found = pull_back(self.graph, self.starts, seeds, hooks=hooks_in(self.graph, keeps_history=True))
+        found = [g and hooked(start, g) for start, g in zip(self.starts, found, strict=True)]
+        return list(map(_beside, found, self.starts))
 
     def push_forward(self, tangents: Sequence[Node]) -> list[Node]:
         found = push_forward(self.graph, dict(zip(self.starts, tangents, strict=True)))

@@ -1,4 +1,4 @@
-"""Convolutions and their transposes, over one axis or two."""
+"""Convolutions and their transposes, over one, two or three axes."""
 
 import math
 from collections.abc import Callable
@@ -92,8 +92,8 @@ def _conv_transpose(rank: int) -> Callable[..., Tensor]:
     return named(name, conv_transpose)
 
 
-conv1d, conv2d = map(_conv, (1, 2))
-conv_transpose1d, conv_transpose2d = map(_conv_transpose, (1, 2))
+conv1d, conv2d, conv3d = map(_conv, (1, 2, 3))
+conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_conv_transpose, (1, 2, 3))
 
 
 class _Conv(Module):
@@ -204,6 +204,12 @@ class Conv2d(_Conv):
     _function, _rank = conv2d, 2
 
 
+class Conv3d(_Conv):
+    """`conv3d` with a weight and a bias of its own."""
+
+    _function, _rank = conv3d, 3
+
+
 class ConvTranspose1d(_ConvTranspose):
     """`conv_transpose1d` with a weight and a bias of its own."""
 
@@ -214,3 +220,9 @@ class ConvTranspose2d(_ConvTranspose):
     """`conv_transpose2d` with a weight and a bias of its own."""
 
     _function, _rank = conv_transpose2d, 2
+
+
+class ConvTranspose3d(_ConvTranspose):
+    """`conv_transpose3d` with a weight and a bias of its own."""
+
+    _function, _rank = conv_transpose3d, 3

@@ -11,6 +11,7 @@ from ..compiler.ir import Lengths
 from ._layer import settings
 from ._module import Module
 from ._operands import as_tensor, narrowed, require_fraction, updated_if, widened
+from ._spatial import images
 
 
 def _dropped(name: str, input: TensorLike, draws: Lengths, p: float, training: bool, inplace: bool) -> Tensor:
@@ -34,6 +35,11 @@ def dropout2d(input: TensorLike, p: float = 0.5, training: bool = True, inplace:
     return _dropped("dropout2d", input, shape[:2] + (1,) * (len(shape) - 2), p, training, inplace)
 
 
+def dropout3d(input: TensorLike, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Drops whole channels, which come before the last three axes."""
+    return _dropped("dropout3d", input, images("dropout3d", input, 3).shape[:-3] + (1,) * 3, p, training, inplace)
+
+
 class _Dropout(Module):
     _function: Callable[..., Tensor]
 
@@ -55,3 +61,7 @@ class Dropout(_Dropout):
 
 class Dropout2d(_Dropout):
     _function = staticmethod(dropout2d)
+
+
+class Dropout3d(_Dropout):
+    _function = staticmethod(dropout3d)

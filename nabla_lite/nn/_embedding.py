@@ -16,19 +16,19 @@ from ._operands import as_tensor, checked_ids, shaped
 from ._parameter import Parameter
 
 
-def _refuse(name: str, max_norm: float | None, scale_grad_by_freq: bool, sparse: bool) -> None:
+def refuse_options(name: str, max_norm: float | None, scale_grad_by_freq: bool, sparse: bool) -> None:
     asked = {"max_norm": max_norm is not None, "scale_grad_by_freq": scale_grad_by_freq, "sparse": sparse}
     if any(asked.values()):
         raise NotImplementedError(f"{name}: {next(filter(asked.get, asked))} is not supported")
 
 
-def _padding_row(name: str, padding_idx: int | None, rows: int) -> int | None:
+def padding_row(name: str, padding_idx: int | None, rows: int) -> int | None:
     if padding_idx is not None and not -rows <= padding_idx < rows:
         raise ValueError(f"{name}: padding_idx {padding_idx} is not one of the {rows} rows")
     return None if padding_idx is None else padding_idx % rows
 
 
-def _table(name: str, weight: TensorLike) -> Tensor:
+def checked_table(name: str, weight: TensorLike) -> Tensor:
     table = as_tensor(weight)
     if table.ndim != 2:
         raise ValueError(f"{name}: the weight must have shape (num_embeddings, embedding_dim), not {table.shape}")
@@ -45,9 +45,9 @@ def embedding(
     sparse: bool = False,
 ) -> Tensor:
     """The row of `weight` for each id. Row `padding_idx` gets no gradient."""
-    _refuse("embedding", max_norm, scale_grad_by_freq, sparse)
-    table = _table("embedding", weight)
-    padding = _padding_row("embedding", padding_idx, table.shape[0])
+    refuse_options("embedding", max_norm, scale_grad_by_freq, sparse)
+    table = checked_table("embedding", weight)
+    padding = padding_row("embedding", padding_idx, table.shape[0])
     ids = checked_ids("embedding", "id", input, table.shape[0])
     rows = record(p.gather(as_node(table), as_node(ids)))
     return rows if padding is None else where(ids[..., None] == padding, rows.detach(), rows)
@@ -81,9 +81,9 @@ class Embedding(Module):
         dtype: DTypeLike = None,
     ) -> None:
         super().__init__()
-        _refuse("Embedding", max_norm, scale_grad_by_freq, sparse)
+        refuse_options("Embedding", max_norm, scale_grad_by_freq, sparse)
         self.num_embeddings, self.embedding_dim = shape = num_embeddings, embedding_dim
-        self.padding_idx = _padding_row("Embedding", padding_idx, num_embeddings)
+        self.padding_idx = padding_row("Embedding", padding_idx, num_embeddings)
         if _weight is None:
             self.weight = new_parameter(shape, device, dtype)
             self.reset_parameters()
@@ -102,7 +102,7 @@ class Embedding(Module):
         scale_grad_by_freq: bool = False,
         sparse: bool = False,
     ) -> Self:
-        table = _table("from_pretrained", embeddings)
+        table = checked_table("from_pretrained", embeddings)
         rows, width = table.shape
         return cls(rows, width, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse, table, freeze)
 

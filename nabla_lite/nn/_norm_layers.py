@@ -9,7 +9,7 @@ from .._tracing import Tensor
 from ._initializers import ones_, zeros_
 from ._layer import listed, new_parameter, settings
 from ._module import Module
-from ._norms import batch_norm, group_norm, layer_norm, rms_norm
+from ._norms import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
 from ._operands import as_tensor
 
 
@@ -140,14 +140,18 @@ class _BatchNorm(_Norm):
         self.reset_running_stats()
         super().reset_parameters()
 
-    def forward(self, input: TensorLike) -> Tensor:
+    def _checked(self, input: TensorLike, has_state: bool = True) -> Tensor:
         x = as_tensor(input)
-        if x.ndim not in map(len, self._layouts) or x.shape[1] != self.num_features:
+        own = next((layout for layout in self._layouts if len(layout) == x.ndim), None)
+        if own is None or (has_state and x.shape[own.index("C")] != self.num_features):
             layouts = " or ".join(f"({', '.join(layout)})" for layout in self._layouts)
             raise ValueError(
                 f"{type(self).__name__}: needs an input of shape {layouts} with C = {self.num_features}, not {x.shape}"
             )
-        batches = self.num_batches_tracked
+        return x
+
+    def forward(self, input: TensorLike) -> Tensor:
+        x, batches = self._checked(input), self.num_batches_tracked
         if batches is None or self.running_mean is None or (self.training and not self.track_running_stats):
             return batch_norm(x, None, None, self.weight, self.bias, True, eps=self.eps)
         momentum = 1 / (batches.double() + 1) if self.momentum is None else self.momentum
@@ -169,3 +173,48 @@ class BatchNorm1d(_BatchNorm):
 
 class BatchNorm2d(_BatchNorm):
     _layouts = ("NCHW",)
+
+
+class BatchNorm3d(_BatchNorm):
+    _layouts = ("NCDHW",)
+
+
+class _InstanceNorm(_BatchNorm):
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = False,
+        track_running_stats: bool = False,
+        device: DeviceLike = None,
+        dtype: DTypeLike = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
+
+    def forward(self, input: TensorLike) -> Tensor:
+        x = self._checked(input, has_state=self.affine or self.track_running_stats)
+        batch = x if x.ndim == len(self._layouts[0]) else x.unsqueeze(0)
+        state = self.running_mean, self.running_var, self.weight, self.bias
+        uses_own = self.training or not self.track_running_stats
+        return instance_norm(batch, *state, uses_own, self.momentum or 0.0, self.eps).view(x.shape)
+
+
+class InstanceNorm1d(_InstanceNorm):
+    """`instance_norm` as a layer."""
+
+    _layouts = ("NCL", "CL")
+
+
+class InstanceNorm2d(_InstanceNorm):
+    """`instance_norm` as a layer."""
+
+    _layouts = ("NCHW", "CHW")
+
+
+class InstanceNorm3d(_InstanceNorm):
+    """`instance_norm` as a layer."""
+
+    _layouts = ("NCDHW", "CDHW")

@@ -126,6 +126,34 @@ def batch_norm(
     return narrowed(result, input, weight, bias)
 
 
+def instance_norm(
+    input: TensorLike,
+    running_mean: TensorLike = None,
+    running_var: TensorLike = None,
+    weight: TensorLike = None,
+    bias: TensorLike = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalises each channel of each example. The running statistics follow the mean over the examples."""
+    if not use_input_stats:
+        return batch_norm(input, running_mean, running_var, weight, bias, False, momentum, eps)
+    x = widened(input)
+    channels, count = _channels("instance_norm", x), math.prod(x.shape[2:])
+    if count == 1:
+        raise ValueError(f"instance_norm: needs more than one value in each channel, and shape {x.shape} has one")
+    mean, centred, variance = _moments(x, range(2, x.ndim))
+    laid_out = (channels,) + (1,) * (x.ndim - 2)
+    result = _rescaled("instance_norm", centred, variance + eps, weight, bias, (channels,), laid_out)
+    with no_grad():
+        for kept, new in ((running_mean, mean), (running_var, variance * (count / (count - 1)))):
+            if kept is not None and x.size:
+                old = widened(shaped("instance_norm", "a running statistic", kept, (channels,)))
+                kept[...] = old * (1 - momentum) + new.mean(0).view(channels) * momentum
+    return narrowed(result, input, weight, bias)
+
+
 def _unit(x: Tensor, p: float, dim: Axes, eps: float) -> Tensor:
     return x / x.norm(p, dim, keepdim=True).clip(eps)
 

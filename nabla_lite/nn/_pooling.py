@@ -247,10 +247,10 @@ def _adaptive_avg_pool(rank: int) -> Callable[..., Tensor]:
     return named(name, pool)
 
 
-max_pool1d, max_pool2d = map(_max_pool, (1, 2))
-avg_pool1d, avg_pool2d = map(_avg_pool, (1, 2))
-adaptive_max_pool1d, adaptive_max_pool2d = map(_adaptive_max_pool, (1, 2))
-adaptive_avg_pool1d, adaptive_avg_pool2d = map(_adaptive_avg_pool, (1, 2))
+max_pool1d, max_pool2d, max_pool3d = map(_max_pool, (1, 2, 3))
+avg_pool1d, avg_pool2d, avg_pool3d = map(_avg_pool, (1, 2, 3))
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = map(_adaptive_max_pool, (1, 2, 3))
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = map(_adaptive_avg_pool, (1, 2, 3))
 
 
 class _MaxPool(Module):
@@ -334,6 +334,12 @@ class MaxPool2d(_MaxPool):
     _function = max_pool2d
 
 
+class MaxPool3d(_MaxPool):
+    """`max_pool3d` as a layer."""
+
+    _function = max_pool3d
+
+
 class AvgPool1d(_AvgPool):
     """`avg_pool1d` as a layer."""
 
@@ -344,6 +350,12 @@ class AvgPool2d(_AvgPool):
     """`avg_pool2d` as a layer."""
 
     _function = avg_pool2d
+
+
+class AvgPool3d(_AvgPool):
+    """`avg_pool3d` as a layer."""
+
+    _function = avg_pool3d
 
 
 class AdaptiveMaxPool1d(_AdaptiveMaxPool):
@@ -358,6 +370,12 @@ class AdaptiveMaxPool2d(_AdaptiveMaxPool):
     _function = adaptive_max_pool2d
 
 
+class AdaptiveMaxPool3d(_AdaptiveMaxPool):
+    """`adaptive_max_pool3d` as a layer."""
+
+    _function = adaptive_max_pool3d
+
+
 class AdaptiveAvgPool1d(_AdaptiveAvgPool):
     """`adaptive_avg_pool1d` as a layer."""
 
@@ -368,3 +386,9 @@ class AdaptiveAvgPool2d(_AdaptiveAvgPool):
     """`adaptive_avg_pool2d` as a layer."""
 
     _function = adaptive_avg_pool2d
+
+
+class AdaptiveAvgPool3d(_AdaptiveAvgPool):
+    """`adaptive_avg_pool3d` as a layer."""
+
+    _function = adaptive_avg_pool3d

@@ -2,6 +2,6 @@
 
 from . import lr_scheduler
 from ._optimizer import Optimizer
-from ._rules import SGD, Adam, AdamW, RMSprop
+from ._rules import SGD, Adagrad, Adam, AdamW, RMSprop
 
-__all__ = ["SGD", "Adam", "AdamW", "Optimizer", "RMSprop", "lr_scheduler"]
+__all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop", "lr_scheduler"]

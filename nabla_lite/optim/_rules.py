@@ -315,3 +315,35 @@ class RMSprop(_Rule):
             is_on = _push(buffer, direction, group)
             direction = where(is_on, buffer, direction)
         return value.sub(direction * group["lr"])
+
+
+class Adagrad(_Rule):
+    """Divides the gradient by the root of the sum of all its squares so far."""
+
+    __module__ = "nabla_lite.optim"
+    _limits: ClassVar = {"lr_decay": math.inf, "initial_accumulator_value": math.inf, "eps": math.inf}
+    _always_kept = ("step", "sum")
+    _options_added_later: ClassVar = {"maximize": False}
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float | Tensor = 1e-2,
+        lr_decay: float = 0,
+        weight_decay: float = 0,
+        initial_accumulator_value: float = 0,
+        eps: float = 1e-10,
+        *,
+        maximize: bool = False,
+        **choices: Any,
+    ) -> None:
+        options = {"lr_decay": lr_decay, "eps": eps, "weight_decay": weight_decay}
+        start = {"initial_accumulator_value": initial_accumulator_value}
+        super().__init__(params, choices, lr=lr, **options, **start, maximize=maximize)
+
+    def _updated(self, weight: Tensor, value: Tensor, gradient: Tensor, group: Group) -> Tensor:
+        earlier, gradient = self._count_step(weight) - 1, _with_decay(gradient, value, group)
+        squares = self._kept(weight, "sum")
+        squares.copy_(where(earlier == 0, group["initial_accumulator_value"], squares) + gradient * gradient)
+        rate = group["lr"] / (1 + earlier.astype(value.dtype) * group["lr_decay"])
+        return value.sub(gradient / (sqrt(squares) + group["eps"]) * rate)

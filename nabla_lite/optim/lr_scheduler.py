@@ -5,6 +5,7 @@ Most work out each rate from the one before. That lets two schedulers share an o
 
 import bisect
 import copy
+import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,8 +14,17 @@ from typing import Any, SupportsFloat
 from .._tracing import require_untraced
 
 __all__ = [
-    "ConstantLR", "CosineAnnealingLR", "ExponentialLR", "LRScheduler", "LambdaLR", "LinearLR", "MultiStepLR",
-    "ReduceLROnPlateau", "SequentialLR", "StepLR",
+    "ConstantLR",
+    "CosineAnnealingLR",
+    "ExponentialLR",
+    "LRScheduler",
+    "LambdaLR",
+    "LinearLR",
+    "MultiStepLR",
+    "OneCycleLR",
+    "ReduceLROnPlateau",
+    "SequentialLR",
+    "StepLR",
 ]  # fmt: skip
 
 
@@ -241,6 +251,85 @@ class CosineAnnealingLR(_Stepwise):
 
     def _height(self, step: int) -> float:
         return 1 + math.cos(math.pi * step / self.T_max)
+
+
+class OneCycleLR(LRScheduler):
+    """Rises from `max_lr / div_factor` to `max_lr`, and falls to `final_div_factor` times less than it began.
+
+    Step it after every batch. With `cycle_momentum`, the momentum or Adam's first beta goes the opposite way.
+    """
+
+    def __init__(
+        self,
+        optimizer: Any,
+        max_lr: float | Sequence[float],
+        total_steps: int | None = None,
+        epochs: int | None = None,
+        steps_per_epoch: int | None = None,
+        pct_start: float = 0.3,
+        anneal_strategy: str = "cos",
+        cycle_momentum: bool = True,
+        base_momentum: float | Sequence[float] = 0.85,
+        max_momentum: float | Sequence[float] = 0.95,
+        div_factor: float = 25.0,
+        final_div_factor: float = 1e4,
+        three_phase: bool = False,
+        last_epoch: int = -1,
+    ) -> None:
+        self._attach(optimizer)
+        self.total_steps = (epochs or 0) * (steps_per_epoch or 0) if total_steps is None else total_steps
+        self._require(self.total_steps > 0, "needs a positive total_steps, or else epochs and steps_per_epoch")
+        self._require(0 <= pct_start <= 1, f"pct_start must be from 0 to 1, not {pct_start}")
+        self._require(anneal_strategy in ("cos", "linear"), f"anneal_strategy cannot be {anneal_strategy!r}")
+        has_momentum = not {"momentum", "betas"}.isdisjoint(optimizer.defaults)
+        self._require(has_momentum or not cycle_momentum, "this optimiser has no momentum: pass cycle_momentum=False")
+        self.anneal_strategy, self.cycle_momentum, rise = anneal_strategy, cycle_momentum, pct_start * self.total_steps
+        # Each phase's last step, and the options that hold the rate and the momentum there
+        self.phases = [
+            (0, "initial_lr", "max_momentum"),
+            (rise - 1, "max_lr", "base_momentum"),
+            *[(2 * rise - 2, "initial_lr", "max_momentum")] * three_phase,
+            (self.total_steps - 1, "min_lr", "max_momentum"),
+        ]
+        given = {"max_lr": max_lr} | (
+            {"max_momentum": max_momentum, "base_momentum": base_momentum} if cycle_momentum else {}
+        )
+        columns = {name: self._one_for_each_group(name, values) for name, values in given.items()}
+        for number, group in enumerate(optimizer.param_groups if last_epoch == -1 else ()):
+            group.update({name: values[number] for name, values in columns.items()})
+            group["initial_lr"] = group["max_lr"] / div_factor
+            group["min_lr"] = group["initial_lr"] / final_div_factor
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        return [self._annealed(group, 1) for group in self.optimizer.param_groups]
+
+    def step(self) -> None:
+        self._require(self.last_epoch < self.total_steps, f"all of its {self.total_steps} steps have been taken")
+        super().step()
+        self._set_momenta()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._set_momenta()
+
+    def _restart(self) -> None:
+        super()._restart()
+        self._set_momenta()
+
+    def _set_momenta(self) -> None:
+        for group in self.optimizer.param_groups if self.cycle_momentum else ():
+            momentum = self._annealed(group, 2)
+            group.update({"betas": (momentum, group["betas"][1])} if "betas" in group else {"momentum": momentum})
+
+    def _annealed(self, group: dict[str, Any], column: int) -> float:
+        pairs: list[Any] = list(itertools.pairwise(self.phases))
+        start, end = next((pair for pair in pairs if self.last_epoch <= pair[1][0]), pairs[-1])
+        share = (self.last_epoch - start[0]) / (end[0] - start[0]) if end[0] != start[0] else 1
+        first, last = group[start[column]], group[end[column]]
+        if self.anneal_strategy == "linear":
+            return float((last - first) * share + first)
+        return float(last + (first - last) / 2 * (math.cos(math.pi * share) + 1))
 
 
 class SequentialLR(LRScheduler):

@@ -237,7 +237,9 @@ class Builder:
 
     def scatter(self, x):
         x, key = self.picks(self.numeric(x))
-        return self.choose([x.at[key].set, x.at[key].add])(self.like(x[key].shape, x.dtype))
+        return self.choose([x.at[key].set, x.at[key].add, x.at[key].max, x.at[key].min])(
+            self.like(x[key].shape, x.dtype)
+        )
 
     def matmul(self, x):
         x = self.numeric(x if x.ndim else x[None])

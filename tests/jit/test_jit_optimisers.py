@@ -14,6 +14,7 @@ FLOATS = {
     "SGD": {"lr": 0.1, "momentum": 0.9, "dampening": 0.2, "weight_decay": 0},
     "Adam": {"lr": 0.1, "betas": (0.9, 0.99), "eps": 1e-3, "weight_decay": 0},
     "AdamW": {"lr": 0.1, "betas": (0.9, 0.99), "eps": 1e-3, "weight_decay": 0.1},
+    "Adagrad": {"lr": 0.1, "lr_decay": 0.1, "eps": 1e-3, "weight_decay": 0},
     "RMSprop": {"lr": 0.1, "alpha": 0.9, "eps": 1e-3, "weight_decay": 0, "momentum": 0.5},
 }
 

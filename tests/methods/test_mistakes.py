@@ -14,7 +14,6 @@ FROM_PYTORCH = [
     ("x.repeat(2, 1)", TypeError, "adds a last axis", "nb.tile(x, (2, 1))"),
     ("x.split(2, dim=0)", TypeError, "gives n parts", "chunk"),
     ("nb.cat(x, x)", TypeError, "one list", "([a, b]"),
-    ("nb.long", AttributeError, "NumPy's names", "nb.int64"),
     ("nb.compile(model)", AttributeError, "no attribute", "nb.jit"),
     ("nb.utils.data.DataLoader", AttributeError, "no attribute", "nb.data"),
     ("x.to('mps')", ValueError, "mps is not supported", '"cpu"'),
@@ -39,8 +38,6 @@ FROM_PYTORCH = [
 FROM_JAX = [
     ("nb.random.PRNGKey(0)", AttributeError, "no keys", "nb.manual_seed"),
     ("nb.lax.scan", AttributeError, "no attribute", "nb.scan"),
-    ("nb.array([1.0])", AttributeError, "no attribute", "nb.tensor"),
-    ("x.block_until_ready()", AttributeError, "no attribute", "realize()"),
     ("nn.Conv2d(3, 4, 3)(nb.ones(2, 8, 8, 3))", ValueError, "needs 3 input channels", "permute(0, 3, 1, 2)"),
     ("nb.optim.Adam(model.parameters(), learning_rate=0.1)", TypeError, "learning_rate=0.1", "is lr"),
     ("nb.grad(lambda model: model(x).sum())(model)", TypeError, "not Linear", "loss.backward()"),

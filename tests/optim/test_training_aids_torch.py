@@ -58,3 +58,12 @@ class TestSchedules:
     @pytest.mark.parametrize("last_epoch", [0, 2])
     def test_from_last_epoch(self, name, last_epoch):
         assert_same_rates(lambda s, o: [SINGLE[name](s, o, last_epoch=last_epoch)], initial_lr=0.8)
+
+    @pytest.mark.parametrize("name", ["SGD", "Adam"])
+    def test_one_cycle_moves_the_momentum(self, name):
+        def momenta(library):
+            optimizer = getattr(library.optim, name)([library.zeros(1)])
+            scheduler, (group,) = library.optim.lr_scheduler.OneCycleLR(optimizer, 1.0, 10), optimizer.param_groups
+            return [(group.get("betas") or group["momentum"], scheduler.step())[0] for _ in range(10)]
+
+        np.testing.assert_allclose(momenta(nb), momenta(torch), rtol=1e-14)

@@ -88,6 +88,8 @@ def wrap(request):
         ("SGD", {"momentum": 0.9, "nesterov": True, "maximize": True}),
         ("Adam", {"weight_decay": 0.1, "amsgrad": True, "betas": (0.8, 0.7)}),
         ("AdamW", {}),
+        ("Adagrad", {}),
+        ("Adagrad", {"lr_decay": 0.1, "weight_decay": 0.1, "initial_accumulator_value": 0.5}),
         ("RMSprop", {}),
         ("RMSprop", {"momentum": 0.5, "centered": True, "weight_decay": 0.1, "alpha": 0.9}),
     ],
@@ -115,11 +117,11 @@ def test_a_sequence_model_with_tied_and_unused_weights_and_clipping(wrap, rng):
     compare(tagger, make_optimizer, rng.integers(3, size=(8, 5)), wrap, clip=0.5)
 
 
-@pytest.mark.parametrize("name", ["SGD", "Adam", "RMSprop"])
+@pytest.mark.parametrize("name", ["SGD", "Adam", "RMSprop", "Adagrad"])
 def test_optimiser_state_moves_between_the_libraries(name):
     def steps(lib, state=None):
         weight = lib.nn.Parameter(lib.tensor(np.arange(3.0)))
-        optimizer = getattr(lib.optim, name)([weight], lr=0.1, **{"momentum": 0.5} if name != "Adam" else {})
+        optimizer = getattr(lib.optim, name)([weight], lr=0.1, **{"momentum": 0.5} if "Ada" not in name else {})
         if state:
             optimizer.load_state_dict(state)
         for _ in range(2):

@@ -8,7 +8,7 @@ from ...llvm.casts import cast
 from ...llvm.scope import Scope
 from ...llvm.values import Value, Variable, constant, select
 from ...loops.ir import ALIGNMENT, Buffer, Loop, Nest, Order, Store, Within
-from ...primitives import reduce_sum
+from ...primitives import add, maximum, reduce_sum
 from .interior import Interior
 from .prefetch import Prefetch
 from .target import Target
@@ -153,7 +153,10 @@ class NestEmitter:
                 if self.is_running:
                     scope.store(store.buffer, store.index, cast(after, store.buffer.dtype))
             elif store.accumulate:
-                scope.store(store.buffer, store.index, scope.load(store.buffer, store.index) + value)
+                combine = maximum if store.accumulate == "max" else add
+                scope.store(
+                    store.buffer, store.index, combine.emit(*scope.load(store.buffer, store.index).align(value))
+                )
             elif store.buffer in self.streamed and scope.vector and scope.vector.mask is None:
                 alignment = min(ALIGNMENT, self.lanes * store.buffer.dtype.itemsize)
                 scope.address(store.buffer, store.index).stream(value.spread(self.lanes), alignment)

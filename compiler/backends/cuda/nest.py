@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 
 from ...ir import FLOAT32, possibly, surely
+from ...llvm.floats import integer_dtype
+from ...llvm.memory import Pointer
 from ...llvm.scope import Scope, may_be_ragged
 from ...llvm.values import Value, Variable, constant, count, lane_numbers, select
 from ...loops.index import ordered
@@ -17,6 +19,22 @@ Body = Callable[[Scope], None]
 
 _SHORT_SUM = 64
 _SHORT_BODY, _UNROLL = 40, 4  # a loop that waits for memory is unrolled, so that several loads are in flight
+
+
+def _accumulate_atomically(place: Pointer, value: Value, keeps_larger: bool) -> None:
+    def update(operation: str, operand: Value) -> None:
+        place.code.let(f"atomicrmw {operation} {place}, {operand} monotonic")
+
+    if not keeps_larger:
+        update("fadd" if value.dtype.kind == "f" else "add", value)
+    elif value.dtype.kind != "f":
+        update("umax" if value.dtype.kind == "u" else "max", value)
+    else:  # PTX has no maximum of floats. Positive ones are in the order of their bits, and negative ones in reverse.
+        bits = value.bits_as(integer_dtype(value))
+        with place.code.when(bits >= 0):
+            update("max", bits)
+        with place.code.when(bits < 0):
+            update("umin", bits)
 
 
 class _Total:
@@ -141,8 +159,7 @@ class NestEmitter:
                 nothing = store.reduction.initial(value.dtype)
                 totals[store].add(value if mask is None else select(mask, value, nothing))
             elif store.accumulate:  # other threads may have the same place
-                operation = "max" if store.accumulate == "max" else "fadd" if value.dtype.kind == "f" else "add"
-                self.code.let(f"atomicrmw {operation} {scope.address(store.buffer, store.index)}, {value} monotonic")
+                _accumulate_atomically(scope.address(store.buffer, store.index), value, store.accumulate == "max")
             else:
                 scope.store(store.buffer, store.index, value)
 

@@ -165,3 +165,13 @@ def test_a_users_op():
 
     value, slope = nb.jit(nb.value_and_grad(lambda x: Cube()(x + 1).sum()))(on_gpu(np.float32([1, 2])))
     assert (value.item(), slope.tolist(), slope.device) == (35, [12, 27], nb.cuda())
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_scattered_maximum_keeps_nans_of_either_sign(device, dtype):
+    values = np.array([-np.nan, np.nan, -np.inf, -2, -1, 0, 3, np.inf], dtype)
+    old, new = np.repeat(values, 8), np.tile(values, 8)
+    x, updates = (nb.tensor(array, device=device) for array in (old, new))
+    assert_same(x.at[np.arange(64)].max(updates), np.maximum(old, new))
+    assert_same(x.at[np.arange(64)].min(updates), np.minimum(old, new))
