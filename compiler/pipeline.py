@@ -24,6 +24,9 @@ from .expand.sorting_network import expand_sorts
 from .expand.sorts import choose_sorts
 from .expand.split_k import split_k
 from .expand.thin_matmul import unfold_thin_matmuls
+from .freezing.constants import split_off_constants
+from .freezing.packing import pack_weights
+from .freezing.scales import fold_scales
 from .ir import Graph
 from .ir.verify import verify_graph
 from .loops.ir import Buffer
@@ -133,3 +136,11 @@ def build_program(
     if is_verifying():
         verify_program(program)
     return program
+
+
+def freeze(graph: Graph, frozen: Sequence[int], backend: Backend) -> tuple[Graph, Graph]:
+    """Comes before all of that, if the inputs at these positions will not change. Each graph is then a program."""
+    job = new_job(backend)
+    graph = fold_scales(simplify(inline_calls(graph, job), job), frozen)
+    graph = pack_weights(simplify(im2col(convolve_directly(graph, job), job), job), frozen, job)
+    return split_off_constants(merge_common_subexpressions(graph, job), frozen)

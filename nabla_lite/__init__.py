@@ -26,6 +26,7 @@ from ._spellings.functions import as_tensor, is_tensor
 from ._spellings.graph import compute_gradients, find_topo_sort
 from ._spellings.methods import select_backend
 from ._spellings.op import Op, TensorOp, TensorTuple, TensorTupleOp
+from ._torch.conversion import from_torch
 from ._tracing.modes import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 from ._tracing.tensor import Tensor
 from ._transforms.control import cond, scan, while_loop
@@ -42,7 +43,8 @@ __version__ = "0.1.0"
 __all__ = [
     "GPUDisabledException", "Op", "Tensor", "TensorOp", "TensorTuple", "TensorTupleOp", "as_tensor", "checkpoint",
     "compute_gradients", "cond", "cuda", "custom_vjp", "data", "debug_print", "detect_anomaly", "distributed",
-    "elementwise", "enable_grad", "find_topo_sort", "get_default_dtype", "get_rng_state", "grad", "hessian",
+    "elementwise", "enable_grad", "find_topo_sort", "from_torch",
+    "get_default_dtype", "get_rng_state", "grad", "hessian",
     "is_grad_enabled", "is_tensor", "jacfwd", "jacrev", "jit", "jvp", "linalg", "load", "manual_seed", "multinomial",
     "nn", "no_grad", "ops", "optim", "profile", "rand", "rand_like", "randint", "randn", "randn_like", "randperm",
     "realize", "save", "scan", "select_backend", "set_default_dtype", "set_float32_matmul_precision",

@@ -37,7 +37,7 @@ def _flatten(tree: Any, leaves: list[Any]) -> Structure:
         labels = tuple(tree), tuple(map(type, tree)), getattr(tree, "default_factory", None)
     elif hasattr(kind, "__dataclass_fields__") and not issubclass(kind, Leaf):
         labels = tuple(getattr(tree, "__dict__", None) or (field.name for field in dataclasses.fields(tree)))
-        children = [getattr(tree, name) for name in labels]
+        children = [*(getattr(tree, name) for name in labels), *([dict(tree)] if isinstance(tree, dict) else ())]
     else:
         leaves.append(tree)
         return None
@@ -99,7 +99,10 @@ def _unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
         keys, _, factory = labels
         items = zip(keys, children, strict=True)
         return defaultdict(factory, items) if kind is defaultdict else kind(items)
-    rebuilt = object.__new__(kind)  # its `__post_init__` has already had its say
+    base: Any = next(base for base in (OrderedDict, dict, object) if issubclass(kind, base))
+    rebuilt = base.__new__(kind)  # its `__post_init__` has already had its say
+    for key, value in children.pop().items() if base is not object else ():  # as the transformers library's outputs are
+        base.__setitem__(rebuilt, key, value)
     for name, child in zip(labels, children, strict=True):
         object.__setattr__(rebuilt, name, child)
     return rebuilt

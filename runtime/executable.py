@@ -30,6 +30,7 @@ Outcome = TypeVar("Outcome")
 
 class Executable(Protocol):
     donatable: Sequence[int]  # the positions of the inputs whose memory an output can take
+    workers: Callable[[], threads.Workers] = staticmethod(threads.pool)  # on a CPU, who runs the next call
 
     def __call__(
         self, inputs: Sequence[Buffer], then: Callable[[list[Buffer]], Outcome], donated: Container[int] = ()
@@ -137,7 +138,7 @@ class Compiled(Executable):
         if not table.words.size:
             return then(outputs)
 
-        pool = threads.pool()
+        pool = self.workers()
         arena = allocate(block_size(self.arena_bytes + table.scratch_bytes * pool.threads))
         scratch = arena.address + self.arena_bytes, table.scratch_bytes
         addresses = [buffer.address for buffer in buffers]

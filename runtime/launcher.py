@@ -29,7 +29,7 @@ class Pool(enum.IntEnum):
     IN_USE = LINE
     RANGES, KERNEL, ARGUMENTS, TILES, SCRATCH, SCRATCH_STRIDE = range(2 * LINE, 2 * LINE + 6)
     DONE = 3 * LINE
-    SPINS = 4 * LINE
+    SPINS, IN_PARALLEL, THREAD_NUMBER = range(4 * LINE, 4 * LINE + 3)  # the last two are OpenMP's functions
     WORKERS = 5 * LINE  # a line for each thread follows
 
 
@@ -310,6 +310,33 @@ def _define_run(module: Module) -> None:
     code.do("unreachable")
 
 
+def _define_run_on_team(module: Module, target: Target) -> None:
+    """As `run`, in one parallel region of OpenMP's, whose other threads are the workers for as long as it lasts."""
+    code = Function(module, "take_part", "internal void", "ptr %job")
+    job = _parameter(code, "job")  # the call, and then its outcome
+    pool = _Words.at((call := _Words.at(job[0]))[Call.POOL])
+    number = _ask(pool[Pool.THREAD_NUMBER], INT32).convert("sext", INT64)
+    with code.when(number.equals(0)):
+        job[1] = Value(code, code.call("i64", "run", str(call.pointer)), INT64)
+        pool[Pool.STOP] = 1
+    with _spinning(code, target) as (spins, leave):
+        with code.when(pool[Pool.STOP].differs(0)):
+            code.leave(leave)
+        with code.when(_worker(pool, number)[Worker.REMAINING] > 0):
+            code.call("void", "take_shares", str(pool.pointer), str(number))
+            spins.set(constant(code, 0, INT64))
+        with code.when(spins.get() > pool[Pool.SPINS]):
+            _call(pool[Pool.YIELD])
+    code.do("ret void")
+
+    code = Function(module, "run_on_team", "i64", "ptr %call")
+    call, job = _parameter(code, "call"), _Words(Pointer(code, code.let("alloca i64, i64 2"), INT64))
+    pool = _Words.at(call[Call.POOL])
+    job[0], pool[Pool.STOP] = call.pointer.address, 0
+    _call(pool[Pool.IN_PARALLEL], "ptr @take_part", job.pointer, pool[Pool.THREADS].convert("trunc", INT32), "i32 0")
+    code.do(f"ret {job[1]}")
+
+
 def launcher_ir(target: Target) -> str:
     module = Module()
     _define_take_shares(module)
@@ -318,4 +345,5 @@ def launcher_ir(target: Target) -> str:
     _define_launch(module)
     _define_timing(module)
     _define_run(module)
+    _define_run_on_team(module, target)
     return str(module)

@@ -41,19 +41,20 @@ def _forever(kept: object) -> None:
 @functools.cache
 def launcher() -> code_cache.Code:
     key = "launcher"
-    load = functools.partial(code_cache.Code, ["run", "work", "ticks"])
+    load = functools.partial(code_cache.Code, ["run", "run_on_team", "work", "ticks"])
     code = code_cache.fetch({key: lambda: launcher_ir(host())}, host(), load, is_kernel=False)[key]
     _forever(code)
     return code
 
 
-class ThreadPool:
-    def __init__(self, threads: int) -> None:
-        self.threads = threads
-        self.run = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)(launcher().addresses["run"])
+class Workers:
+    """The state through which the launcher shares out kernels, and the function that `run`s a program with it."""
 
-        buffer = allocate(block_size(8 * (Pool.WORKERS + LINE * threads)))
-        _forever(buffer)
+    def __init__(self, threads: int, entry: str) -> None:
+        self.threads = threads
+        self.run = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)(launcher().addresses[entry])
+
+        self._buffer = buffer = allocate(block_size(8 * (Pool.WORKERS + LINE * threads)))
         self.address, self._state = buffer.address, buffer.memory.view(np.int64)
         self._state[:] = 0
         yield_core = ctypes.CDLL("kernel32").SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield
@@ -65,6 +66,20 @@ class ThreadPool:
         self._state[Pool.THREADS] = threads
         self._state[Pool.SPINS] = _SPINS if threads <= usable_cores() else 0  # a thread with work may need the core
 
+
+class Team(Workers):
+    """Borrows the calling thread's OpenMP team. Two pools would each spin on the cores that the other is waiting for."""
+
+    def __init__(self, threads: int, openmp: ctypes.CDLL) -> None:
+        super().__init__(threads, "run_on_team" if threads > 1 else "run")
+        self._state[Pool.IN_PARALLEL] = _address(openmp.GOMP_parallel)
+        self._state[Pool.THREAD_NUMBER] = _address(openmp.omp_get_thread_num)
+
+
+class ThreadPool(Workers):
+    def __init__(self, threads: int) -> None:
+        super().__init__(threads, "run")
+        _forever(self._buffer)
         self._locks = [_new_lock() for _ in range(1, threads)]
         for number, lock in enumerate(self._locks, start=1):
             _acquire(lock, 1)  # so that the worker's next acquire blocks

@@ -119,6 +119,17 @@ class Index:
             return None
         return self.terms.get(var, 0)
 
+    def panel_width(self, column: Var, row: Var) -> int | None:
+        """If it is that of a matrix which is stored in panels of so many columns, each one row after row."""
+        quotients = [term for term in self.terms if term is not column and column in term.variables]
+        if len(quotients) != 1 or not isinstance(panel := quotients[0], Quotient) or self.stride(row) != panel.divisor:
+            return None
+        within = self - Index({panel: self.terms[panel]})
+        is_aligned = type(width := panel.divisor) is int and known_factor(self.terms[panel]) % width == 0
+        return (
+            width if is_aligned and all(x.starts_whole_vectors(column, width) for x in (within, panel.index)) else None
+        )
+
     def starts_whole_vectors(self, var: Var, lanes: int) -> bool:
         """Whether it runs along `var`, and is a multiple of `lanes` whenever `var` is."""
         others = (factor for term, factor in self.terms.items() if term is not var)

@@ -19,10 +19,11 @@ from ..ir import (
     is_symbolic,
     possibly,
     require,
+    typical,
 )
 from ..loops.elements import Element, Indices
 from .elementwise import add
-from .shapes import linear_jvp, reshape_to
+from .shapes import broadcast_to, inverse_order, linear_jvp, permute, reshape_to
 from .slices import offset, slice_, update_slice
 
 
@@ -106,3 +107,22 @@ def sliding(
     for n in reversed(range(len(sizes))):
         x = every(windows(x, axis=first + n, size=spans[n], step=steps[n]), first + n + 1, dilations[n])
     return x
+
+
+def span_of(shape: Lengths, strides: Lengths) -> int:
+    """How many elements there are from the first to the last of an array with these strides."""
+    return 1 + sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
+
+
+def strided(flat: Node, shape: Lengths, strides: Lengths) -> Node:
+    """NumPy's `as_strided`, of a vector that is just long enough. Each axis is windows that hold the later ones."""
+    moving = [axis for axis, length in enumerate(shape) if length != 1 and strides[axis] != 0]
+    moving.sort(key=lambda axis: -typical(strides[axis]))
+    lengths, steps = (tuple(values[axis] for axis in moving) for values in (shape, strides))
+    for n, step in enumerate(steps):
+        if typical(step) == typical(inner := span_of(lengths[n + 1 :], steps[n + 1 :])) and step == inner:
+            flat = reshape_to(flat, (*lengths[: n + 1], inner))
+        else:
+            flat = reshape_to(windows(flat, axis=n, size=inner, step=step), (*lengths[: n + 1], inner))
+    ordered = permute(reshape_to(flat, lengths), axes=inverse_order(tuple(moving)))
+    return broadcast_to(reshape_to(ordered, tuple(n if axis in moving else 1 for axis, n in enumerate(shape))), shape)

@@ -130,7 +130,7 @@ def _store_awkward_operands(graph: Graph, stored: set[Node], calls_blas: bool) -
         operand
         for node in graph.nodes
         for position, operand in enumerate(node.inputs if node.op is p.matmul else ())
-        if calls_blas or position or not _shows_overlapping_windows(operand)  # which would be many times their source
+        if calls_blas or not (_is_packed(operand, stored) if position else _shows_overlapping_windows(operand))
     ]
     while awkward := [operand for operand in operands if not suits(operand, stored)]:
         chosen = set()
@@ -145,7 +145,19 @@ def _has_plain_strides(operand: Node, stored: set[Node]) -> bool:
     return is_whole or not any(isinstance(x, Quotient) for _, offset in probe(operand, stored)[2] for x in offset.terms)
 
 
+def _is_packed(right: Node, stored: set[Node]) -> bool:
+    """As `freezing/packing.py` leaves it."""
+    source = right
+    while source.op.kind is Kind.VIEW:
+        source = source.inputs[0]
+    if source.op is not p.parameter or source is right or right.inputs[0] is source:
+        return False
+    (*_, row, column), _, ((_, offset),) = probe(right, stored)
+    return offset.panel_width(column, row) is not None
+
+
 def _shows_overlapping_windows(node: Node) -> bool:
+    """Stored, they would be many times their source."""
     while node.op.kind is Kind.VIEW:
         if node.op is p.windows and typical(node.size) > typical(node.inputs[0].size):
             return True

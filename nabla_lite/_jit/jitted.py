@@ -71,14 +71,19 @@ class _Variants(dict[Hashable, list[_Variant]]):
 class Jitted:
     """A function that is traced once for each kind of call, and from then on runs as one native call."""
 
-    _is_dynamic = False  # for pickles that have none
+    _is_dynamic = _freezes = False  # for pickles that have none
 
     def __init__(
-        self, function: Callable[..., Any], static: frozenset[int | str], show_graph: bool, is_dynamic: bool = False
+        self,
+        function: Callable[..., Any],
+        static: frozenset[int | str],
+        show_graph: bool,
+        is_dynamic: bool = False,
+        freezes: bool = False,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._static, self._show_graph = function, static, show_graph
-        self._is_dynamic, self._variants = is_dynamic, _Variants()
+        self._is_dynamic, self._freezes, self._variants = is_dynamic, freezes, _Variants()
         self._variants_by_instance: dict[int, _Variants] = {}
         self._instances: list[object] = []
 
@@ -269,6 +274,8 @@ class Jitted:
                 "a jitted function cannot update a NumPy argument in place. Write `x = x + y`, or pass a tensor."
             )
         replay = Replay(self._name, trace, floats, returned, side_effects)
+        if self._freezes:
+            replay.freeze()
         if symbols.log.values:
             replay.generalize(symbols.log)
         return replay, side_effects.guards, side_effects.found
@@ -341,6 +348,7 @@ def jit(
     static_argnames: str | Sequence[str] = (),
     show_graph: bool = False,
     dynamic: bool = False,
+    freeze: bool = False,
 ) -> Jitted: ...
 @overload
 def jit(
@@ -349,6 +357,7 @@ def jit(
     static_argnames: str | Sequence[str] = (),
     show_graph: bool = False,
     dynamic: bool = False,
+    freeze: bool = False,
 ) -> Callable[[Callable[..., Any]], Jitted]: ...
 def jit(
     fn: Callable[..., Any] | None = None,
@@ -356,13 +365,15 @@ def jit(
     static_argnames: str | Sequence[str] = (),
     show_graph: bool = False,
     dynamic: bool = False,
+    freeze: bool = False,
 ) -> Any:
     """Compile a function, with any `backward()` and updates in it, into one native call.
 
     Tensors, arrays and floats are run-time inputs. Other arguments, and those listed as static, are constants of the
     trace. Outside tensors that the function reads or updates are found without being declared. `show_graph` prints the
     kernels at each trace. With `dynamic`, a length or an int argument that changes becomes a run-time input too, and
-    from then on a new shape needs no new program.
+    from then on a new shape needs no new program. `freeze` says that the weights will not change, so work on them alone
+    is done once: batch norms are folded, and matrices are packed.
     """
     numbers = [static_argnums] if isinstance(static_argnums, int) else list(static_argnums)
     names = [static_argnames] if isinstance(static_argnames, str) else list(static_argnames)
@@ -370,6 +381,6 @@ def jit(
     def decorate(function: Callable[..., Any]) -> Jitted:
         if not callable(function):
             raise TypeError(f"jit: expected a function, not {type(function).__name__}")
-        return Jitted(function, _static_arguments(function, numbers, names), show_graph, bool(dynamic))
+        return Jitted(function, _static_arguments(function, numbers, names), show_graph, bool(dynamic), bool(freeze))
 
     return decorate if fn is None else decorate(fn)

@@ -32,6 +32,7 @@ from ..compiler.primitives.indexing import sparse_terms
 from ..runtime.buffers import Buffer
 from ..runtime.cuda.memory import transferred
 from ..runtime.executable import Evaluated, Executable, make_executable
+from ..runtime.frozen import Frozen, frozen_executables
 from .call import is_donatable, result_node, situation
 from .history import History
 
@@ -44,6 +45,7 @@ class Replay:
         self.solution: Solution | None = None
         self.general: Replay | None = None  # if this is that one at some `sizes`
         self.sizes: Sequence[int] = ()
+        self.frozen: list[int] = []  # positions among the inputs
         writes = side_effects.writes
         self.written = [(holder, key) for holder, key, _ in writes]
         leaves, self.structure = _tree.flatten((returned, *(value for _, _, value in writes)))
@@ -106,6 +108,14 @@ class Replay:
         pairs = [(x.tensor, x.tensor) for x in tracers if x.position in self.updated]
         pairs += [*((x.gradient, x.tensor._grad) for x in tracers), *side_effects.replacements]
         self.updates = self._updates(tracers, [(old, positions.get(id(new)), old is new) for old, new in pairs])
+
+    def freeze(self) -> None:
+        """Takes as constant the outside tensors that the function finds for itself and leaves alone."""
+        arguments, first = len(self.situation) - len(self.sources), len(self.graph.inputs) - len(self.constants)
+        gradients = {arguments + n for n, source in enumerate(self.sources) if isinstance(source, int)}
+        moving = {*range(arguments), *gradients, *self.updated, *(self.read[update.old] for update in self.updates)}
+        self.frozen = [n for n, position in enumerate(self.read) if position not in moving]
+        self.frozen += range(first, len(self.graph.inputs))
 
     def generalize(self, log: SizeLog) -> None:
         """Ends a trace that has symbolic sizes. It then runs only through `at`."""
@@ -170,9 +180,10 @@ class Replay:
     def executable(self) -> Executable:
         if self.general:
             return self.general.executable.at(self.sizes)
-        return make_executable(
-            self.name, self.graph, self.gpu, self.updates, self.solution.symbols if self.solution else ()
-        )
+        rest = self.gpu, self.updates, self.solution.symbols if self.solution else ()
+        if self.frozen:
+            return Frozen(self.frozen, *frozen_executables(self.name, self.graph, self.frozen, *rest))
+        return make_executable(self.name, self.graph, *rest)
 
     @property
     def constant_bytes(self) -> list[bytes]:

@@ -5,6 +5,8 @@ from typing import Any
 
 from .._explain.names import Names, variables_of
 from .._explain.subjects import Subject
+from ..compiler.pipeline import freeze
+from ..runtime.frozen import backend_of
 from .arguments import Arguments
 from .call import follow
 from .replay import Replay
@@ -21,4 +23,9 @@ def subject_of(function: Callable[..., Any], call: Arguments, replay: Replay) ->
     outputs = zip(replay.outputs, graph.outputs, strict=False)
     names |= {node: tensors.get(target) for target, node in outputs if node not in names}
     names |= {graph.outputs[new]: names.get(graph.inputs[old]) for old, new, _ in replay.updates}
+    if replay.frozen:
+        main = freeze(graph, replay.frozen, backend_of(replay.gpu))[1]
+        pairs = (*zip(graph.outputs, main.outputs, strict=True), *zip(graph.inputs, main.inputs, strict=False))
+        names = dict.fromkeys(main.inputs, "frozen") | {new: names.get(old) for old, new in pairs}
+        graph = main
     return Subject(graph, names, replay.gpu, replay.updates, replay.sizes)

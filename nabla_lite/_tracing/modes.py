@@ -20,6 +20,7 @@ class _Modes(threading.local):
         self.derivatives = 0  # calls of `grad` and its like that are in progress
         self.has_cut = False  # a chain of pending operations, since the last `backward()`
         self.turns = 0  # that this thread has had: see `turns.py`
+        self.origin: Any = None  # the user's line, while we work through a graph that was captured from it
         self.unchecked: Any = None  # under `detect_anomaly`, the tensors that it has yet to check
 
 

@@ -6,9 +6,10 @@ import os
 import sys
 import warnings
 from types import FrameType
-from typing import Any
+from typing import Any, cast
 
 from ..compiler.ir import Origin
+from .modes import modes
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _OURS = (PACKAGE, contextlib.__file__)  # some of our methods are under decorators such as `no_grad()`
@@ -30,6 +31,8 @@ def _operation(file: str, function: str) -> str | None:
 
 
 def users_line() -> Origin:
+    if modes.origin:
+        return cast(Origin, modes.origin)
     frame: FrameType = sys._getframe(1)
     call = ""
     while frame.f_back and (name := _operation(frame.f_code.co_filename, frame.f_code.co_qualname)) is not None:

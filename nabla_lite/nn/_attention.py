@@ -21,7 +21,7 @@ from ._operands import as_tensor, narrowed, require_fraction, shaped, widened
 from ._shapes import pad
 
 
-def _causal(queries: int, keys: int) -> Tensor:
+def causal_mask(queries: int, keys: int) -> Tensor:
     """True where the key comes no later than the query."""
     return arange(keys, dtype="int32", device=ANYWHERE) <= arange(queries, dtype="int32", device=ANYWHERE)[:, None]
 
@@ -33,20 +33,28 @@ def _checked_mask(name: str, mask: TensorLike) -> Tensor:
     return checked
 
 
-def _attend(
-    q: Tensor, k: Tensor, v: Tensor, masks: list[Tensor], dropout_p: float, scale: float | None
-) -> tuple[Tensor, Tensor]:
-    """The result and the weights. A bool mask is True where attention is allowed, and a float mask is added."""
+def attention_scores(q: Tensor, k: Tensor, masks: list[Tensor], scale: float | None) -> Tensor:
+    """A bool mask is True where attention is allowed, and a float mask is added."""
     scores = widened(q) @ widened(k).mT * (1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else scale)
     for mask in masks:
         scores = where(mask, scores, -math.inf) if mask.dtype.kind == "b" else scores + mask.astype(scores.dtype)
+    return scores
 
-    # A softmax in which a row with nothing to attend to gives zeros.
-    peak = record(p.reduce_max(as_node(scores.detach()), axes=(scores.ndim - 1,)))
-    is_empty = peak == -math.inf
-    weights = (scores - where(is_empty, 0, peak)).exp()
-    share = 1 / where(is_empty, 1, weights.sum(-1, keepdims=True))
-    weights = dropout(weights, dropout_p)
+
+def softmax_parts(scores: Tensor, axis: int = -1) -> tuple[Tensor, Tensor, Tensor]:
+    """The shift, the exponentials and their total, such that a row with nothing to attend to gives zeros."""
+    peak = record(p.reduce_max(as_node(scores.detach()), axes=(axis % scores.ndim,)))
+    shift = where(is_empty := peak == -math.inf, 0, peak)
+    weights = (scores - shift).exp()
+    return shift, weights, where(is_empty, 1, weights.sum(axis, keepdims=True))
+
+
+def _attend(
+    q: Tensor, k: Tensor, v: Tensor, masks: list[Tensor], dropout_p: float, scale: float | None
+) -> tuple[Tensor, Tensor]:
+    """The result and the weights."""
+    _, weights, total = softmax_parts(attention_scores(q, k, masks, scale))
+    share, weights = 1 / total, dropout(weights, dropout_p)
     # Scaling after the product touches fewer elements, and so does its gradient.
     return narrowed(weights @ widened(v) * share, q, k, v), narrowed(weights * share, q, k, v)
 
@@ -84,7 +92,7 @@ def scaled_dot_product_attention(
     batch = common_shape(name, [x.shape[:-2] for x in (q, k, v)], shapes)
 
     lengths = q.shape[-2], k.shape[-2]
-    masks = [_causal(*lengths)] if is_causal else []
+    masks = [causal_mask(*lengths)] if is_causal else []
     if attn_mask is not None:
         masks.append(record(stretched(f"{name}, attn_mask", as_node(_checked_mask(name, attn_mask)), batch + lengths)))
     return _attend(q, k, v, masks, dropout_p, scale)[0]
@@ -195,7 +203,7 @@ class MultiheadAttention(Module):
             mask = shaped(name, "attn_mask", attn_mask, lengths, (math.prod(batch) * self.num_heads, *lengths))
             masks.append(mask if mask.ndim == 2 else mask.view(*batch, self.num_heads, *lengths))
         elif is_causal:
-            masks.append(~_causal(*lengths))
+            masks.append(~causal_mask(*lengths))
         if padding is not None:
             masks.append(shaped(name, "key_padding_mask", padding, k.shape[:-1])[..., None, None, :])
         return [~mask if _checked_mask(name, mask).dtype.kind == "b" else mask for mask in masks]

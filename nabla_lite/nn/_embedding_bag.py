@@ -23,6 +23,16 @@ def bag_numbers(offsets: Tensor, count: int) -> Tensor:
     return cumsum(index_add(starts, 0, offsets, offsets.new_ones(offsets.shape)), 0)[:count] - 1
 
 
+def first_greatest(rows: Tensor, bags: Tensor, count: int) -> Tensor:
+    """For each bag and column, the number of the row that, as in PyTorch, gets all of the maximum's gradient."""
+    empty, places = rows.new_zeros(count, rows.shape[1]), bags[:, None].expand(rows.shape)
+    peaks = scatter_reduce(empty, 0, places, rows.detach(), "amax", include_self=False)
+    candidates = where(
+        (rows == peaks[bags]) | rows.isnan(), arange(rows.shape[0], device=ANYWHERE)[:, None], rows.shape[0]
+    )
+    return scatter_reduce(empty.long(), 0, places, candidates, "amin", include_self=False)
+
+
 def embedding_bag(
     input: TensorLike,
     weight: TensorLike,
@@ -60,12 +70,8 @@ def embedding_bag(
     empty, places = rows.new_zeros(count + 1, table.shape[1]), bags[:, None].expand(rows.shape)
     if mode != "max":
         return scatter_reduce(empty, 0, places, rows, mode, include_self=mode == "sum")[:count]
-    # As in PyTorch, the first of a bag's greatest gets all of the gradient.
-    peaks = scatter_reduce(empty, 0, places, rows.detach(), "amax", include_self=False)
-    turns = arange(ids.size, device=ANYWHERE)[:, None]
-    candidates = where((rows == peaks[bags]) | rows.isnan(), turns, ids.size)
-    first = scatter_reduce(empty.long(), 0, places, candidates, "amin", include_self=False)
-    return index_add(empty, 0, bags, where(turns == first[bags], rows, 0))[:count]
+    is_chosen = arange(ids.size, device=ANYWHERE)[:, None] == first_greatest(rows, bags, count + 1)[bags]
+    return index_add(empty, 0, bags, where(is_chosen, rows, 0))[:count]
 
 
 class EmbeddingBag(Embedding):

@@ -33,7 +33,7 @@ def _operand(name: str, x: TensorLike, rank: int) -> Node:
     return node
 
 
-def _regular(
+def window_layout(
     name: str, space: Lengths, kernel_size: Size, stride: Size | None, padding: Size, dilation: Size, ceil_mode: bool
 ) -> tuple[Lengths, dict[str, Lengths]]:
     """The arguments of `p.sliding`."""
@@ -119,7 +119,7 @@ def _mean(name: str, x: Node, rank: int, cut: Cut, widths: Sequence[Node | int])
     return record(p.convert(p.divide(total, p.broadcast_to(area, shape)), x.dtype))
 
 
-def _overlaps_much(sizes: Lengths, layout: dict[str, Lengths]) -> bool:
+def overlaps_much(sizes: Lengths, layout: dict[str, Lengths]) -> bool:
     return math.prod(sizes) > _MUCH_OVERLAP * math.prod(layout["steps"])
 
 
@@ -167,8 +167,8 @@ def _max_pool(rank: int) -> Callable[..., Any]:
     ) -> Any:
         """The largest element of each window. The stride is the window's size by default."""
         node = _operand(name, input, rank)
-        sizes, layout = _regular(name, node.shape[-rank:], kernel_size, stride, padding, dilation, ceil_mode)
-        if not return_indices and _overlaps_much(sizes, layout):
+        sizes, layout = window_layout(name, node.shape[-rank:], kernel_size, stride, padding, dilation, ceil_mode)
+        if not return_indices and overlaps_much(sizes, layout):
             return record(_axis_by_axis(node, sizes, layout, extremes(node.dtype)[0], _picked_largest))
         return _largest(node, rank, lambda x, fill: p.sliding(x, sizes, **layout, fill=fill), return_indices)
 
@@ -189,7 +189,7 @@ def _avg_pool(rank: int) -> Callable[..., Tensor]:
     ) -> Tensor:
         """The mean of each window. The stride is the window's size by default."""
         node = _operand(name, input, rank)
-        sizes, layout = _regular(name, node.shape[-rank:], kernel_size, stride, padding, 1, ceil_mode)
+        sizes, layout = window_layout(name, node.shape[-rank:], kernel_size, stride, padding, 1, ceil_mode)
         if divisor_override == 0:
             raise ValueError(f"{name}: divisor_override must not be 0")
         widths: list[Node | int] = [divisor_override] if divisor_override else list(sizes)
@@ -205,7 +205,7 @@ def _avg_pool(rank: int) -> Callable[..., Tensor]:
                 )
 
         def cut(x: Node, fill: Any) -> Node:
-            if not _overlaps_much(sizes, layout):
+            if not overlaps_much(sizes, layout):
                 return p.sliding(x, sizes, **layout, fill=fill)
             sums = _axis_by_axis(
                 x, sizes, layout, fill, lambda _, windows, axis, __: p.reduce_sum(windows, axes=(axis + 1,))

@@ -169,8 +169,12 @@ class MatmulEmitter:
             packed = self.packed_panel(column) + (start * plan.panel if plan.is_packed_early else 0)
             return lambda step: (packed + step * plan.panel).load(lanes)
         columns = self.stage.columns
-        scope = self.vector_at(self.scope, columns, column, lanes, may_be_ragged(columns, plan.panel))
         assert isinstance(right, Load)
+        if plan.is_prepacked:
+            corner = self.scope.bind(columns.var, column).bind(inner, start).emit(ordered(right.index.terms))
+            panel = corner.address(right.buffer, right.index)
+            return lambda step: (panel + step * plan.panel).load(lanes)
+        scope = self.vector_at(self.scope, columns, column, lanes, may_be_ragged(columns, plan.panel))
         assert scope.vector
         first, mask = scope.bind(inner, start).address(right.buffer, right.index), scope.vector.mask
         return lambda step: (first + step * right.index.terms[inner]).load(lanes, mask)

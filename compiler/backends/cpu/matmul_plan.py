@@ -1,7 +1,7 @@
 """Decides how a matmul stage is blocked, and which of its operands are packed."""
 
 from ...costs import CostModel, at_most
-from ...ir import INT64, is_symbolic, typical
+from ...ir import INT64, divides, is_symbolic, surely, typical
 from ...llvm.scope import may_be_ragged
 from ...loops.index import Expr, Index, Var, ordered
 from ...loops.ir import GridStride, Load, Loop, Matmul, Recurrence, aligned, writes
@@ -43,6 +43,15 @@ def _reads_right_in_place(stage: Matmul, panel: int, costs: CostModel) -> bool:
     )
 
 
+def _is_prepacked(stage: Matmul, panel: int) -> bool:
+    """Whether the right operand lies in memory as packing would leave it, padding included."""
+    right, columns, inner = stage.right, stage.columns.var, stage.inner.var
+    if not isinstance(right, Load) or right.guarded or not divides(panel, right.buffer.size):
+        return False
+    is_one_panel = right.index.stride(inner) == panel and right.index.starts_whole_vectors(columns, panel)
+    return (is_one_panel and surely(columns.extent <= panel)) or right.index.panel_width(columns, inner) == panel
+
+
 def _suits_dot_products(stage: Matmul, costs: CostModel) -> bool:
     inner, operands = stage.inner.var, (stage.left, stage.right)
     is_plain = all(isinstance(x, Load) and not x.guarded and runs_along(x, inner) for x in operands)
@@ -81,9 +90,12 @@ class MatmulPlan:
         planned = costs.inner_block // self.dtype.itemsize if is_symbolic(depth) else depth
         blocks = -(-planned * self.dtype.itemsize // costs.inner_block)
         self.block = -(-planned // (blocks * self.lanes)) * self.lanes  # even blocks, of whole vectors
-        self.packs_right = not (self.takes_dot_products or _reads_right_in_place(stage, self.panel, costs))
+        self.is_prepacked = _is_prepacked(stage, self.panel)
+        self.packs_right = not (
+            self.is_prepacked or self.takes_dot_products or _reads_right_in_place(stage, self.panel, costs)
+        )
         if (
-            not self.packs_right
+            not (self.packs_right or self.is_prepacked)
             and isinstance(stage.right, Load)
             and typical(stage.right.buffer.nbytes) > costs.second_cache
         ):

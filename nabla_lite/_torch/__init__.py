@@ -1,0 +1,1 @@
+"""PyTorch's graphs, compiled here. Only this package imports `torch`, and only when it is used."""
