@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test test-long lint fuzz bench gpu
+.PHONY: demo test test-long test-opinfo test-published lint fuzz bench gpu
 
 demo: .venv/has-demo
 	$(BIN)/python examples/digits.py
@@ -11,6 +11,12 @@ test: .venv/has-test
 
 test-long: .venv/has-test
 	$(BIN)/python -m pytest -q -n auto -m long
+
+test-opinfo: .venv/has-test .venv/has-peers
+	PYTHONPATH=tests $(BIN)/python tests/pytorch/opinfo.py
+
+test-published: .venv/has-peers
+	$(BIN)/python tests/pytorch/published.py
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

@@ -95,7 +95,7 @@ def _unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     children = [_unflatten(child, leaves) for child in inner]
     if labels is None:
         return kind(children) if kind is tuple or kind is list else kind._make(children)
-    if issubclass(kind, dict):
+    if kind in (dict, OrderedDict, defaultdict):
         keys, _, factory = labels
         items = zip(keys, children, strict=True)
         return defaultdict(factory, items) if kind is defaultdict else kind(items)

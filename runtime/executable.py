@@ -30,7 +30,6 @@ Outcome = TypeVar("Outcome")
 
 class Executable(Protocol):
     donatable: Sequence[int]  # the positions of the inputs whose memory an output can take
-    workers: Callable[[], threads.Workers] = staticmethod(threads.pool)  # on a CPU, who runs the next call
 
     def __call__(
         self, inputs: Sequence[Buffer], then: Callable[[list[Buffer]], Outcome], donated: Container[int] = ()
@@ -102,6 +101,8 @@ class Compiled(Executable):
     The launcher reads a table of steps, which is built once. The table names memory by slot: the inputs, the outputs,
     the arena, and last the number 0. A call supplies only the slots' addresses.
     """
+
+    workers: Callable[[], threads.Workers] = staticmethod(threads.pool)  # who runs the next call
 
     def __init__(self, graph: Graph, updates: Sequence[Update], symbols: Sequence[Size], progress: Progress) -> None:
         load = functools.partial(Code, [ENTRY])

@@ -68,7 +68,7 @@ class Workers:
 
 
 class Team(Workers):
-    """Borrows the calling thread's OpenMP team. Two pools would each spin on the cores that the other is waiting for."""
+    """Borrows the calling thread's OpenMP team. Two pools would each spin on cores that the other wants."""
 
     def __init__(self, threads: int, openmp: ctypes.CDLL) -> None:
         super().__init__(threads, "run_on_team" if threads > 1 else "run")

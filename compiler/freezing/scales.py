@@ -13,6 +13,7 @@ from .. import primitives as p
 from ..ir import FLOAT32, FLOAT64, Graph, Node, Type, ancestry, stamp
 from ..loops.elements import probe
 from ..loops.index import Index
+from ..primitives.convolution import SPACE
 from .constants import constants_in, is_constant
 
 
@@ -57,7 +58,7 @@ class _Folder:
         return p.add(scaled, p.broadcast_to(p.multiply(inner[1], scale), node.shape)) if inner else scaled
 
     def _scaled(self, x: Node, scale: Node) -> Node | None:
-        views = []
+        views: list[Node] = []
         while x.op in (p.reshape, p.permute) and x.inputs[0] not in self.shared:
             views.insert(0, x)
             x = x.inputs[0]
@@ -68,9 +69,10 @@ class _Folder:
             return reduce(lambda inner, view: view.with_inputs([inner]), views, product)
 
         # Seen through the views, the number of the channel must be the index that the scale varies with.
-        space = (1,) * (x.ndim - 3)
-        layouts = [(x.shape[0], 1, x.shape[2], *space), (*weight.shape[:2], 1, *space)]
-        in_result, in_weight = layouts if x.op is p.conv else [weight.shape[-1:]] * 2
+        in_result = in_weight = weight.shape[-1:]
+        if x.op is p.conv:
+            space = (1,) * (x.ndim - SPACE)
+            in_result, in_weight = (x.shape[0], 1, x.shape[2], *space), (*weight.shape[:2], 1, *space)
         channels = p.parameter(type=Type(in_result, x.dtype))
         if not 1 < channels.size == scale.size in scale.shape:
             return None

@@ -1,6 +1,6 @@
-"""`torch.compile(model, backend="nabla_lite")`. Dynamo captures a graph, and AOTAutograd turns it into ATen's operators."""
+"""`torch.compile(model, backend="nabla_lite")`. Dynamo captures a graph, and AOTAutograd puts it in ATen."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from functorch.compile import default_partition, make_boxed_func
@@ -28,7 +28,7 @@ def compile_graph(
         visible.append(settings["num_fwd_outputs"])
         return default_partition(joint, inputs, **settings)
 
-    def for_inference(module: GraphModule, _: Any) -> Callable[..., Any]:
+    def for_inference(module: GraphModule, _: Any) -> Any:
         return _boxed(partitioned(module, "inference", frozen=_weights() if (options or {}).get("freezing") else ()))
 
     return aot_autograd(

@@ -1,11 +1,11 @@
-"""Captures a model with `torch.export`, as a graph of the operators in our table that differentiates as the model does."""
+"""Captures a model with `torch.export`, as a graph of our table's operators that has the model's gradients."""
 
 import operator
 import warnings
 from typing import Any
 
 import torch
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 from torch.utils import _pytree
 
 from .._tracing import warn_once
@@ -25,12 +25,15 @@ def exported(model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, An
     for node in list(program.graph.nodes):
         if node.target is aten._assert_tensor_metadata.default:
             program.graph.erase_node(node)
-        elif node.op == "call_function" and node.target is not operator.getitem and not is_arithmetic(node):
-            if lacking := obstacle(node):
-                raise NotImplementedError(
-                    f"from_torch: {lacking} is not supported. torch.compile would leave it to PyTorch."
-                )
+        elif _is_an_operator(node) and (lacking := obstacle(node)):
+            raise NotImplementedError(
+                f"from_torch: {lacking} is not supported. torch.compile would leave it to PyTorch."
+            )
     return program
+
+
+def _is_an_operator(node: Node) -> bool:
+    return node.op == "call_function" and node.target is not operator.getitem and not is_arithmetic(node)
 
 
 def _detach_what_has_no_gradient(module: GraphModule) -> None:

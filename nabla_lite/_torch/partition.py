@@ -1,6 +1,6 @@
 """Divides an ATen graph into compiled stages, and what PyTorch runs between them.
 
-Each node has a *level*: an odd one is a stage, and an even one is PyTorch's. It takes the lowest that its operands allow.
+Each node has a *level*: an odd one is a stage, and an even one is PyTorch's. It is as low as its operands allow.
 Views and arithmetic on sizes have none. They cost nothing, so they are repeated wherever they are read, and it is
 PyTorch that takes any view which leaves the graph. That gives the graph's results exactly PyTorch's aliasing.
 """
@@ -109,9 +109,10 @@ def partitioned(
 
     results = output.args[0]
     shown = {x for x in results[:visible] if isinstance(x, Node)}
-    is_saved_only = lambda node: node not in shown and visible is not None and not plan.minds_storage  # noqa: E731
     seen_by_pytorch = {x for node in (*shown, *levels) if levels.get(node, 0) % 2 == 0 for x in plan.sources[node]}
-    channels_last = {x for x in _after_convolutions(graph) - seen_by_pytorch if is_saved_only(x)}
+    channels_last = (
+        set() if visible is None or plan.minds_storage else _after_convolutions(graph) - seen_by_pytorch - shown
+    )
     inputs = graph.find_nodes(op="placeholder")
     constant = {*map(inputs.__getitem__, frozen), *(graph.find_nodes(op="get_attr") if frozen else ())}
 

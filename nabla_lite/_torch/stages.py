@@ -27,7 +27,7 @@ from ..compiler.ir.resizing import Resizer, at_sizes, resized
 from ..compiler.primitives.windows import span_of, strided
 from ..runtime import profiling, threads
 from ..runtime.buffers import Buffer, copy_of
-from ..runtime.executable import Executable, make_executable
+from ..runtime.executable import Compiled, Executable, make_executable
 from ..runtime.frozen import frozen_executables
 from ..runtime.stats import counts
 from .layouts import DTYPES, Borrowed, dense_strides, lent, memory_order
@@ -55,7 +55,7 @@ class _Symbol(NamedTuple):
 
 
 def _described(nodes: Sequence[FxNode], arguments: Sequence[Any]) -> tuple[tuple[Any, ...], list[int]]:
-    """All that a trace depends on, and the values of the symbols in that. Sizes that Dynamo knows to be equal are one."""
+    """All that a trace depends on, and the values of the symbols in that. Sizes that Dynamo has unified are one."""
     numbers: dict[Hashable, int] = {}
     values: list[int] = []
 
@@ -121,10 +121,11 @@ class _Program:
             self.prelude, self.main = frozen_executables(
                 stage.name, graph, stage.frozen, None, (), self.solution.symbols
             )
-            self.prelude.workers = _workers
         else:
             self.main = make_executable(stage.name, graph, None, (), self.solution.symbols)
-        self.main.workers = _workers
+        for executable in (self.prelude, self.main):
+            if isinstance(executable, Compiled):
+                executable.workers = _workers
 
     def numbers(self, values: list[int], floats: list[float]) -> list[Buffer] | None:
         """The inputs that follow the tensors, unless a guard fails."""
@@ -194,7 +195,7 @@ class Stage:
         return [lent(buffer, *result) for buffer, result in zip(buffers, call.results, strict=True)]
 
     def _weights_for(self, frozen: Sequence[torch.Tensor]) -> _Weights:
-        """Dynamo uses one graph for all the models of a class. A change that PyTorch has counted is seen all the same."""
+        """Dynamo uses one graph for all the models of a class. A change that PyTorch has counted is still seen."""
         key, stamp = tuple(map(id, frozen)), [(x.data_ptr(), x.is_inference() or x._version) for x in frozen]
         if (weights := self._weights.get(key)) is None or weights.stamp != stamp:
             forget = functools.partial(self._weights.pop, key)

@@ -89,10 +89,9 @@ def translated(node: Node, value: Callable[[Node], Any]) -> Any:
         if entry.operands is not Operands.UNCHANGED:
             convert = _widened if entry.operands is Operands.WIDENED else functools.partial(_converted, dtype)
             args, kwargs = [_each(convert, x) for x in args], {name: _each(convert, x) for name, x in kwargs.items()}
-        if entry.operands in (Operands.PROMOTED, Operands.COMPARED) and torch.Tag.pointwise in node.target.tags:
-            wrap = functools.partial(_wrapped, dtype, entry.operands)
-            args = args if node.target is torch.ops.aten.pow.Tensor_Scalar else list(map(wrap, args))
-            kwargs = {name: wrap(x) for name, x in kwargs.items()}
+        values, wrap = _value_parameters(node.target), functools.partial(_wrapped, dtype, entry.operands)
+        args = [wrap(x) if position in values else x for position, x in enumerate(args)]
+        kwargs = {name: wrap(x) if name in values else x for name, x in kwargs.items()}
         args = [list(x) if isinstance(x, list) else x for x in args]
         return _fitted(entry.function(*args, **kwargs, **{"dtype": dtype.dtype} if entry.takes_dtype else {}), wanted)
     except Exception as error:
@@ -126,6 +125,14 @@ def _widened(x: Tensor) -> Tensor:
 
 def _converted(dtype: DType, x: Tensor) -> Tensor:
     return _widened(x.astype(dtype, copy=False))
+
+
+@functools.cache
+def _value_parameters(op: Any) -> set[int | str]:
+    """The positions and names of those that, given as Python numbers, are converted to the result's dtype."""
+    kinds = (torch.NumberType, torch.TensorType)
+    found = [(n, x.name) for n, x in enumerate(op._schema.arguments) if isinstance(x.type, kinds)]
+    return {key for pair in found if pair[1] not in ("exponent", "start", "end", "step") for key in pair}
 
 
 def _wrapped(dtype: DType, operands: Operands, operand: Any) -> Any:

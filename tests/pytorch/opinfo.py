@@ -78,13 +78,13 @@ class Repeating(TorchDispatchMode):
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         results = op(*args, **(kwargs := kwargs or {}))
         described = pytree.tree_map_only(torch.Tensor, lambda x: (x.shape, x.dtype, x.layout), (op, args, kwargs))
-        if op in TABLE and not draws(op) and not op.__name__.startswith(UNDEFINED) and results is not None:
-            if repr(described) not in self.seen and pytree.tree_leaves(results):
-                self.seen.add(repr(described))
-                try:
-                    self.repeat(op, args, kwargs, results)
-                except Exception as error:
-                    self.failures.append(f"{described}: {error!r}")
+        is_defined = not draws(op) and not op.__name__.startswith(UNDEFINED) and pytree.tree_leaves(results)
+        if op in TABLE and is_defined and repr(described) not in self.seen:
+            self.seen.add(repr(described))
+            try:
+                self.repeat(op, args, kwargs, results)
+            except Exception as error:
+                self.failures.append(f"{described}: {error!r}")
         return results
 
     def repeat(self, op, args, kwargs, results):
@@ -98,7 +98,7 @@ class Repeating(TorchDispatchMode):
 
 
 def with_gradients(function, sample):
-    """The results, and the gradients of a weighted sum of them."""
+    """The results, the gradients of a weighted sum of them, and the arguments afterwards."""
     torch.manual_seed(0)
     arguments = pytree.tree_map_only(torch.Tensor, fresh, (sample.input, sample.args, sample.kwargs))
     results = function(arguments[0], *arguments[1], **arguments[2])
@@ -109,7 +109,7 @@ def with_gradients(function, sample):
         if inputs and outputs
         else ()
     )
-    return results, found, arguments[:2]
+    return results, found, [x for x in pytree.tree_leaves(arguments) if isinstance(x, torch.Tensor)]
 
 
 def fresh(x):
@@ -156,7 +156,7 @@ def check(number):
     warnings.simplefilter("ignore")
     for dtype in [x for x in DTYPES if x in info.supported_dtypes("cpu")]:
         for sample in samples_of(info, dtype):
-            with contextlib.suppress(RuntimeError, TypeError), mode:  # PyTorch's own: `mode` keeps ours
+            with contextlib.suppress(Exception), mode:  # PyTorch's own: `mode` keeps ours
                 with_gradients(info.op, sample)
     if torch.float32 in info.supported_dtypes("cpu") and not info.name.startswith(UNDEFINED):
         samples = list(samples_of(info, torch.float32))

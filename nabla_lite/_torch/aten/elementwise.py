@@ -20,17 +20,17 @@ def _scaled(x: Any, factor: Any) -> Any:
     return x if factor == 1 else x * factor
 
 
-def _truncated_quotient(x: Tensor, y: Any) -> Tensor:
+def _truncated_quotient(x: Tensor, y: Any) -> Any:
     if x.dtype.kind == "f":
         return nb.trunc(x / y)
     return x // y + ((x % y != 0) & ((x < 0) != (y < 0)))
 
 
-def _divide(x: Tensor, y: Any, rounding_mode: str | None = None) -> Tensor:
+def _divide(x: Tensor, y: Any, rounding_mode: str | None = None) -> Any:
     return x / y if rounding_mode is None else x // y if rounding_mode == "floor" else _truncated_quotient(x, y)
 
 
-def _fmod(x: Tensor, y: Any) -> Tensor:
+def _fmod(x: Tensor, y: Any) -> Any:
     if x.dtype.kind != "f":
         return x - _truncated_quotient(x, y) * y
     return nb.where(nb.signbit(x), -1, 1) * (nb.where(nb.signbit(x), -x, x) % abs(y))

@@ -46,7 +46,7 @@ def _sent_to(rank: int, gradient: Tensor, x: Tensor, indices: Tensor) -> Tensor:
 
 
 def _max_pool_backward(rank: int, gradient: Tensor, x: Tensor, sizes: Sizes, stride: Sizes, *rest: Any) -> Any:
-    """Where each element is in few windows, it asks those whether they chose it, which vectors and threads can share."""
+    """Where each element is in few windows, it asks those whether they chose it, which beats a scatter."""
     (*options, indices), space = rest, x.shape[-rank:]
     sizes, layout = window_layout("max_pool", space, sizes, stride or None, *options)
     if overlaps_much(sizes, layout):
@@ -61,7 +61,10 @@ def _max_pool_backward(rank: int, gradient: Tensor, x: Tensor, sizes: Sizes, str
 
 
 def _avg_pool(rank: int, x: Tensor, sizes: Sizes, stride: Sizes = (), *options: Any) -> Any:
-    return getattr(functional, f"avg_pool{rank}d")(x, sizes, stride or None, *options)
+    """The mean of integers is truncated, when it is converted back."""
+    return getattr(functional, f"avg_pool{rank}d")(
+        x if x.dtype.kind == "f" else x.double(), sizes, stride or None, *options
+    )
 
 
 def _linear_backward(forward: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -100,7 +100,7 @@ def _embedding_backward(gradient: Tensor, ids: Tensor, count: int, padding: int,
 def _bags(weight: Tensor, ids: Tensor, offsets: Tensor, mode: int, shares: Any, count: int, padding: int) -> Tensor:
     """The first `count` of them."""
     options = {"mode": _BAG_MODES[mode], "per_sample_weights": shares, "padding_idx": None if padding < 0 else padding}
-    return functional.embedding_bag(ids, weight, offsets, **options)[:count]  # type: ignore[arg-type]
+    return functional.embedding_bag(ids, weight, offsets, **options)[:count]
 
 
 def _is_dense(

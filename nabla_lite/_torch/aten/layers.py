@@ -1,5 +1,6 @@
 """Norms, attention and losses. They stay whole, since our own forms fuse better than PyTorch's decompositions."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -166,3 +167,45 @@ def _nll_loss(x: Tensor, labels: Tensor, weight: Tensor | None, reduction: int, 
 @translates("nll_loss_backward nll_loss2d_backward")
 def _nll_loss_backward(gradient: Tensor, x: Tensor, *args: Any) -> Any:
     return pulled_back(gradient, lambda x: _nll_loss(x, *args[:-1])[0], zeros_of(x.shape, gradient))
+
+
+@translates("_native_multi_head_attention")
+def _multi_head_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    width: int,
+    heads: int,
+    packed_weight: Tensor,
+    packed_bias: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    mask: Tensor | None = None,
+    needs_weights: bool = True,
+    averages: bool = True,
+    mask_type: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """This and the next are what PyTorch's layers call in `eval()`. A mask of type 1 is for padding."""
+    projected = map(functional.linear, (q, k, v), packed_weight.chunk(3), packed_bias.chunk(3))
+    q, k, v = (x.unflatten(-1, (heads, width // heads)).swapdims(1, 2) for x in projected)
+    masks = [] if mask is None else [(mask[:, None, None] if mask_type == 1 and mask.ndim == 2 else mask) == 0]
+    _, weights, total = softmax_parts(attention_scores(q, k, masks, None))
+    result = functional.linear((weights @ v * (1 / total)).swapdims(1, 2).flatten(2), weight, bias)
+    return result, (weights / total).mean(1) if averages else weights / total
+
+
+@translates("_transformer_encoder_layer_fwd")
+def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
+    projections, (is_gelu, norm_first, eps), norms, linears = rest[:4], rest[4:7], rest[7:11], rest[11:15]
+    mask, mask_type = (*rest[15:], None, None)[:2]
+    activation = functional.gelu if is_gelu else functional.relu
+    blocks = (
+        lambda x: _multi_head_attention(x, x, x, width, heads, *projections, mask=mask, mask_type=mask_type)[0],  # type: ignore[misc]
+        lambda x: functional.linear(activation(functional.linear(x, *linears[:2])), *linears[2:]),
+    )
+    for block, affine in zip(blocks, (norms[:2], norms[2:]), strict=True):
+        norm = functools.partial(
+            functional.layer_norm, normalized_shape=width, weight=affine[0], bias=affine[1], eps=eps
+        )
+        x = x + block(norm(x)) if norm_first else norm(x + block(x))
+    return x

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..._array import namespace as nb
-from ..._array.operands import as_node
+from ..._array.operands import as_node, common_shape
 from ..._array.statistics import vector_norm
 from ..._tracing import Tensor, record
 from ...compiler import primitives as p
@@ -59,6 +59,11 @@ def _cdist(a: Tensor, b: Tensor, p: float, mode: int | None = None) -> Tensor:
     return nb.cdist(a, b, p, modes[mode or 0])
 
 
+def _cdist_backward(gradient: Tensor, a: Tensor, b: Tensor, p: float, _: Tensor) -> Any:
+    batch = common_shape("cdist", [a.shape[:-2], b.shape[:-2]])
+    return pulled_back(gradient, lambda a: _cdist(a, b, p, 2), a.expand(*batch, -1, -1))
+
+
 def _pdist(x: Tensor, p: float = 2) -> Tensor:
     first, second = np.triu_indices(int(x.shape[0]), 1)
     return vector_norm(x[first] - x[second], axis=-1, ord=p)
@@ -96,9 +101,7 @@ translate(
         "mm bmm mv dot": nb.matmul,
         "addmm baddbmm addmv": _addmm,
         "_cdist_forward": _cdist,
-        "_cdist_backward": lambda g, a, b, p, _: pulled_back(
-            g, lambda a: _cdist(a, b, p, 2), a.expand(*g.shape[:-2], -1, -1)
-        ),
+        "_cdist_backward": _cdist_backward,
         "_pdist_forward": _pdist,
         "_pdist_backward": lambda g, x, p, _: pulled_back(g, lambda x: _pdist(x, p), x),
     },

@@ -26,9 +26,12 @@ def _full(shape: Sequence[int], value: Any = 0, *, dtype: Any) -> Tensor:
 
 
 def _arange(*bounds: Any, dtype: Any) -> Tensor:
-    """PyTorch rounds the bounds first, if it is to count in int64."""
-    bounds = tuple(int(x) if isinstance(x, float) and dtype == "int64" else x for x in bounds)
-    return nb.arange(*bounds, dtype=dtype, device=ANYWHERE)
+    """To count in integers, PyTorch rounds the start and the step. For int64, it does so before it finds the length."""
+    if dtype.kind == "f" or not any(isinstance(x, float) for x in bounds):
+        return nb.arange(*bounds, dtype=dtype, device=ANYWHERE)
+    start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    count = len(range(int(start), int(stop), int(step))) if dtype == "int64" else math.ceil((stop - start) / step)
+    return nb.arange(count, device=ANYWHERE) * int(step) + int(start)
 
 
 def _along(x: Tensor, dim: int, index: Any) -> tuple[Any, ...]:
@@ -94,6 +97,7 @@ translate(
     Operands.UNCHANGED,
     {
         "alias clone _to_copy lift_fresh lift_fresh_copy": lambda x: x,
+        "prims::convert_element_type": lambda x, _: x,
         "detach": lambda x: x.detach(),
         "copy": lambda x, src, non_blocking=False: src.view(src.shape[max(src.ndim - x.ndim, 0) :]).expand(x.shape),
         "view _unsafe_view": nb.reshape,

@@ -41,14 +41,15 @@ TABLE: dict[Any, Entry] = {}
 def translates(
     names: str, operands: Operands = Operands.WIDENED, accepts: Callable[..., Any] | None = None
 ) -> Callable[[Function], Function]:
-    """`names` are such as "abs add.Tensor,Scalar", where a name alone means the default overload."""
+    """`names` are such as "abs add.Tensor,Scalar prims::iota". One with no overload means the default."""
 
     def register(function: Function) -> Function:
         dtype = inspect.signature(function).parameters.get("dtype")
         entry = Entry(function, operands, accepts, dtype is not None and dtype.default is dtype.empty)
         for name, _, overloads in (each.partition(".") for each in names.split()):
-            for overload in (overloads or "default").split(","):
-                TABLE[getattr(getattr(torch.ops.aten, name), overload)] = entry
+            namespace, _, name = name.rpartition("::")
+            packet = getattr(getattr(torch.ops, namespace or "aten"), name)
+            TABLE.update((getattr(packet, overload), entry) for overload in (overloads or "default").split(","))
         return function
 
     return register
@@ -60,7 +61,7 @@ def translate(operands: Operands, functions: dict[str, Callable[..., Any]]) -> N
 
 
 def pulled_back(gradient: Tensor, function: Callable[..., Tensor], *primals: Tensor) -> Any:
-    """A backward operator is our own autodiff of the forward one. The forward work is dead code, unless it is needed."""
+    """A backward operator is our own autodiff of the forward one. The forward work is then mostly dead code."""
     result, pullback = vjp(function, *primals)
     found = pullback(gradient.astype(result.dtype, copy=False).view(result.shape))
     return found[0] if len(primals) == 1 else found
