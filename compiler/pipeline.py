@@ -25,7 +25,7 @@ from .expand.sorts import choose_sorts
 from .expand.split_k import split_k
 from .expand.thin_matmul import unfold_thin_matmuls
 from .freezing.constants import split_off_constants
-from .freezing.packing import pack_weights
+from .freezing.packing import expand_convolutions, pack_weights
 from .freezing.scales import fold_scales
 from .ir import Graph
 from .ir.verify import verify_graph
@@ -142,5 +142,6 @@ def freeze(graph: Graph, frozen: Sequence[int], backend: Backend) -> tuple[Graph
     """Comes before all of that, if the inputs at these positions will not change. Each graph is then a program."""
     job = new_job(backend)
     graph = fold_scales(simplify(inline_calls(graph, job), job), frozen)
-    graph = pack_weights(simplify(im2col(convolve_directly(graph, job), job), job), frozen, job)
+    graph = expand_convolutions(convolve_directly(graph, job), frozen, job)
+    graph = pack_weights(simplify(graph, job), frozen, job)
     return split_off_constants(merge_common_subexpressions(graph, job), frozen)

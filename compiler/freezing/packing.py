@@ -8,6 +8,7 @@ from collections.abc import Collection
 
 from .. import primitives as p
 from ..backend import Job
+from ..expand.im2col import as_matmul
 from ..ir import Graph, Node, stamp, typical
 from .constants import constants_in
 
@@ -20,6 +21,16 @@ def pack_weights(graph: Graph, frozen: Collection[int], job: Job) -> Graph:
             width = job.backend.register_tile(node.dtype, *node.shape[-2:])[1]
             operands[1] = stamp(_in_panels(operands[1], width), node.origin)
         copies[node] = node.with_inputs(operands)
+    return graph.copied_as(copies)
+
+
+def expand_convolutions(graph: Graph, frozen: Collection[int], job: Job) -> Graph:
+    """A constant kernel costs nothing to reorder, so it takes the order that suits the images."""
+    constants, copies = constants_in(graph, frozen), {node: node for node in graph.inputs}
+    for node in graph.nodes:
+        copies[node] = node.with_inputs(map(copies.__getitem__, node.inputs))
+        if node.op is p.conv and (kernel := node.inputs[1]) in constants:
+            copies[node] = stamp(as_matmul(copies[node], kernel.shape[2] >= job.costs.vector_axis), node.origin)
     return graph.copied_as(copies)
 
 

@@ -20,7 +20,7 @@ from ..ir import (
     divides,
     typical,
 )
-from ..loops.elements import Elements, Indices
+from ..loops.elements import Elements, Indices, probe
 from ..loops.index import ZERO, Expr, Index, flatten, unflatten
 from ..loops.ir import Order, as_index
 from ..primitives.shapes import behind_reshapes
@@ -34,6 +34,17 @@ _MOST_INLINED_PARTS = 4
 def is_assembled(node: Node) -> bool:
     """Whether `node` is written part by part, instead of element by element."""
     return node.op is p.scatter or (node.op is p.concat and len(node.inputs) > _MOST_INLINED_PARTS)
+
+
+def is_packed(right: Node) -> bool:
+    """Whether it is a matmul's operand as `freezing/packing.py` leaves it."""
+    source = right
+    while source.op.kind is Kind.VIEW:
+        source = source.inputs[0]
+    if source.op is not p.parameter or source is right or right.inputs[0] is source:
+        return False
+    (*_, row, column), _, ((_, offset),) = probe(right, {source})
+    return offset.panel_width(column, row) is not None
 
 
 def cuts(shape: Lengths) -> list[int]:

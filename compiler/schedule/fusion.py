@@ -204,7 +204,8 @@ def _can_share_tiles(products: list[Product]) -> bool:
 def _splits_columns(product: Product, members: dict[Definition, Accesses]) -> bool:
     """Whether some member could not loop over a tile that holds only some of the matmul's columns."""
     *_, whole_rows, elements = map(typical, cuts(product.node.shape))
-    return any(whole_rows < typical(cut) < elements for found in members.values() for cut in found.breaks)
+    others = (found for member, found in members.items() if member is not product)
+    return any(whole_rows < typical(cut) < elements for found in others for cut in found.breaks)
 
 
 def leads_to(group: Group, targets: Collection[Group]) -> bool:

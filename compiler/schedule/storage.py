@@ -19,7 +19,7 @@ from ..loops.elements import probe
 from ..loops.index import Quotient
 from ..primitives.shapes import behind_reshapes
 from .blas import suits_library
-from .definitions import is_assembled
+from .definitions import is_assembled, is_packed
 from .schedule import Schedule
 
 # These bound the code of one stage, so that compile time stays linear in the size of the graph.
@@ -130,7 +130,7 @@ def _store_awkward_operands(graph: Graph, stored: set[Node], calls_blas: bool) -
         operand
         for node in graph.nodes
         for position, operand in enumerate(node.inputs if node.op is p.matmul else ())
-        if calls_blas or not (_is_packed(operand, stored) if position else _shows_overlapping_windows(operand))
+        if calls_blas or not (is_packed(operand) if position else _shows_overlapping_windows(operand))
     ]
     while awkward := [operand for operand in operands if not suits(operand, stored)]:
         chosen = set()
@@ -143,17 +143,6 @@ def _store_awkward_operands(graph: Graph, stored: set[Node], calls_blas: bool) -
 def _has_plain_strides(operand: Node, stored: set[Node]) -> bool:
     is_whole = operand in stored or (operand.op is p.permute and operand.inputs[0] in stored)
     return is_whole or not any(isinstance(x, Quotient) for _, offset in probe(operand, stored)[2] for x in offset.terms)
-
-
-def _is_packed(right: Node, stored: set[Node]) -> bool:
-    """As `freezing/packing.py` leaves it."""
-    source = right
-    while source.op.kind is Kind.VIEW:
-        source = source.inputs[0]
-    if source.op is not p.parameter or source is right or right.inputs[0] is source:
-        return False
-    (*_, row, column), _, ((_, offset),) = probe(right, stored)
-    return offset.panel_width(column, row) is not None
 
 
 def _shows_overlapping_windows(node: Node) -> bool:

@@ -13,6 +13,7 @@ from collections.abc import Iterable
 from ..backend import Job
 from ..costs import CostModel, at_most
 from ..ir import Kind, divides, is_symbolic, typical
+from .definitions import is_packed
 from .schedule import Group, Schedule, Tiling
 
 
@@ -83,7 +84,8 @@ def _tile_matmul(group: Group, costs: CostModel) -> Tiling:
     extents = [product.matrices, *product.domain[-3:-1]]
     (matrices, rows, columns), inner = map(typical, extents), typical(product.domain[-1])
     whole_rows = group.rows != product.node.size
-    narrowest, widest = costs.thin_tile_widths if rows <= costs.few_rows else (smallest[1], largest[1])
+    reads_along_rows = rows <= costs.few_rows and not is_packed(product.node.inputs[1])
+    narrowest, widest = costs.thin_tile_widths if reads_along_rows else (smallest[1], largest[1])
     height, width = min(rows, largest[0]), columns if whole_rows else min(columns, widest)
     if whole_rows:
         longest = max(typical(member.node.size) for member in group.members) // typical(group.rows)

@@ -16,13 +16,16 @@ from dataclasses import replace
 from ...ir import INT64, UINT64, surely, typical
 from ...llvm.memory import Pointer
 from ...llvm.scope import Scope, may_be_ragged
-from ...llvm.values import Value, Variable, constant, count
+from ...llvm.values import Value, Variable, constant, count, select
 from ...loops.index import Expr, ordered
 from ...loops.ir import Load, Loop, Matmul, Position
 from .matmul_plan import STRIP_LANES, MatmulPlan, inner_part, runs_along
 from .transposes import transposed
 
 _AHEAD = 8  # inner steps
+
+# From the inner step, and whether it is the first of those that are unrolled, to the right operand's columns there
+Reader = Callable[[Value, bool], Value]
 
 
 def pack_early(plan: MatmulPlan, scope: Scope, scratch: Pointer) -> None:
@@ -58,7 +61,7 @@ class MatmulEmitter:
                 with count(self.code, width, plan.panel) as offset:
                     column = first + offset
                     for lanes in self.panel_widths(offset.like(width) - offset):
-                        totals = self.multiply(left, self.right_reader(start, column, lanes), depth, lanes)
+                        totals = self.multiply(left, self.right_reader(start, row, column, depth, lanes), depth, lanes)
                         self.add_to_result(totals, start, row, column)
 
     def panel_widths(self, remaining: Value) -> Iterator[int]:
@@ -162,31 +165,44 @@ class MatmulEmitter:
         starts = [scope.emit(ordered(index.terms)).address(left.buffer, index) for scope in scopes]
         return lambda n, step: (starts[n] + ((self.table + step).load() if self.plan.table_bytes else step)).load()
 
-    def right_reader(self, start: Value, column: Value, lanes: int) -> Callable[[Value], Value]:
-        """A function from the inner step to so many columns of the right operand there."""
+    def right_reader(self, start: Value, row: Value, column: Value, depth: Value | int, lanes: int) -> Reader:
         plan, right, inner = self.plan, self.stage.right, self.stage.inner.var
         if plan.packs_right:
             packed = self.packed_panel(column) + (start * plan.panel if plan.is_packed_early else 0)
-            return lambda step: (packed + step * plan.panel).load(lanes)
+            return lambda step, _: (packed + step * plan.panel).load(lanes)
+        if plan.is_prepacked:
+            return self.prepacked_reader(start, row, column, depth, lanes)
         columns = self.stage.columns
         assert isinstance(right, Load)
-        if plan.is_prepacked:
-            corner = self.scope.bind(columns.var, column).bind(inner, start).emit(ordered(right.index.terms))
-            panel = corner.address(right.buffer, right.index)
-            return lambda step: (panel + step * plan.panel).load(lanes)
         scope = self.vector_at(self.scope, columns, column, lanes, may_be_ragged(columns, plan.panel))
         assert scope.vector
         first, mask = scope.bind(inner, start).address(right.buffer, right.index), scope.vector.mask
-        return lambda step: (first + step * right.index.terms[inner]).load(lanes, mask)
+        return lambda step, _: (first + step * right.index.terms[inner]).load(lanes, mask)
 
-    def multiply(
-        self, left: Callable[[int, Value], Value], panel: Callable[[Value], Value], depth: Value | int, lanes: int
-    ) -> list[Value]:
+    def prepacked_reader(self, start: Value, row: Value, column: Value, depth: Value | int, lanes: int) -> Reader:
+        """Each strip also prefetches its share of the panel's next block. After the last comes the next tile's first."""
+        plan, right, (_, columns, inner) = self.plan, self.stage.right, self.stage.loops
+        assert isinstance(right, Load)
+        corner = self.scope.bind(columns.var, column).bind(inner.var, start).emit(ordered(right.index.terms))
+        panel = corner.address(right.buffer, right.index)
+        to_next_tile = start.like(-(-columns.var.extent // plan.panel) * inner.var.extent) - start
+        ahead = select(start + depth < inner.var.extent, start.like(depth), to_next_tile)
+        share = -(-plan.panel // -(-typical(self.stage.rows.var.extent) // plan.strip))
+        following = panel + (ahead * plan.panel + row / plan.strip * depth * share)
+
+        def read(step: Value, is_first: bool) -> Value:
+            if is_first and typical(right.buffer.nbytes) > plan.costs.first_cache:
+                (following + step * share).prefetch(share * plan.unroll)
+            return (panel + step * plan.panel).load(lanes)
+
+        return read
+
+    def multiply(self, left: Callable[[int, Value], Value], panel: Reader, depth: Value | int, lanes: int) -> list[Value]:
         plan = self.plan
         totals = [Variable(constant(self.code, 0, plan.dtype, lanes)) for _ in range(plan.strip)]
         with count(self.code, depth, plan.unroll) as first:
-            for step in (first + n for n in range(plan.unroll)):
-                right = panel(step)
+            for turn, step in enumerate(first + n for n in range(plan.unroll)):
+                right = panel(step, turn == 0)
                 for n, total in enumerate(totals):
                     if plan.dtype.kind == "f":
                         total.set(left(n, step).intrinsic("fmuladd", right, total.get()))

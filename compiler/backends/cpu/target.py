@@ -8,6 +8,7 @@ from ...costs import CPU, CostModel
 from ...ir import DType, is_symbolic, surely
 
 MATMUL_ROWS = 6
+_LOADING = 0.7  # the time that loading the right operand adds to an inner step, in rows
 
 
 @dataclass(frozen=True)
@@ -45,5 +46,6 @@ class Target:
         vectors = next((n for n in (1, 2) if surely(n * self.lanes(dtype) >= columns)), most)
         if is_symbolic(rows):
             return MATMUL_ROWS, vectors * self.lanes(dtype)
-        heights = range(MATMUL_ROWS, 3 if rows < 8 * MATMUL_ROWS else MATMUL_ROWS - 1, -1)
-        return min(rows, min(heights, key=lambda height: -rows % height)), vectors * self.lanes(dtype)
+        heights = range(MATMUL_ROWS, 3, -1)  # a lower one wastes fewer rows at the edge, and loads more for its work
+        best = min(heights, key=lambda height: (rows + -rows % height) * (1 + _LOADING / height))
+        return min(rows, best), vectors * self.lanes(dtype)
