@@ -10,7 +10,6 @@ from ..compiler.backends.cuda.backend import Cuda
 from ..compiler.ir import Graph, Size
 from ..compiler.loops.program import Update
 from ..compiler.pipeline import freeze
-from . import profiling
 from .buffers import Buffer
 from .executable import Executable, Outcome, make_executable
 
@@ -19,20 +18,22 @@ def backend_of(gpu: int | None) -> Backend:
     return host() if gpu is None else Cuda()
 
 
-def frozen_executables(
-    name: str, graph: Graph, frozen: Sequence[int], gpu: int | None, updates: Sequence[Update], symbols: Sequence[Size]
-) -> tuple[Executable, Executable]:
-    """The first takes the frozen inputs, and the second takes all the inputs and then the first's results."""
-    with profiling.preparing(f"freeze {name}"):
-        prelude, main = freeze(graph, frozen, backend_of(gpu))
-    return make_executable(f"{name}, once", prelude, gpu), make_executable(name, main, gpu, updates, symbols)
-
-
 class Frozen(Executable):
     """Prepares the frozen inputs at the first call, and again if one of them is replaced after all."""
 
-    def __init__(self, frozen: Sequence[int], prelude: Executable, main: Executable) -> None:
-        self._frozen, self._prelude, self._main, self.donatable = frozen, prelude, main, main.donatable
+    def __init__(
+        self,
+        name: str,
+        graph: Graph,
+        frozen: Sequence[int],
+        gpu: int | None,
+        updates: Sequence[Update],
+        symbols: Sequence[Size],
+    ) -> None:
+        prelude, main = freeze(graph, frozen, backend_of(gpu))
+        self._frozen, self._prelude = frozen, make_executable(f"{name}, once", prelude, gpu)
+        self._main = make_executable(name, main, gpu, updates, symbols)
+        self.donatable = self._main.donatable
         self._latest: list[tuple[list[Buffer], list[Buffer]]] = []  # the inputs and the results, shared among sizes
 
     def at(self, sizes: Sequence[int]) -> Executable:

@@ -30,7 +30,9 @@ def as_matmul(node: Node, channels_last: bool = False) -> Node:
 
     patches = p.sliding(x, w.shape[SPACE:], **node.params)
     taps = tuple(range(SPACE + 1, patches.ndim, 2))
-    patches = p.permute(patches, axes=(0, 1, *range(SPACE, patches.ndim, 2), *((*taps, 2) if channels_last else (2, *taps))))
+    patches = p.permute(
+        patches, axes=(0, 1, *range(SPACE, patches.ndim, 2), *((*taps, 2) if channels_last else (2, *taps)))
+    )
     left = p.reshape_to(patches, (groups, examples * math.prod(lengths), inner))
     w = p.permute(w, axes=(0, 1, *range(SPACE, w.ndim), 2)) if channels_last else w
     right = p.permute(p.reshape_to(w, (groups, outputs, inner)), axes=(0, 2, 1))

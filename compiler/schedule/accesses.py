@@ -1,7 +1,7 @@
 """Dependence analysis: finds how a definition touches memory, by building its body once and reading the offsets."""
 
 import itertools
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
 
 from ..ir import Node, divides, typical
@@ -22,17 +22,21 @@ class Accesses:
     inlined: tuple[Node, ...]
 
 
-def analyse(definition: Definition, stored: Container[Node], sources: Mapping[Node, Definition]) -> Accesses:
-    """`sources` has the definitions of what it reads, other than inputs."""
-    loads: list[tuple[Node, Index]] = []
-
+def _noting(loads: list[tuple[Node, Index]]) -> Callable[[Node, Index], Load]:
     def load(node: Node, offset: Index) -> Load:
         loads.append((node, offset))
         return Load(Buffer(node.dtype, node.size), offset)
 
+    return load
+
+
+def analyse(definition: Definition, stored: Container[Node], sources: Mapping[Node, Definition]) -> Accesses:
+    """`sources` has the definitions of what it reads, other than inputs."""
+    loads: list[tuple[Node, Index]] = []
+
     variables = [Var(length) for length in definition.domain]
     index = tuple(map(Index.of, variables))
-    elements = Elements(stored, load)
+    elements = Elements(stored, _noting(loads))
     values, place = definition.body(elements, index)
 
     all_cuts = cuts(definition.domain)
@@ -51,6 +55,15 @@ def analyse(definition: Definition, stored: Container[Node], sources: Mapping[No
         frozenset(cut for var, cut in ends.items() if any(offset.stride(var) == 1 for offset in large)),
         tuple(elements.inlined),
     )
+
+
+def order_of_making(definition: Definition, stored: Container[Node], sources: Mapping[Node, Definition]) -> list[int]:
+    """For a view of one stored node: its axes, from the one along which that node's definition moves slowest."""
+    variables, loads = list(map(Var, definition.shape)), list[tuple[Node, Index]]()
+    Elements(stored, _noting(loads)).compute(definition.node, tuple(map(Index.of, variables)))
+    source, offset = loads[-1]
+    turn = sources[source].turn_of(offset) if source in sources else offset
+    return sorted(range(len(variables)), key=lambda axis: -typical(turn.terms.get(variables[axis], 0)))
 
 
 def _shared_rows(node: Node, offset: Index, row_at: dict[int, Index]) -> int:

@@ -13,7 +13,6 @@ from operator import mul
 from .. import primitives as p
 from ..backend import Job
 from ..ir import (
-    Graph,
     Kind,
     Lengths,
     Node,
@@ -24,7 +23,7 @@ from ..loops.elements import Elements, Indices, probe
 from ..loops.index import ZERO, Expr, Index, flatten, unflatten
 from ..loops.ir import Order, as_index
 from ..primitives.shapes import behind_reshapes
-from .flash_attention import Attention, find_attention
+from .flash_attention import Attention
 
 Body = tuple[list[Expr], Index]  # the values computed at a point, and the offset in the node that they go to
 
@@ -65,6 +64,7 @@ class Definition:
 
     fuses = True
     split = False  # the rows of the domain each hold a part of every element, so it is complete only after the kernel
+    is_partial = False  # other definitions write the rest of the node
     attention: Attention | None = None
     kept: tuple[int, int] | None = None  # for a reduction, the two cuts between which the result's axes lie
 
@@ -217,31 +217,3 @@ class Opaque(Definition):
     def body(self, elements: Elements, index: Indices) -> Body:
         operands = map(behind_reshapes, self.node.inputs)
         return [elements.read(x, (ZERO,) * x.ndim) for x in operands], ZERO
-
-
-def define(graph: Graph, stored: set[Node], job: Job) -> list[Definition]:
-    attentions = {} if job.backend.calls_blas else find_attention(graph, job.costs)
-    nodes = (node for node in graph.nodes if node in stored and node.size)
-    definitions = [found for node in nodes for found in _definitions(node, attentions.get(node), job)]
-    for definition in definitions:
-        definition.attention = attentions.get(definition.node)
-    return definitions
-
-
-def _definitions(node: Node, attention: Attention | None, job: Job) -> list[Definition]:
-    if node.op.kind is Kind.REGION:
-        return [Opaque(node)]
-    if node.op.kind is Kind.REDUCE:
-        return [Reduce(node, job.costs.split_axes(node))]
-    if node.op.kind is Kind.ORDERED:
-        return [Along(node)]
-    if node.op is p.matmul:
-        return [Product(node, job, attention)]
-    if node.op is p.scatter:
-        return [Copy(node, node.inputs[0]), Scatter(node, is_parallel=job.backend.has_atomics)]
-    if is_assembled(node):
-        stride = math.prod(node.shape[node.params["axis"] + 1 :])
-        return [
-            Copy(node, part, start * stride) for part, start in zip(node.inputs, node.params["starts"], strict=True)
-        ]
-    return [Definition(node, node.shape)]

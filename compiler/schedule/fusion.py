@@ -16,12 +16,13 @@ from collections.abc import Collection, Iterator
 from .. import primitives as p
 from ..backend import Job
 from ..costs import CostModel, at_most
-from ..ir import Node, divides, typical
+from ..ir import Kind, Node, divides, typical
 from ..loops.refusals import Refusal
 from ..primitives.shapes import behind_reshapes
 from ..regions.branches import cond
-from .accesses import Accesses, analyse
-from .definitions import Copy, Definition, Opaque, Product, coarsest, cuts, define, finest
+from .accesses import Accesses, analyse, order_of_making
+from .defining import define
+from .definitions import Copy, Definition, Opaque, Product, coarsest, cuts, finest
 from .flash_attention import Attention
 from .schedule import Group, Schedule
 
@@ -45,13 +46,20 @@ def fuse(schedule: Schedule, job: Job) -> Schedule:
     begun: defaultdict[Attention, list[Group]] = defaultdict(list)
 
     def ways_to_join(group: Group, definition: Definition, accesses: Accesses) -> Iterator[tuple[Definition, Accesses]]:
-        """As it is; or, for a map, with its axes in the order that a reduction in the group has put them."""
+        """As it is; or, for a map, with its axes in the order that a reduction in the group has put them.
+
+        One that only moves a member's elements can also take them in the order that they are made.
+        """
         yield definition, accesses
         for member in reversed(group.members) if type(definition) is Definition else ():
             if member.shape == definition.shape and member.axes != definition.axes:
                 turned = Definition(definition.node, member.shape, member.axes)
                 yield turned, analyse(turned, stored, sources)
                 return
+        only_moves = all(x.op.kind is Kind.VIEW or x.op is p.copy for x in accesses.inlined)
+        if type(definition) is Definition and only_moves and group.products:
+            turned = Definition(definition.node, definition.shape, order_of_making(definition, stored, sources))
+            yield turned, analyse(turned, stored, sources)
 
     def weight(node: Node) -> tuple[int, ...]:
         """Of two equal values, such as a row's maximum and its label, the one from the larger loop comes first."""
@@ -169,7 +177,7 @@ def _shared_cuts(group: Group, definition: Definition, accesses: Accesses, costs
         return Refusal.TOO_LARGE
 
     sources = [member for member in group.members if member.node in accesses.reads]
-    if any(source.split for source in sources):
+    if any(source.split or source.is_partial for source in sources):
         return Refusal.UNFINISHED
     if not _can_share_tiles(products):
         return Refusal.OTHER_MATMULS

@@ -32,7 +32,7 @@ from ..compiler.primitives.indexing import sparse_terms
 from ..runtime.buffers import Buffer
 from ..runtime.cuda.memory import transferred
 from ..runtime.executable import Evaluated, Executable, make_executable
-from ..runtime.frozen import Frozen, frozen_executables
+from ..runtime.frozen import Frozen
 from .call import is_donatable, result_node, situation
 from .history import History
 
@@ -182,7 +182,7 @@ class Replay:
             return self.general.executable.at(self.sizes)
         rest = self.gpu, self.updates, self.solution.symbols if self.solution else ()
         if self.frozen:
-            return Frozen(self.frozen, *frozen_executables(self.name, self.graph, self.frozen, *rest))
+            return Frozen(self.name, self.graph, self.frozen, *rest)
         return make_executable(self.name, self.graph, *rest)
 
     @property

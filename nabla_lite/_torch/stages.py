@@ -21,14 +21,15 @@ from .._tracing.modes import within
 from .._tracing.sizes import SHORTEST, SizeLog
 from .._tracing.unification import Solution
 from ..compiler import primitives as p
+from ..compiler.backends.cpu.backend import host
 from ..compiler.ir import Graph, Lengths, Node, Type, ancestry
 from ..compiler.ir.dtypes import scalar_of
 from ..compiler.ir.resizing import Resizer, at_sizes, resized
+from ..compiler.pipeline import freeze
 from ..compiler.primitives.windows import span_of, strided
 from ..runtime import profiling, threads
 from ..runtime.buffers import Buffer, copy_of
 from ..runtime.executable import Compiled, Executable, make_executable
-from ..runtime.frozen import frozen_executables
 from ..runtime.stats import counts
 from .layouts import DTYPES, Borrowed, dense_strides, lent, memory_order
 from .translation import translated, value_of
@@ -46,6 +47,12 @@ def _workers() -> threads.Workers:
     if team is None or team.threads != count:
         team = _teams.team = threads.Team(count, _OPENMP)
     return team
+
+
+def _with_workers(executable: Executable) -> Executable:
+    if isinstance(executable, Compiled):
+        executable.workers = _workers
+    return executable
 
 
 class _Symbol(NamedTuple):
@@ -116,16 +123,20 @@ class _Program:
         self.solution = Solution(log)
         graph = Resizer(self.solution.resize).graph(graph) if values else graph
         self.types = [node.type for node in graph.outputs]
-        self.prelude: Executable | None = None
         if stage.frozen:
-            self.prelude, self.main = frozen_executables(
-                stage.name, graph, stage.frozen, None, (), self.solution.symbols
-            )
-        else:
-            self.main = make_executable(stage.name, graph, None, (), self.solution.symbols)
-        for executable in (self.prelude, self.main):
-            if isinstance(executable, Compiled):
-                executable.workers = _workers
+            prelude, main = freeze(graph, stage.frozen, host())
+            self.prelude = _with_workers(make_executable(f"{stage.name}, once", prelude, None))
+            needed = {*main.outputs, *(operand for node in main.nodes for operand in node.inputs)}
+            self.still_read = [position for position in stage.frozen if main.inputs[position] in needed]
+            kept = *map(main.inputs.__getitem__, self.still_read), *main.inputs[len(graph.inputs) :]
+            graph = Graph((*main.inputs[len(stage.frozen) : len(graph.inputs)], *kept), main.outputs, main.effects)
+        self.main = _with_workers(make_executable(stage.name, graph, None, (), self.solution.symbols))
+        slots = self.main.output_slots if isinstance(self.main, Compiled) else []
+        self.shares_buffers = len(set(slots) - set(range(len(graph.inputs)))) < len(slots)  # with inputs, or together
+
+    def prepared(self, weights: list[Buffer]) -> list[Buffer]:
+        """The last of the inputs, from the frozen tensors."""
+        return [*map(weights.__getitem__, self.still_read), *self.prelude(weights, list)]
 
     def numbers(self, values: list[int], floats: list[float]) -> list[Buffer] | None:
         """The inputs that follow the tensors, unless a guard fails."""
@@ -186,17 +197,21 @@ class Stage:
         if frozen:
             weights = self._weights_for(frozen)
             if call.program not in weights.prepared:
-                assert call.program.prelude
-                weights.prepared[call.program] = call.program.prelude(weights.buffers, list)
-            inputs = [*weights.buffers, *inputs, *weights.prepared[call.program]]
+                weights.prepared[call.program] = call.program.prepared(weights.buffers)
+            inputs += weights.prepared[call.program]
         buffers = call.executable(inputs, list)
-        taken = set(map(id, inputs))  # equal results share a buffer, but PyTorch's tensors can be written to
-        buffers = [copy_of(x.memory) if id(x) in taken or taken.add(id(x)) else x for x in buffers]  # type: ignore[func-returns-value]
+        if call.program.shares_buffers:  # PyTorch's tensors can be written to
+            taken = set(map(id, inputs))
+            buffers = [copy_of(x.memory) if id(x) in taken or taken.add(id(x)) else x for x in buffers]  # type: ignore[func-returns-value]
         return [lent(buffer, *result) for buffer, result in zip(buffers, call.results, strict=True)]
 
     def _weights_for(self, frozen: Sequence[torch.Tensor]) -> _Weights:
         """Dynamo uses one graph for all the models of a class. A change that PyTorch has counted is still seen."""
-        key, stamp = tuple(map(id, frozen)), [(x.data_ptr(), x.is_inference() or x._version) for x in frozen]
+        key = tuple(map(id, frozen))
+        try:
+            stamp = [x._version for x in frozen]
+        except RuntimeError:  # those made in inference mode have no count
+            stamp = []
         if (weights := self._weights.get(key)) is None or weights.stamp != stamp:
             forget = functools.partial(self._weights.pop, key)
             buffers = _borrowed([x.detach() for x in frozen])

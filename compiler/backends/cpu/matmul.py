@@ -180,7 +180,7 @@ class MatmulEmitter:
         return lambda step, _: (first + step * right.index.terms[inner]).load(lanes, mask)
 
     def prepacked_reader(self, start: Value, row: Value, column: Value, depth: Value | int, lanes: int) -> Reader:
-        """Each strip also prefetches its share of the panel's next block. After the last comes the next tile's first."""
+        """Each strip prefetches its share of the panel's next block. After the last comes the next tile's first."""
         plan, right, (_, columns, inner) = self.plan, self.stage.right, self.stage.loops
         assert isinstance(right, Load)
         corner = self.scope.bind(columns.var, column).bind(inner.var, start).emit(ordered(right.index.terms))
@@ -197,7 +197,9 @@ class MatmulEmitter:
 
         return read
 
-    def multiply(self, left: Callable[[int, Value], Value], panel: Reader, depth: Value | int, lanes: int) -> list[Value]:
+    def multiply(
+        self, left: Callable[[int, Value], Value], panel: Reader, depth: Value | int, lanes: int
+    ) -> list[Value]:
         plan = self.plan
         totals = [Variable(constant(self.code, 0, plan.dtype, lanes)) for _ in range(plan.strip)]
         with count(self.code, depth, plan.unroll) as first:

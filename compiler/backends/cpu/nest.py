@@ -61,7 +61,7 @@ class NestEmitter:
     def fills_lines(self, store: Store) -> bool:
         """Streaming part of a cache line costs more than fetching it."""
         size = store.buffer.dtype.itemsize
-        if not self.vector or self.crossing or store.reduction or self.lanes * size < _NARROWEST_STREAM:
+        if not self.vector or store.reduction or self.lanes * size < _NARROWEST_STREAM:
             return False
         is_long = (
             typical(self.vector.var.extent) * size >= 4 * ALIGNMENT and self.vector is [*self.outer, *self.reducing][-1]

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..._array import namespace as nb
@@ -199,7 +199,7 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
     projections, (is_gelu, norm_first, eps), norms, linears = rest[:4], rest[4:7], rest[7:11], rest[11:15]
     mask, mask_type = (*rest[15:], None, None)[:2]
     activation = functional.gelu if is_gelu else functional.relu
-    blocks = (
+    blocks: tuple[Callable[[Tensor], Tensor], ...] = (
         lambda x: _multi_head_attention(x, x, x, width, heads, *projections, mask=mask, mask_type=mask_type)[0],  # type: ignore[misc]
         lambda x: functional.linear(activation(functional.linear(x, *linears[:2])), *linears[2:]),
     )
