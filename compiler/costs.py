@@ -92,6 +92,7 @@ class CostModel:
     long_columns: int = 256  # a vector times a matrix this large stays a matmul
     split_k_result: int = 2**13  # the largest that is split
     split_k_piece: int = 1024  # the shortest
+    winograd_channels: int = 64  # the fewest that repay its transforms
     many_products: int = 4  # of one matrix
 
     # Attention
@@ -144,6 +145,7 @@ GPU = CostModel(
     cheap=32,
     hoists_scalars=False,
     pads_in_place=False,
+    winograd_channels=2**62,
     most_partials=2048,
     fewest_rows_to_a_partial=8,
     combining_tile=8,  # one sector, so that there are enough blocks

@@ -11,6 +11,7 @@ from ..backend import Job
 from ..expand.im2col import as_matmul
 from ..ir import Graph, Node, stamp, typical
 from .constants import constants_in
+from .winograd import suits_winograd, winograd
 
 
 def pack_weights(graph: Graph, frozen: Collection[int], job: Job) -> Graph:
@@ -30,7 +31,10 @@ def expand_convolutions(graph: Graph, frozen: Collection[int], job: Job) -> Grap
     for node in graph.nodes:
         copies[node] = node.with_inputs(map(copies.__getitem__, node.inputs))
         if node.op is p.conv and (kernel := node.inputs[1]) in constants:
-            copies[node] = stamp(as_matmul(copies[node], kernel.shape[2] >= job.costs.vector_axis), node.origin)
+            is_deep, copy = kernel.shape[2] >= job.costs.vector_axis, copies[node]
+            copies[node] = stamp(
+                winograd(copy) if suits_winograd(node, job.costs) else as_matmul(copy, is_deep), node.origin
+            )
     return graph.copied_as(copies)
 
 

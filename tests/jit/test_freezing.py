@@ -28,6 +28,7 @@ class Branching(nn.Module):
 
 MODELS = {
     "conv": (lambda: nn.Sequential(nn.Conv2d(4, 70, 3, 2, 1), norm(nn.BatchNorm2d, 70), nn.ReLU()), (4, 9, 9)),
+    "winograd": (lambda: nn.Sequential(nn.Conv2d(64, 72, 3, padding=(1, 2)), norm(nn.BatchNorm2d, 72)), (64, 7, 8)),
     "groups": (lambda: nn.Sequential(nn.Conv2d(12, 24, 3, groups=2), norm(nn.BatchNorm2d, 24)), (12, 5, 5)),
     "depthwise": (lambda: nn.Sequential(nn.Conv2d(16, 16, 3, groups=16), norm(nn.BatchNorm2d, 16)), (16, 5, 5)),
     "transposed": (lambda: nn.Sequential(nn.ConvTranspose2d(4, 6, 2, 2), norm(nn.BatchNorm2d, 6)), (4, 3, 3)),
@@ -101,3 +102,14 @@ def test_a_bad_frozen_index_raises_at_every_call():
     for _ in range(2):
         with pytest.raises(IndexError, match="index 5"):
             function(nb.ones(2))
+
+
+def test_winograd_has_a_matmuls_error_and_spreads_no_infinity(capsys):
+    layer, x = nn.Conv2d(64, 64, 3, padding=1).requires_grad_(False), nb.randn(1, 64, 13, 12).relu()
+    exact = nn.functional.conv2d(x.double(), layer.weight.double(), layer.bias.double(), padding=1)
+    frozen = nb.jit(layer, freeze=True)
+    nb.show_graph(frozen, x, stage="optimized")
+    assert "f32[16,42,64] = matmul" in capsys.readouterr().out
+    assert (frozen(x) - exact).norm() < 2 * (layer(x) - exact).norm()
+    x[0, 3, 4, 5] = x[0, 0, 9, 2] = np.inf
+    assert_same(frozen(x).isfinite(), layer(x).isfinite().numpy())
