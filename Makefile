@@ -27,14 +27,20 @@ lint: .venv/has-lint
 fuzz: .venv/has-test
 	PYTHONPATH=tests $(BIN)/python -m fuzzing
 
-bench: .venv/has-bench
+bench: .venv/has-bench .venv/has-engines
 	$(BIN)/python benchmarks/compare.py
+	$(BIN)/python benchmarks/published.py
 
 gpu: .venv/has-test .venv/has-cuda .venv/has-bench .venv/has-gpu-jax
 	$(BIN)/python benchmarks/gpu.py
 
 .venv/has-gpu-jax: | $(BIN)/pip
 	$(BIN)/pip install --quiet "jax[cuda13]"
+	touch $@
+
+.venv/has-engines: | $(BIN)/pip
+	$(BIN)/pip install --quiet onnxscript onnxruntime
+	$(BIN)/pip install --quiet --no-deps openvino # without its telemetry package
 	touch $@
 
 $(BIN)/pip:

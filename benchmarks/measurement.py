@@ -91,13 +91,13 @@ class Measurement:
         return {"error": float(np.max(errors))}
 
 
-def serve(*arguments):
+def serve(kind, *arguments):
     with open(os.dup(sys.stdout.fileno()), "w") as answers:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # so that nothing a library prints is taken for an answer
-        measurement = Measurement(*arguments)
+        measurement = kind(*arguments)
         for request in sys.stdin:
             print(json.dumps(getattr(measurement, request.strip())()), file=answers, flush=True)
 
 
 if __name__ == "__main__":
-    serve(*sys.argv[1:])
+    serve(Measurement, *sys.argv[1:])

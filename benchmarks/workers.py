@@ -35,6 +35,7 @@ class Setting:
     size: str
     folder: Path  # for the expected values, the caches and the logs
     deadline: float = math.inf  # on the monotonic clock
+    script: str = "measurement.py"
 
 
 def start(command, cache, environment, **streams):
@@ -59,7 +60,7 @@ class Worker:
         self.figures, self._deadline = {}, setting.deadline
         self._log = setting.folder / f"{name}-{framework}.log"
         command = [
-            ROOT / "benchmarks" / "measurement.py",
+            ROOT / "benchmarks" / setting.script,
             name,
             framework,
             setting.device,

@@ -15,6 +15,8 @@ ALL_PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 def test_code_blocks(page, capsys, tmp_path, monkeypatch):
     """As if a page's blocks were one file, example.py."""
     monkeypatch.chdir(tmp_path)
+    if "\nimport torch" in page.read_text():
+        pytest.importorskip("torch")
     blocks = re.findall(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", page.read_text(), re.DOTALL)
     (tmp_path / "example.py").write_text("".join(code for code, _ in blocks))
     linecache.clearcache()
