@@ -64,9 +64,8 @@ def main():
         print(f"{group:8}{name:14}{speedup(row):5.2f}x ", "; ".join(map(cell, row, row.values())), flush=True)
     for group in dict(chosen):
         ratios = [speedup(row) for (own, _), row in rows.items() if own == group]
-        print(
-            f"{group}: geometric mean {min(ratios) and statistics.geometric_mean(ratios):.2f}x, worst {min(ratios):.2f}x"
-        )
+        mean = min(ratios) and statistics.geometric_mean(ratios)
+        print(f"{group}: geometric mean {mean:.2f}x, worst {min(ratios):.2f}x")
     for framework in (PRODUCT, "inductor"):
         if firsts := [row[framework]["first"] for row in rows.values() if "first" in row.get(framework, ())]:
             print(f"{framework}: {len(firsts)} first calls take {sum(firsts):.0f} s from an empty cache")

@@ -35,8 +35,15 @@ ORDERED_OPS = [
     running("cumulative_sum", -2, CUBES),
     running("cumulative_prod", 1, [*MATRICES, [(3, 0)]], ["float32", "float64", "int8"], True, values=near_one),
     Op("cumsum", lambda x: nb.cumsum(x.T), lambda x: np.cumsum(x.T), CUBES, ["float64", "int32"]),
-    Op("sort", nb.sort, np.sort, WIDE, errors=[(ValueError, ["sort:", "()"], f32())]),
-    Op("sort(axis=1)", lambda x: nb.sort(x, 1, descending=True), lambda x: -np.sort(-x, 1), CUBES, ["float32"]),
+    Op("sort", nb.sort, np.sort, WIDE),
+    Op(
+        "sort(axis=1)",
+        lambda x: nb.sort(x, 1, descending=True),
+        lambda x: -np.sort(-x, 1),
+        CUBES,
+        ["float32"],
+        errors=[(ValueError, ["sort:", "()"], f32())],
+    ),
     Op("argsort", nb.argsort, lambda x: np.argsort(x, kind="stable"), WIDE, values=few_values, differentiable=False),
     Op(
         "argsort(descending)",

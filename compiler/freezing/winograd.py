@@ -73,7 +73,7 @@ def winograd(node: Node) -> Node:
     (x, w), (_, examples, outputs, height, width) = node.inputs, node.shape
     channels, rows, columns = w.shape[2], -(-height // 2), -(-width // 2)
     layout = {"steps": (2, 2), "dilations": (1, 1), "before": node.params["before"], "lengths": (rows, columns)}
-    patches = p.permute(p.sliding(p.reshape(x, shape=x.shape[1:]), (4, 4), **layout), axes=(3, 5, 0, 2, 4, 1))  # type: ignore[arg-type]
+    patches = p.permute(p.sliding(p.reshape(x, shape=x.shape[1:]), (4, 4), **layout), axes=(3, 5, 0, 2, 4, 1))
     left = p.reshape(_transformed(patches), shape=(16, examples * rows * columns, channels))
     kernel = p.convert(p.permute(p.reshape(w, shape=w.shape[1:]), axes=(2, 3, 1, 0)), FLOAT64)
     right = p.reshape(p.convert(_swapped(_times_g(_swapped(_times_g(kernel)))), w.dtype), shape=(16, channels, outputs))

@@ -38,7 +38,7 @@ def is_assembled(node: Node) -> bool:
 def is_packed(right: Node) -> bool:
     """Whether it is a matmul's operand as `freezing/packing.py` leaves it."""
     source = right
-    while source.op.kind is Kind.VIEW:
+    while source.op.kind is Kind.VIEW and all(start.op is p.literal for start in source.inputs[1:]):
         source = source.inputs[0]
     if source.op is not p.parameter or source is right or right.inputs[0] is source:
         return False

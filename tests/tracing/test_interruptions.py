@@ -1,5 +1,6 @@
 """A training step that is cut short, by Ctrl-C at any moment or by an error that comes late."""
 
+import gc
 import inspect
 import itertools
 import signal
@@ -52,11 +53,13 @@ def calls_in(function, interrupted_at=None):
         if event == "call" and not may_be_finaliser and next(calls) == interrupted_at:
             signal.raise_signal(signal.SIGINT)
 
+    gc.disable()  # other tests' garbage has callbacks, which would be counted
     sys.setprofile(profile)
     try:
         function()
     finally:
         sys.setprofile(None)
+        gc.enable()
     return next(calls)
 
 
