@@ -62,8 +62,10 @@ def checked_axes(name: str, given: Any, shape: Lengths, new: int = 0, takes_scal
     return counted
 
 
-def checked_axis(name: str, given: Any, shape: Lengths, new: int = 0) -> int:
-    axes = checked_axes(name, given, shape, new, takes_scalars=False)
+def checked_axis(name: str, given: Any, shape: Lengths, new: int = 0, takes_scalars: bool = False) -> int:
+    axes = checked_axes(name, given, shape, new, takes_scalars)
+    if not axes and not shape and takes_scalars:
+        return 0
     if len(axes) != 1:
         raise TypeError(f"{name}: takes one axis of shape {shape}, not {given!r}")
     return axes[0]

@@ -33,7 +33,7 @@ def permute_dims(x: TensorLike, /, axes: Sequence[int]) -> Tensor:
 def swap_axes(name: str, x: TensorLike, pair: Sequence[int]) -> Tensor:
     node = as_node(x)
     first, second = (
-        checked_axis(name, axis, node.shape or (1,) * (name in ("transpose", "swapdims"))) for axis in pair
+        checked_axis(name, axis, node.shape, takes_scalars=name in ("transpose", "swapdims")) for axis in pair
     )
     return record(p.permute(node, axes=tuple({first: second, second: first}.get(n, n) for n in range(node.ndim))))
 

@@ -24,11 +24,11 @@ def _running(name: str, x: TensorLike, axis: int | None, dtype: DTypeLike) -> tu
     node = as_node(x)
     if axis is None and node.ndim > 1:
         raise ValueError(f"{name}: needs an axis for shape {node.shape}")
-    node = p.reshape_to(node, node.shape or (1,))
+    axis = checked_axis(name, axis or 0, node.shape, takes_scalars=True)
     wanted = {"f": node.dtype, "u": UINT64}.get(node.dtype.kind, INT64) if dtype is None else as_dtype(dtype)
     if wanted == BOOL:
         raise TypeError(f"{name}: cannot accumulate in bool")
-    return p.convert(node, wanted), checked_axis(name, axis or 0, node.shape)
+    return p.convert(p.reshape_to(node, node.shape or (1,)), wanted), axis
 
 
 def cumulative_sum(
@@ -59,8 +59,8 @@ def _order(name: str, x: TensorLike, axis: int, descending: bool, spellings: dic
     axis = one_spelling(name, axis, -1, spellings, "dim")
     no_more(name, spellings)
     node = as_node(x)
+    axis = checked_axis(name, axis, node.shape, takes_scalars=True)
     node = p.reshape_to(node, node.shape or (1,))
-    axis = checked_axis(name, axis, node.shape)
     return node, p.argsort(node, axis=axis, descending=bool(descending)), axis
 
 

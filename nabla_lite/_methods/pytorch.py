@@ -163,7 +163,7 @@ class PyTorchMethods(Tensor):
 
     def flatten(self, start_dim: Int = 0, end_dim: Int = -1) -> Tensor:
         shape = self.shape or (1,)
-        start, end = (checked_axis("flatten", axis, shape) for axis in (start_dim, end_dim))
+        start, end = (checked_axis("flatten", axis, self.shape, takes_scalars=True) for axis in (start_dim, end_dim))
         if start > end:
             raise ValueError(f"flatten: axis {start_dim} comes after axis {end_dim} in shape {shape}")
         return self.view(*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :])

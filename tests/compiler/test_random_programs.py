@@ -28,6 +28,7 @@ def test_histories_match_immediate_execution():
     runs.run_histories(0, 100)
 
 
+@pytest.mark.long
 def test_programs_at_several_sizes():
     reused = []
     runs.run_other("sizes", 0, 11, check=lambda case: reused.append(sizes.check(case)))

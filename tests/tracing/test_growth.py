@@ -48,6 +48,7 @@ def new_programs(step, steps):
     return counts
 
 
+@pytest.mark.long
 def test_a_step_over_many_parameters_settles():
     parameters = [nn.Parameter(nb.ones(3)) for _ in range(300)]
     optimizer, x = nb.optim.AdamW(parameters), nb.ones(3)
