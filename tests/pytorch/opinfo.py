@@ -49,6 +49,14 @@ def defined_part(op, args, results):
     return results[0] if op.__name__.startswith("_embedding_bag") and isinstance(results, tuple | list) else results
 
 
+def reference(op, args, results):
+    """PyTorch rounds a grid's coordinates to float16, and so may read another pixel. We do not."""
+    if not op.__name__.startswith("grid_sampler") or args[0].dtype != torch.float16:
+        return results
+    wide = op(*pytree.tree_map_only(torch.Tensor, torch.Tensor.float, args))
+    return pytree.tree_map_only(torch.Tensor, torch.Tensor.half, wide)
+
+
 def as_graph(op, args, kwargs, results):
     graph, inputs = Graph(), []
 
@@ -94,7 +102,7 @@ class Repeating(TorchDispatchMode):
             with contextlib.nullcontext() if self.calls[op] <= COMPILED_CALLS else numpy_backend():
                 got = partitioned(module, "test")(*inputs)
             got = got if isinstance(results, tuple | list) else got[0]
-            assert_same(defined_part(op, args, got), defined_part(op, args, results))
+            assert_same(defined_part(op, args, got), defined_part(op, args, reference(op, args, results)))
 
 
 def with_gradients(function, sample):
@@ -178,7 +186,7 @@ def main(names):
         for own, samples, wrong in pool.imap_unordered(check, chosen):
             calls.update(own)
             whole, failures = whole + samples, failures + len(wrong)
-            for line in wrong:
+            for line in wrong[:3]:
                 print(line[:700], flush=True)
     print(f"{len(chosen)} OpInfos: {calls.total():,} calls of {len(calls)} of the table's {len(TABLE)} operators, and")
     print(f"{whole:,} samples through torch.compile. {failures} failed.")

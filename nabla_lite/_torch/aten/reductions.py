@@ -60,6 +60,8 @@ def _cdist(a: Tensor, b: Tensor, p: float, mode: int | None = None) -> Tensor:
 
 
 def _cdist_backward(gradient: Tensor, a: Tensor, b: Tensor, p: float, _: Tensor) -> Any:
+    if 0 in (gradient.size, a.size):  # PyTorch then leaves out the batch axes that `a` lacks
+        return nb.zeros_like(a)
     batch = common_shape("cdist", [a.shape[:-2], b.shape[:-2]])
     return pulled_back(gradient, lambda a: _cdist(a, b, p, 2), a.expand(*batch, -1, -1))
 
