@@ -84,6 +84,10 @@ class CostModel:
     )  # shorter, adding up their lanes costs too much; longer, their error grows
     thin_tile_widths: tuple[int, int] = (384, 2048)  # so that it reads that in long runs
     enough_matmul_tiles: int = 8
+    balanced_threads: int = 4  # tiles come in multiples of this, where that costs little
+    rows_to_load_a_panel: float = 0.7  # what the right operand adds to an inner step, as so many more rows
+    rows_to_start_a_tile: tuple[int, int] = (4, 12)  # fetching it, and packing it too
+    columns_to_start_a_tile: int = 4  # fetching the left operand
     small_matmul: int = 2**17  # multiplications that are not worth dividing
     small_operand: int = 2**16  # with no larger a right operand, a tile loses little by having whole rows
     tiny_operand: int = 2**12  # matmuls with no larger a right operand share a kernel in any number

@@ -80,14 +80,14 @@ def _kernels(group: Group, memory: dict[Node, Buffer], stored: set[Node], backen
         most_rows = min(most_rows, tiling.rows_in_tile) // 2
         if scratch <= costs.scratch or most_rows < (costs.fewest_rows_to_a_partial if split else 1):
             break
-        group.tiling = tile(group, costs, most_rows)  # only now is it known that the scratch does not fit
+        group.tiling = tile(group, backend, most_rows)  # only now is it known that the scratch does not fit
     refusals = tuple((memory[node], refusal) for node, refusal in group.refusals.items() if node in memory)
     kernels[0] = replace(kernels[0], refusals=refusals)
     for node, buffer in partials.items():
         operand, reduction = operands[node], p.reduce_sum if node.op is p.matmul else node.op
         total = Reduce(stamp(reduction(operand, axes=(0,)), node.origin))
         alone = Group(0, total.rows, {total: analyse(total, {operand}, {})})
-        tiling_alone = tile(alone, costs, costs.combining_tile)
+        tiling_alone = tile(alone, backend, costs.combining_tile)
         finish = KernelLowering(alone, tiling_alone, {operand: buffer, total.node: memory[node]}, {operand}, backend)
         kernels.append(replace(finish.kernel(), nodes=(total.node,), refusals=((buffer, Refusal.UNFINISHED),)))
     return kernels

@@ -8,11 +8,12 @@ Tiles depend on shapes alone, never on the number of threads, so a program gives
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from ..backend import Job
+from ..backend import Backend, Job
 from ..costs import CostModel, at_most
-from ..ir import Kind, divides, is_symbolic, typical
+from ..ir import DType, Kind, divides, is_symbolic, typical
+from ..loops.ir import ALIGNMENT
 from .definitions import is_packed
 from .schedule import Group, Schedule, Tiling
 
@@ -21,7 +22,7 @@ def tile_groups(schedule: Schedule, job: Job) -> Schedule:
     for group in schedule.groups:
         kind = next(iter(group.members)).node.op.kind
         if kind is not Kind.REGION and not (kind is Kind.MATMUL and job.backend.calls_blas):
-            group.tiling = tile(group, job.costs)
+            group.tiling = tile(group, job.backend)
     return schedule
 
 
@@ -36,7 +37,8 @@ def extents_between(start: int, stop: int, breaks: Iterable[int]) -> list[int]:
     return [after // before for before, after in itertools.pairwise(chosen)]
 
 
-def tile(group: Group, costs: CostModel, most_rows: int = 2**62) -> Tiling:
+def tile(group: Group, backend: Backend, most_rows: int = 2**62) -> Tiling:
+    costs = backend.costs
     if (group.attention and group.products) or any(product.split for product in group.products):
         matrices, rows = group.products[0].matrices, group.products[0].height
         workers = -(-costs.enough_matmul_tiles // typical(matrices))
@@ -46,7 +48,7 @@ def tile(group: Group, costs: CostModel, most_rows: int = 2**62) -> Tiling:
             else min(max(typical(rows) // workers, costs.attention_rows), costs.matmul_tile[0])
         )
         return Tiling([matrices, rows], [1, _evened(rows, most, 12)], workers)
-    return _tile_matmul(group, costs) if group.products else _tile_rows(group, costs, most_rows)
+    return _tile_matmul(group, backend) if group.products else _tile_rows(group, costs, most_rows)
 
 
 def _evened(extent: int, most: int, multiple: int) -> int:
@@ -78,14 +80,14 @@ def _tile_rows(group: Group, costs: CostModel, most_rows: int) -> Tiling:
     return Tiling(extents, sizes)
 
 
-def _tile_matmul(group: Group, costs: CostModel) -> Tiling:
+def _tile_matmul(group: Group, backend: Backend) -> Tiling:
     """Large tiles pack each operand less often, but there must be enough of them for the threads."""
-    product, smallest, largest = group.products[0], costs.smallest_matmul_tile, costs.matmul_tile
+    costs, product = backend.costs, group.products[0]
+    smallest, largest = costs.smallest_matmul_tile, costs.matmul_tile
     extents = [product.matrices, *product.domain[-3:-1]]
     (matrices, rows, columns), inner = map(typical, extents), typical(product.domain[-1])
-    whole_rows = group.rows != product.node.size
-    reads_along_rows = rows <= costs.few_rows and not is_packed(product.node.inputs[1])
-    narrowest, widest = costs.thin_tile_widths if reads_along_rows else (smallest[1], largest[1])
+    whole_rows, packs = group.rows != product.node.size, not all(is_packed(x.node.inputs[1]) for x in group.products)
+    narrowest, widest = costs.thin_tile_widths if packs and rows <= costs.few_rows else (smallest[1], largest[1])
     height, width = min(rows, largest[0]), columns if whole_rows else min(columns, widest)
     if whole_rows:
         longest = max(typical(member.node.size) for member in group.members) // typical(group.rows)
@@ -102,4 +104,26 @@ def _tile_matmul(group: Group, costs: CostModel) -> Tiling:
             height = -(-height // 2)
 
     sizes = [1, _evened(extents[1], height, 6), _evened(extents[2], width, 64)]
+    if matrices * rows * columns * inner > 4 * costs.small_matmul and not any(map(is_symbolic, extents)):
+        sizes = _balanced(extents, sizes, product.node.dtype, whole_rows, packs, backend)
     return Tiling(extents[:2], sizes[:2]) if whole_rows else Tiling(extents, sizes)
+
+
+def _balanced(extents: list[int], sizes: list[int], dtype: DType, whole_rows: bool, packs: bool, backend: Backend) -> list[int]:
+    """Slightly smaller tiles, if that ends sooner. With 5 tiles, or one of twice the size, some threads must wait."""
+    (matrices, rows, columns), (_, height, width), costs = extents, sizes, backend.costs
+    panel = max(backend.register_tile(dtype, rows, columns)[1], ALIGNMENT // dtype.itemsize)
+
+    def choices(extent: int, size: int, multiples: Sequence[int]) -> list[int]:
+        counts = range(fewest := -(-extent // size), fewest + costs.balanced_threads)
+        return [size, *(min(extent, -(-extent // (count * n)) * n) for count in counts for n in multiples)]
+
+    def duration(sizes: tuple[int, int]) -> float:
+        height, width = sizes
+        count, strip = matrices * -(-rows // height) * -(-columns // width), backend.register_tile(dtype, *sizes)[0]
+        along_rows = -(-height // strip) * (strip + costs.rows_to_load_a_panel) + costs.rows_to_start_a_tile[packs]
+        rounds = sum(-(-count // threads) * threads for threads in (2, costs.balanced_threads))
+        return rounds * along_rows * (width + -width % panel + costs.columns_to_start_a_tile)
+
+    widths = [width] if whole_rows else choices(columns, width, [panel])
+    return [1, *min(itertools.product(choices(rows, height, [6, 1]), widths), key=duration)]

@@ -41,7 +41,8 @@ def hardtanh(input: TensorLike, min_val: float = -1.0, max_val: float = 1.0, inp
     if min_val > max_val:
         raise ValueError(f"hardtanh: min_val {min_val} is above max_val {max_val}")
     x = as_tensor(input)
-    return updated_if(inplace, input, where(x <= min_val, min_val, where(x >= max_val, max_val, x)))
+    raised = where(x <= min_val, min_val, x)
+    return updated_if(inplace, input, where(raised >= max_val, max_val, raised))
 
 
 def relu6(input: TensorLike, inplace: bool = False) -> Tensor:

@@ -8,7 +8,6 @@ from ...costs import CPU, CostModel
 from ...ir import DType, is_symbolic, surely
 
 MATMUL_ROWS = 6
-_LOADING = 0.7  # the time that loading the right operand adds to an inner step, in rows
 
 
 @dataclass(frozen=True)
@@ -47,5 +46,5 @@ class Target:
         if is_symbolic(rows):
             return MATMUL_ROWS, vectors * self.lanes(dtype)
         heights = range(MATMUL_ROWS, 3, -1)  # a lower one wastes fewer rows at the edge, and loads more for its work
-        best = min(heights, key=lambda height: (rows + -rows % height) * (1 + _LOADING / height))
+        best = min(heights, key=lambda height: (rows + -rows % height) * (1 + self.costs.rows_to_load_a_panel / height))
         return min(rows, best), vectors * self.lanes(dtype)
