@@ -45,6 +45,7 @@ class CostModel:
     large: int = 2**14  # below this, special loops cost more to compile than they save
     short_axis: int = 4  # is unrolled
     overlap: int = 4  # of windows, from which padding is stored and not worked out in each
+    small_window: int = 64  # counts once towards a tile's size, if windows overlap
     pads_in_place: bool = True  # which takes more kernels, and less memory traffic
     vector_axis: int = 8  # the shortest that is worth running along
     long_reduction: int = 512  # leading axes this long, of an operand this large, are split among tiles
@@ -148,6 +149,7 @@ GPU = CostModel(
     scratch=40 * 1024,  # of the 48 KB of static shared memory, the rest being for reductions
     cheap=32,
     hoists_scalars=False,
+    small_window=0,
     pads_in_place=False,
     winograd_channels=2**62,
     most_partials=2048,

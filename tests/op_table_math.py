@@ -72,6 +72,12 @@ ELEMENTWISE = [
     smooth("tan", between(-1.4, 1.4)),
     smooth("acosh", between(1.1, 9)),
     smooth("sigmoid", function=activations.sigmoid, numpy=lambda x: 1 / (1 + np.exp(-x))),
+    smooth(
+        "normal_cdf",
+        between(-1.5, 6),
+        activations.normal_cdf,
+        np.vectorize(lambda x: (1 + math.erf(x / math.sqrt(2))) / 2, otypes=[float]),
+    ),
     smooth("softplus", function=activations.softplus, numpy=lambda x: np.logaddexp(x, 0)),
     Op("relu", activations.relu, lambda x: np.maximum(x, 0), FEW, NUMBERS, errors=refuses_bool("relu")),
     *(

@@ -104,7 +104,17 @@ def main() -> None:
         lambda size: (0, ERF_SATURATES[size] - 1),
         {4: 7, 8: 16},
     )
-    print(f"{ERF_SATURATES = }\n\n{TWO_OVER_PI_BITS = }")
+    print(f"{ERF_SATURATES = }")
+    show("EXP2", "2**r = 1 + r P(r)", lambda r: (2**r - 1) / r, lambda r: r, lambda size: (-0.5, 0.5), {4: 6})
+    show(
+        "LOG2_NORMAL_TAIL",
+        "normal_cdf(-x) = 2**(x P(x) - 1). Past 6, P goes on falling.",
+        lambda x: (mp.log(mp.ncdf(-x), 2) + 1) / x,
+        lambda x: x * mp.ncdf(-x),
+        lambda size: (0, 6),
+        {4: 8},
+    )
+    print(f"\n{TWO_OVER_PI_BITS = }")
     digits = f"{int(2 / mp.pi * 2**TWO_OVER_PI_BITS):x}"
     lines = " ".join(repr(digits[start : start + 80]) for start in range(0, len(digits), 80))
     print(f"TWO_OVER_PI = int({lines}, 16)")

@@ -6,7 +6,7 @@ Each moves its argument into a short range, where a polynomial is accurate, and 
 import math
 from fractions import Fraction
 
-from ..ir import INT32
+from ..ir import FLOAT32, INT32
 from . import coefficients
 from .casts import cast
 from .floats import (
@@ -80,6 +80,16 @@ def erf(x: Value) -> Value:
     exponent, r = _reduce_by_ln2(polynomial(magnitude - 1, coefficients.LOG_ERFC))
     complement = polynomial(r, coefficients.EXP).fma(r, 1).fma(r, 1) * power_of_two(exponent, x)
     return select(magnitude >= 1, 1 - complement, near_zero).with_sign_of(x)
+
+
+def normal_cdf(x: Value) -> Value:
+    """(1 + erf(x / sqrt 2)) / 2, to a small absolute error. That needs no second series near 0, so it is quicker."""
+    if x.dtype != FLOAT32:
+        return erf(x * math.sqrt(0.5)).fma(0.5, 0.5)
+    power = polynomial(abs(x), coefficients.LOG2_NORMAL_TAIL).fma(abs(x), -1).at_least(-exponent_bias(x))
+    n, exponent = nearest_integer(power, 1)
+    tail = polynomial(power - n, coefficients.EXP2).fma(power - n, 1) * power_of_two(exponent, x)  # 0 at the limit
+    return select(x < 0, tail, 1 - tail)
 
 
 def _decompose(x: Value) -> tuple[Value, Value]:

@@ -30,6 +30,10 @@ def _one_minus_square(x: Node) -> Node:
     return multiply(subtract(1, x), add(1, x))
 
 
+def _numpy_normal_cdf(x: Array) -> Array:
+    return np.asarray(np.vectorize(lambda x: math.erfc(-x * math.sqrt(0.5)) / 2, otypes=[x.dtype])(x))
+
+
 def _numpy_sigmoid(x: Array) -> Any:
     small = np.exp(-np.abs(x))
     return np.where(x < 0, small, 1) / (1 + small)
@@ -40,6 +44,13 @@ log1p = _smooth("log1p", np.log1p, exponential.log1p, 40, lambda x, out: divide(
 log2 = _smooth("log2", np.log2, exponential.log2, 60, lambda x, out: divide(1 / math.log(2), x))
 log10 = _smooth("log10", np.log10, exponential.log10, 60, lambda x, out: divide(1 / math.log(10), x))
 sigmoid = _smooth("sigmoid", _numpy_sigmoid, exponential.sigmoid, 30, lambda x, out: multiply(out, subtract(1, out)))
+normal_cdf = _smooth(
+    "normal_cdf",
+    _numpy_normal_cdf,
+    exponential.normal_cdf,
+    28,
+    lambda x, out: multiply(exp(multiply(multiply(x, x), -0.5)), 1 / math.sqrt(2 * math.pi)),
+)
 
 logaddexp = define(
     "logaddexp",

@@ -14,7 +14,8 @@ from ..backend import Backend, Job
 from ..costs import CostModel, at_most
 from ..ir import DType, Kind, divides, is_symbolic, typical
 from ..loops.ir import ALIGNMENT
-from .definitions import is_packed
+from .accesses import Accesses
+from .definitions import Definition, is_packed
 from .schedule import Group, Schedule, Tiling
 
 
@@ -57,11 +58,19 @@ def _evened(extent: int, most: int, multiple: int) -> int:
     return int(min(at_most(extent), -(-size // multiple) * multiple if size >= multiple else size))
 
 
+def _footprint(member: Definition, accesses: Accesses, costs: CostModel) -> int:
+    """The size of its domain. But a reduction over small windows reads the same few elements again and again."""
+    size, results = typical(member.size), typical(member.node.size)
+    if not member.kept or member.split or size > costs.small_window * results:
+        return size
+    return min(size, max(results, *(typical(node.size) for node in (member.node, *accesses.reads))))
+
+
 def _tile_rows(group: Group, costs: CostModel, most_rows: int) -> Tiling:
     rows, accesses = typical(group.rows), group.members.values()
     extents = extents_between(1, group.rows, sorted((cut for found in accesses for cut in found.breaks), key=typical))
     elements = costs.reducing_tile if any(member.kept and member.fuses for member in group.members) else costs.map_tile
-    budget = elements // (max(typical(member.size) for member in group.members) // rows)
+    budget = elements // (max(_footprint(*member, costs) for member in group.members.items()) // rows)
     if any(member.split for member in group.members):
         budget = max(budget, rows // costs.most_partials, min(rows // 16, costs.fewest_rows_to_a_partial))
         budget = max(budget, costs.outer_run * is_symbolic(group.rows))  # or the partials could be most of the input
@@ -109,7 +118,9 @@ def _tile_matmul(group: Group, backend: Backend) -> Tiling:
     return Tiling(extents[:2], sizes[:2]) if whole_rows else Tiling(extents, sizes)
 
 
-def _balanced(extents: list[int], sizes: list[int], dtype: DType, whole_rows: bool, packs: bool, backend: Backend) -> list[int]:
+def _balanced(
+    extents: list[int], sizes: list[int], dtype: DType, whole_rows: bool, packs: bool, backend: Backend
+) -> list[int]:
     """Slightly smaller tiles, if that ends sooner. With 5 tiles, or one of twice the size, some threads must wait."""
     (matrices, rows, columns), (_, height, width), costs = extents, sizes, backend.costs
     panel = max(backend.register_tile(dtype, rows, columns)[1], ALIGNMENT // dtype.itemsize)

@@ -17,6 +17,11 @@ def sigmoid(x: TensorLike, /) -> Tensor:
     return on_floats(special.sigmoid, x)
 
 
+def normal_cdf(x: TensorLike, /) -> Tensor:
+    """For GELU. Its error is small beside 1, but not beside its own far tail."""
+    return on_floats(special.normal_cdf, x)
+
+
 def softplus(x: TensorLike, /) -> Tensor:
     return record(special.logaddexp(*aligned("softplus", x, adjust=floating), 0))
 

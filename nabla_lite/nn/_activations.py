@@ -72,7 +72,7 @@ def gelu(input: TensorLike, approximate: str = "none") -> Tensor:
     require_choice("gelu", "approximate", approximate, ("none", "tanh"))
     x = widened(input)
     if approximate == "none":
-        return _finish(input, 0.5 * x * (1 + (x * math.sqrt(0.5)).erf()))
+        return _finish(input, x * activations.normal_cdf(x))
     # (1 + tanh(u)) / 2 is sigmoid(2u), which takes fewer steps and does not cancel where x is negative.
     slope = 2 * math.sqrt(2 / math.pi)
     return _finish(input, x * (x * (slope + slope * 0.044715 * (x * x))).sigmoid())

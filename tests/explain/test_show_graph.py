@@ -188,8 +188,8 @@ def test_the_full_graph_has_primitives_and_gradients(tmp_path):
     loss = nn.functional.gelu(w).sum()
     loss.backward()
     brief, full = (loss.plot_dag(is_full, tmp_path / "loss.dot").source for is_full in (False, True))
-    assert [piece in brief for piece in ("gelu", "erf", "w.grad")] == [True, False, False]
-    assert all(piece in full for piece in ("erf", "w.grad", "gradient of"))
+    assert [piece in brief for piece in ("gelu", "normal_cdf", "w.grad")] == [True, False, False]
+    assert all(piece in full for piece in ("normal_cdf", "w.grad", "gradient of"))
 
 
 @needs_dot

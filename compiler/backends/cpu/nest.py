@@ -10,6 +10,7 @@ from ...llvm.values import Value, Variable, constant, select
 from ...loops.ir import ALIGNMENT, Buffer, Loop, Nest, Order, Store, Within
 from ...primitives import add, maximum, reduce_sum
 from .interior import Interior
+from .jamming import emit_jammed, plan_jam
 from .prefetch import Prefetch
 from .target import Target
 from .transposes import crossing_loads, emit_squares
@@ -69,7 +70,11 @@ class NestEmitter:
         return is_long and not store.accumulate and store.index.starts_whole_vectors(self.vector.var, ALIGNMENT // size)
 
     def emit(self, scope: Scope) -> None:
-        self.loops(scope, self.outer, self.reduce)
+        is_free = self.vector and self.outer[1:] and self.outer[-1] is self.vector and not self.is_running
+        if is_free and (jam := plan_jam(self.nest, self.outer[-2], self.outer[-1], self.reducing, self.target)):
+            self.loops(scope, self.outer[:-2], lambda inner: emit_jammed(jam, inner))
+        else:
+            self.loops(scope, self.outer, self.reduce)
 
     def loops(self, scope: Scope, loops: Sequence[Loop], body: Body, carry: Callable[[], None] | None = None) -> None:
         scope.emit(self.nest.expressions)

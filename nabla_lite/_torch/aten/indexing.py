@@ -71,6 +71,7 @@ def _scatter_with(x: Tensor, dim: int, index: Tensor, src: Any, reduce: str) -> 
     return nb.scatter_reduce(x, dim, index, src, "sum" if reduce == "add" else "prod")
 
 
+translates("take", Operands.UNCHANGED)(lambda x, index: x.flatten()[index])
 translate(Operands.UNCHANGED, {"gather": _gather, "index_select": nb.index_select, "masked_scatter": _masked_scatter})
 translate(
     Operands.WIDENED,

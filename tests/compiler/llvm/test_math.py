@@ -95,6 +95,16 @@ def test_error_over_the_whole_range(name, dtype):
     assert worst_error(name, dtype, SAMPLES[dtype]) <= MOST_ULPS
 
 
+@pytest.mark.parametrize("dtype", SAMPLES)
+def test_gelu_is_within_one_rounding_of_its_argument_and_ends_at_zero(dtype):
+    (x,), eps = arguments("erf", np.random.default_rng(0), dtype, SAMPLES[dtype] // 4), np.finfo(dtype).eps
+    exact = np.array([math.erfc(-value / math.sqrt(2)) / 2 for value in x.tolist()])
+    assert abs(activations.normal_cdf(x).numpy() - exact).max() <= eps
+    assert not nb.nn.functional.gelu(x[x < -12]).numpy().any()
+    edges = activations.normal_cdf(np.array([0, np.inf, -np.inf, np.nan], dtype))
+    np.testing.assert_array_equal(edges.numpy(), [0.5, 1, 0, np.nan])
+
+
 def assert_same_at_the_edges(got, expected):
     np.testing.assert_allclose(got, expected, rtol=MOST_ULPS * np.finfo(expected.dtype).eps, strict=True)
     np.testing.assert_array_equal(np.signbit(got)[~np.isnan(got)], np.signbit(expected)[~np.isnan(got)])

@@ -1,0 +1,77 @@
+"""Unroll-and-jam: several sums of products share each load of an operand that they have in common.
+
+    before:  for i: for c: y[i, c] = sum(x[i + k, c] * w[k, c] over k)            two loads for each product
+    after:   for i in steps of 4: for c: for k: load w[k, c], and add to 4 sums    one and a quarter
+
+It is to a depthwise convolution what the register tile is to a matmul.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...ir import is_symbolic, surely, typical
+from ...llvm.scope import Scope
+from ...llvm.values import Variable, constant, count
+from ...loops.index import ordered
+from ...loops.ir import Apply, Load, Loop, Nest
+from ...primitives import multiply, reduce_sum
+from .target import Target
+from .vector_loop import SHORT_SUM, emit_loop
+
+_ROWS, _VECTORS = 4, 2  # of sums in registers
+
+
+class Jam(NamedTuple):
+    nest: Nest
+    rows: Loop
+    vector: Loop
+    reducing: Sequence[Loop]
+    lanes: int
+
+
+def plan_jam(nest: Nest, rows: Loop, vector: Loop, reducing: Sequence[Loop], target: Target) -> Jam | None:
+    """If the nest is one short sum of products of two loads, of which one is the same for all the rows."""
+    (store, *others), terms = nest.stores, math.prod(loop.var.extent for loop in reducing)
+    product, lanes = store.value, target.lanes(store.buffer.dtype)
+    if others or store.reduction is not reduce_sum or not isinstance(product, Apply) or product.op is not multiply:
+        return None
+    is_plain = all(isinstance(x, Load) and x.index.stride(vector.var) == 1 for x in product.operands)
+    is_shared = any(rows.var not in x.variables for x in product.operands)
+    is_short = not is_symbolic(terms) and terms <= SHORT_SUM and product.dtype == store.buffer.dtype
+    is_hot = typical(math.prod(loop.var.extent for loop in nest.loops)) >= target.costs.map_tile // 2
+    if not (is_plain and is_shared and is_short and is_hot and product.dtype.kind == "f"):
+        return None
+    wanted = lanes if surely(vector.var.extent <= lanes) else _VECTORS * lanes
+    return Jam(nest, rows, vector, reducing, wanted) if typical(rows.var.extent) >= _ROWS else None
+
+
+def emit_jammed(jam: Jam, scope: Scope) -> None:
+    nest, (store,), code, extent = jam.nest, jam.nest.stores, scope.code, scope.extent(jam.rows)
+    of_row = [x for x in nest.expressions if x.variables <= {*scope.bound, jam.rows.var}]
+
+    def in_row(inner: Scope, row: Scope) -> Scope:
+        return inner.bind(jam.rows.var, row[jam.rows.var]).given({x: row[x] for x in of_row})
+
+    def add_products(inner: Scope, loops: Sequence[Loop], totals: Sequence[Variable]) -> None:
+        inner.emit(nest.expressions)
+        if not loops:
+            for row, total in zip(rows, totals, strict=True):
+                a, b = map(in_row(inner, row).emit(nest.expressions).__getitem__, store.value.operands)
+                total.set(a.intrinsic("fmuladd", b, total.get()))
+        elif len(loops) == 1 and not loops[0].limit and loops[0].var.extent <= 2 * _ROWS:
+            for step in range(loops[0].var.extent):
+                add_products(inner.bind(loops[0].var, first.like(step)), (), totals)
+        else:
+            emit_loop(inner, loops[0], 1, lambda deeper: add_products(deeper, loops[1:], totals))
+
+    def sums(inner: Scope) -> None:
+        totals = [Variable(constant(code, 0, store.buffer.dtype, jam.lanes)) for _ in rows]
+        add_products(inner, jam.reducing, totals)
+        for row, total in zip(rows, totals, strict=True):
+            in_row(inner, row).emit(ordered(store.index.terms)).store(store.buffer, store.index, total.get())
+
+    with count(code, extent, _ROWS) as first:
+        last = first.like(extent) - 1  # which stands in for the rows past the edge
+        rows = [scope.bind(jam.rows.var, (first + n).at_most(last)).emit(of_row) for n in range(_ROWS)]
+        emit_loop(scope, jam.vector, jam.lanes, sums)

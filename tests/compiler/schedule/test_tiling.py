@@ -1,0 +1,39 @@
+"""How work is divided among threads and registers. `kernels` also checks values against the NumPy evaluator."""
+
+import math
+
+import numpy as np
+import pytest
+from helpers import kernels
+
+import nabla_lite as nb
+from nabla_lite.compiler.backends.cpu.backend import host
+from nabla_lite.compiler.pipeline import build_program
+
+pytestmark = pytest.mark.usefixtures("checked")
+
+
+def kernels_of(function, *arrays):
+    graph = nb.jit(function)._subject(list(map(nb.tensor, arrays)), {}).graph
+    return build_program(graph, host()).steps
+
+
+@pytest.mark.parametrize(
+    ("rows", "inner", "columns", "after"),
+    [(49, 960, 160, nb.tanh), (196, 320, 320, nb.tanh), (64, 256, 256, lambda y: y - y.mean(-1, keepdims=True))],
+)
+def test_a_matmuls_tiles_can_be_shared_evenly(rows, inner, columns, after, rng):
+    arrays = rng.standard_normal((rows, inner), np.float32) / 30, rng.standard_normal((inner, columns), np.float32)
+    assert math.prod(var.extent for var in kernels_of(lambda x, w: after(x @ w), *arrays)[0].grid) % 2 == 0
+    kernels(lambda x, w: after(x @ w), *arrays)
+
+
+@pytest.mark.parametrize(("channels", "side", "taps", "step"), [(32, 13, 3, 1), (43, 17, 5, 2), (24, 9, 7, 1)])
+def test_a_depthwise_convolution_takes_several_pixels_at_once(channels, side, taps, step, rng):
+    def convolve(x, w):
+        return nb.nn.functional.conv2d(x.permute(0, 3, 1, 2), w, stride=step, groups=channels).permute(0, 2, 3, 1)
+
+    x = rng.standard_normal((2, side + taps, side + taps, channels), np.float32)
+    w = rng.standard_normal((channels, 1, taps, taps), np.float32)
+    assert any("fmuladd" in host().generate(kernel).llvm_ir() for kernel in kernels_of(convolve, x, w))
+    kernels(convolve, x, w)
