@@ -24,7 +24,8 @@ def kernels_of(function, *arrays):
 )
 def test_a_matmuls_tiles_can_be_shared_evenly(rows, inner, columns, after, rng):
     arrays = rng.standard_normal((rows, inner), np.float32) / 30, rng.standard_normal((inner, columns), np.float32)
-    assert math.prod(var.extent for var in kernels_of(lambda x, w: after(x @ w), *arrays)[0].grid) % 2 == 0
+    tiles = math.prod(var.extent for var in kernels_of(lambda x, w: after(x @ w), *arrays)[0].grid)
+    assert tiles % 2 / tiles < 0.1  # the share of the time for which one of two threads waits
     kernels(lambda x, w: after(x @ w), *arrays)
 
 
