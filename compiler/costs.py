@@ -28,6 +28,7 @@ class CostModel:
     second_cache: int = 2**18
     core_cache: int = 2**20  # a larger value is worth prefetching, and worth computing twice to save memory
     last_cache: int = 12 * 2**20  # larger results are streamed past the caches
+    colliding_stride: int = 2**10  # reaches only a few of the first cache's sets
     scratch: int = 2**62  # tiles shrink until their scratch fits
     worth_threads: int = 100_000  # work: about ten microseconds
 

@@ -58,6 +58,7 @@ class MatmulEmitter:
                 count(self.code, self.rows, plan.strip) as row,
             ):
                 left = self.left_reader(start, row)
+                left = self.copied(left, depth) if plan.copies_strip else left
                 with count(self.code, width, plan.panel) as offset:
                     column = first + offset
                     for lanes in self.panel_widths(offset.like(width) - offset):
@@ -164,6 +165,13 @@ class MatmulEmitter:
         index = left.index - inner_part(left.index, inner) if self.plan.table_bytes else left.index
         starts = [scope.emit(ordered(index.terms)).address(left.buffer, index) for scope in scopes]
         return lambda n, step: (starts[n] + ((self.table + step).load() if self.plan.table_bytes else step)).load()
+
+    def copied(self, left: Callable[[int, Value], Value], depth: Value | int) -> Callable[[int, Value], Value]:
+        """The same strip, from a dense copy that every panel then finds in the cache."""
+        with count(self.code, depth) as step:
+            for n in range(self.plan.strip):
+                (self.strips + (step * STRIP_LANES + n)).store(left(n, step))
+        return lambda n, step: (self.strips + (step * STRIP_LANES + n)).load()
 
     def right_reader(self, start: Value, row: Value, column: Value, depth: Value | int, lanes: int) -> Reader:
         plan, right, inner = self.plan, self.stage.right, self.stage.inner.var

@@ -31,6 +31,13 @@ def _is_tabled(stage: Matmul) -> bool:
     return all(stage.rows.var not in term.variables for term in inner_part(left.index, inner).terms)
 
 
+def _collides(stage: Matmul, panel: int, costs: CostModel) -> bool:
+    """Whether a strip's elements fall in so few of the cache's sets that each of many panels would fetch them again."""
+    assert isinstance(stage.left, Load)
+    step = typical(stage.left.index.terms.get(stage.inner.var, 0)) * stage.left.dtype.itemsize
+    return step != 0 and step % costs.colliding_stride == 0 and typical(stage.columns.var.extent) >= 4 * panel
+
+
 def _reads_right_in_place(stage: Matmul, panel: int, costs: CostModel) -> bool:
     right = stage.right
     if not isinstance(right, Load) or right.guarded:
@@ -111,11 +118,12 @@ class MatmulPlan:
         self.table_bytes = aligned(self.block * INT64.itemsize) if _is_tabled(stage) else 0
         direct = self.table_bytes or (isinstance(stage.left, Load) and runs_along(stage.left, stage.inner.var))
         self.packed_strips = 0 if direct else -(-stage.rows.var.extent // self.strip)
+        self.copies_strip = bool(self.table_bytes) and _collides(stage, self.panel, costs)
         self.panels = -(-stage.columns.var.extent // self.panel) if self.packs_right else 0
         # Off a power of two, to spread over the cache's sets.
         self.strip_stride, self.panel_stride = (self.block + 2) * STRIP_LANES, (packed_depth + 2) * self.panel
 
     @property
     def scratch_bytes(self) -> int:
-        packed = self.panels * self.panel_stride + self.packed_strips * self.strip_stride
+        packed = self.panels * self.panel_stride + (self.packed_strips + self.copies_strip) * self.strip_stride
         return self.table_bytes + packed * self.dtype.itemsize

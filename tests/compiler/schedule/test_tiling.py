@@ -8,6 +8,8 @@ from helpers import kernels
 
 import nabla_lite as nb
 from nabla_lite.compiler.backends.cpu.backend import host
+from nabla_lite.compiler.backends.cpu.matmul_plan import MatmulPlan
+from nabla_lite.compiler.loops.ir import Matmul
 from nabla_lite.compiler.pipeline import build_program
 
 pytestmark = pytest.mark.usefixtures("checked")
@@ -38,3 +40,13 @@ def test_a_depthwise_convolution_takes_several_pixels_at_once(channels, side, ta
     w = rng.standard_normal((channels, 1, taps, taps), np.float32)
     assert any("fmuladd" in host().generate(kernel).llvm_ir() for kernel in kernels_of(convolve, x, w))
     kernels(convolve, x, w)
+
+
+def test_windows_whose_pixels_collide_in_the_cache_are_copied(rng):
+    def kernel_gradient(x, w):
+        return nb.grad(lambda w: nb.nn.functional.conv2d(x.permute(0, 3, 1, 2), w).square().sum())(w)
+
+    x, w = rng.standard_normal((2, 7, 6, 256), np.float32), rng.standard_normal((260, 256, 3, 3), np.float32)
+    stages = [stage for kernel in kernels_of(kernel_gradient, x, w) for stage in kernel.stages]
+    assert any(MatmulPlan(stage, host(), None).copies_strip for stage in stages if isinstance(stage, Matmul))
+    kernels(kernel_gradient, x, w)
