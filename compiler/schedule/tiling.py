@@ -3,7 +3,7 @@
     before:  for row < 4096
     after:   parallel tile < 128: for row < 32
 
-Tiles depend on shapes alone, never on the number of threads, so a program gives the same bits however it is shared out.
+Tiles never depend on the number of threads, so a program gives the same bits however it is shared out.
 """
 
 import itertools

@@ -28,6 +28,7 @@ class Jam(NamedTuple):
     vector: Loop
     reducing: Sequence[Loop]
     lanes: int
+    distant: Sequence[Load]  # from buffers that the caches do not hold
 
 
 def plan_jam(nest: Nest, rows: Loop, vector: Loop, reducing: Sequence[Loop], target: Target) -> Jam | None:
@@ -43,7 +44,9 @@ def plan_jam(nest: Nest, rows: Loop, vector: Loop, reducing: Sequence[Loop], tar
     if not (is_plain and is_shared and is_short and is_hot and product.dtype.kind == "f"):
         return None
     wanted = lanes if surely(vector.var.extent <= lanes) else _VECTORS * lanes
-    return Jam(nest, rows, vector, reducing, wanted) if typical(rows.var.extent) >= _ROWS else None
+    moving = (x for x in product.operands if isinstance(x, Load) and rows.var in x.index.terms)
+    distant = [x for x in moving if typical(x.buffer.nbytes) > target.costs.second_cache and not x.buffer.is_scratch]
+    return Jam(nest, rows, vector, reducing, wanted, distant) if typical(rows.var.extent) >= _ROWS else None
 
 
 def emit_jammed(jam: Jam, scope: Scope) -> None:
@@ -65,7 +68,17 @@ def emit_jammed(jam: Jam, scope: Scope) -> None:
         else:
             emit_loop(inner, loops[0], 1, lambda deeper: add_products(deeper, loops[1:], totals))
 
+    def prefetch(inner: Scope, load: Load) -> None:
+        """The last corner of the next rows' windows, which is new. The hardware loses track of interleaved rows."""
+        for loop in jam.reducing:
+            inner = inner.bind(loop.var, first.like(loop.var.extent - 1))
+        ahead = load.index + _ROWS * load.index.terms[jam.rows.var]
+        for row in rows:
+            in_row(inner, row).emit(ordered(ahead.terms)).address(load.buffer, ahead).prefetch(jam.lanes)
+
     def sums(inner: Scope) -> None:
+        for load in jam.distant:
+            prefetch(inner, load)
         totals = [Variable(constant(code, 0, store.buffer.dtype, jam.lanes)) for _ in rows]
         add_products(inner, jam.reducing, totals)
         for row, total in zip(rows, totals, strict=True):
