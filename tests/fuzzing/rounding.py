@@ -75,6 +75,7 @@ NOISE = {
     **dict.fromkeys([p.exp, p.log, p.tanh, p.erf, p.sin, p.cos, p.power], math_function),
     **{getattr(special, name): math_function for name in SPECIAL.split()},
     special.logaddexp: logaddexp,
+    special.normal_cdf: lambda rng, exact, result, x: nudged(rng, result, np.finfo(result.dtype).eps),
     **dict.fromkeys([p.reduce_sum, p.cumsum, p.matmul, p.conv, p.scatter], summation),
     **dict.fromkeys([p.maximum, p.minimum, p.reduce_max, p.reduce_min], extreme),
     **dict.fromkeys([special.signbit, special.copysign], sign_of_last),

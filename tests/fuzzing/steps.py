@@ -9,6 +9,7 @@ import random
 import numpy as np
 
 import nabla_lite as nb
+from nabla_lite._array.activations import normal_cdf
 from nabla_lite.nn import functional
 
 LENGTHS = [1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 33, 64, 100, 130, 300, 600, 1030]
@@ -25,6 +26,7 @@ def named(names):
 GENTLE = named("tanh sin cos erf sigmoid atan asinh negative relu abs")
 OF_FLOATS = named("exp expm1 log log1p log2 log10 sqrt rsqrt reciprocal tan asin acos sinh cosh acosh atanh")
 OF_FLOATS += named("floor ceil trunc round signbit isnan isinf isfinite")
+OF_FLOATS += [lambda x: normal_cdf(nb.tanh(x))]  # its far tail has few right digits
 OF_TWO_NUMBERS = named("add subtract multiply divide floor_divide remainder pow maximum minimum")
 OF_TWO_FLOATS = named("hypot atan2 logaddexp copysign nextafter")
 OF_TWO_INTEGERS = named("bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift")
