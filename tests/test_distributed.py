@@ -96,6 +96,7 @@ SMALL_GPT = ROOT / "examples" / "small_gpt.py"
 SHORT = "--batch-size=6", "--steps=30", "--save-every=10"
 
 
+@pytest.mark.long
 def test_the_small_gpt_has_the_losses_of_one_process(tmp_path):
     losses = {}
     for ranks in (None, 2, 3):
@@ -121,6 +122,7 @@ small_gpt.main(sys.argv[3:])
 """
 
 
+@pytest.mark.long
 def test_a_job_resumes_with_the_same_bits_after_a_rank_dies(tmp_path):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     whole.mkdir(), broken.mkdir()
