@@ -12,7 +12,7 @@ from helpers import numpy_backend
 from hypothesis import strategies as st
 
 import nabla_lite as nb
-from nabla_lite._tracing import lazy
+from nabla_lite._tracing import generalization, lazy
 
 from .modes import MODES
 from .rounding import assert_within_rounding
@@ -146,8 +146,13 @@ def programs(draw, modes):
     )
 
 
+# A program made in one mode must not run in another: its streaming stores would meet unaligned buffers.
+FAMILIES = {mode: OrderedDict() for mode in MODES}
+
+
 def check(program):
     with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.object(generalization, "_families", FAMILIES[program.mode]))
         for context in (*MODES[program.mode](), mock.patch.object(lazy, "_programs", OrderedDict())):
             stack.enter_context(context)
         check_in_its_mode(program)
