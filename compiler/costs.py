@@ -99,6 +99,7 @@ class CostModel:
     split_k_result: int = 2**13  # the largest that is split
     split_k_piece: int = 1024  # the shortest
     winograd_channels: int = 64  # the fewest that repay its transforms
+    many_channels: int = 256  # of a convolution that may store its patches
     many_products: int = 4  # of one matrix
 
     # Attention

@@ -63,7 +63,7 @@ def _footprint(member: Definition, accesses: Accesses, costs: CostModel) -> int:
     size, results = typical(member.size), typical(member.node.size)
     if not member.kept or member.split or size > costs.small_window * results:
         return size
-    return min(size, max(results, *(typical(node.size) for node in (member.node, *accesses.reads))))
+    return min(size, max(typical(node.size) for node in (member.node, *accesses.reads)))
 
 
 def _tile_rows(group: Group, costs: CostModel, most_rows: int) -> Tiling:

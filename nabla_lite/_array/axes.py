@@ -64,7 +64,7 @@ def checked_axes(name: str, given: Any, shape: Lengths, new: int = 0, takes_scal
 
 def checked_axis(name: str, given: Any, shape: Lengths, new: int = 0, takes_scalars: bool = False) -> int:
     axes = checked_axes(name, given, shape, new, takes_scalars)
-    if not axes and not shape and takes_scalars:
+    if not shape and takes_scalars and not isinstance(given, tuple | list | None):
         return 0
     if len(axes) != 1:
         raise TypeError(f"{name}: takes one axis of shape {shape}, not {given!r}")

@@ -181,3 +181,8 @@ def test_a_long_sort_is_stable_at_every_edge(dtype, rng):
     x[:6] = [0.0, -0.0, np.inf, np.nan, -np.nan, -0.0] if dtype[0] == "f" else 0
     assert nb.argsort(x).tolist() == np.argsort(x, kind="stable").tolist()
     assert nb.argsort(x, descending=True).tolist() == (len(x) - 1 - np.argsort(x[::-1], kind="stable")[::-1]).tolist()
+
+
+def test_an_empty_tuple_is_not_the_axis_of_a_scalar():
+    with pytest.raises(TypeError, match="takes one axis"):
+        nb.argsort(nb.tensor(1.0), axis=())

@@ -100,3 +100,12 @@ def test_pooling_keeps_nan_and_infinity():
 def test_mistakes(mistake, message):
     with pytest.raises(ValueError, match=message):
         mistake()
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_small_image_with_many_channels(stride, rng):
+    def loss(x, w):
+        return (functional.conv2d(x, w, stride=stride, padding=1) ** 2).sum()
+
+    arrays = rng.standard_normal((2, 5, 7, 7)), rng.standard_normal((256, 5, 3, 3))
+    kernels(nb.grad(loss, argnums=(0, 1)), *arrays)

@@ -40,8 +40,7 @@ def plan_jam(nest: Nest, rows: Loop, vector: Loop, reducing: Sequence[Loop], tar
     is_plain = all(isinstance(x, Load) and x.index.stride(vector.var) == 1 for x in product.operands)
     is_shared = any(rows.var not in x.variables for x in product.operands)
     is_short = not is_symbolic(terms) and terms <= SHORT_SUM and product.dtype == store.buffer.dtype
-    is_hot = typical(math.prod(loop.var.extent for loop in nest.loops)) >= target.costs.map_tile // 2
-    if not (is_plain and is_shared and is_short and is_hot and product.dtype.kind == "f"):
+    if not (is_plain and is_shared and is_short and product.dtype.kind == "f"):
         return None
     wanted = lanes if surely(vector.var.extent <= lanes) else _VECTORS * lanes
     moving = (x for x in product.operands if isinstance(x, Load) and rows.var in x.index.terms)

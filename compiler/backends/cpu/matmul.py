@@ -28,6 +28,10 @@ _AHEAD = 8  # inner steps
 Reader = Callable[[Value, bool], Value]
 
 
+def _strip_reader(strip: Pointer) -> Callable[[int, Value], Value]:
+    return lambda n, step: (strip + (step * STRIP_LANES + n)).load()
+
+
 def pack_early(plan: MatmulPlan, scope: Scope, scratch: Pointer) -> None:
     """All of the right operand, whatever limits each step of the grid-stride loop may have."""
     stage = plan.stage
@@ -154,8 +158,7 @@ class MatmulEmitter:
     def left_reader(self, start: Value, row: Value) -> Callable[[int, Value], Value]:
         """A function from (row in the strip, inner step) to the left operand there."""
         if self.plan.packed_strips:
-            strip = self.packed_strip(row)
-            return lambda n, step: (strip + (step * STRIP_LANES + n)).load()
+            return _strip_reader(self.packed_strip(row))
         rows = [row + n for n in range(self.plan.strip)]
         if may_be_ragged(self.stage.rows, self.plan.strip):  # the last row stands in for those past the edge
             rows = [position.at_most(row.like(self.rows) - 1) for position in rows]
@@ -171,7 +174,7 @@ class MatmulEmitter:
         with count(self.code, depth) as step:
             for n in range(self.plan.strip):
                 (self.strips + (step * STRIP_LANES + n)).store(left(n, step))
-        return lambda n, step: (self.strips + (step * STRIP_LANES + n)).load()
+        return _strip_reader(self.strips)
 
     def right_reader(self, start: Value, row: Value, column: Value, depth: Value | int, lanes: int) -> Reader:
         plan, right, inner = self.plan, self.stage.right, self.stage.inner.var

@@ -34,6 +34,7 @@ class NestEmitter:
         """`unread` has the streamed buffers that the kernel itself does not read."""
         self.nest, self.target, self.prefetches = nest, target, prefetches
         self.vector, self.lanes = choose_vector(nest, target)
+        self.is_hot = typical(math.prod(loop.var.extent for loop in nest.loops)) >= target.costs.map_tile // 2
         side = min(target.lanes(store.buffer.dtype) for store in nest.stores) if nest.stores else 1
         is_map = not any(store.reduction for store in nest.stores)
         self.crossing = crossing_loads(nest, self.vector, side) if self.vector and is_map else None
@@ -71,7 +72,11 @@ class NestEmitter:
 
     def emit(self, scope: Scope) -> None:
         is_free = self.vector and self.outer[1:] and self.outer[-1] is self.vector and not self.is_running
-        if is_free and (jam := plan_jam(self.nest, self.outer[-2], self.outer[-1], self.reducing, self.target)):
+        if (
+            is_free
+            and self.is_hot
+            and (jam := plan_jam(self.nest, self.outer[-2], self.outer[-1], self.reducing, self.target))
+        ):
             self.loops(scope, self.outer[:-2], lambda inner: emit_jammed(jam, inner))
         else:
             self.loops(scope, self.outer, self.reduce)
@@ -112,8 +117,8 @@ class NestEmitter:
         """Whether these are the last few loops of a light reduction, as over a window, whose steps cost most of it."""
         steps = math.prod(loop.var.extent for loop in loops)
         is_plain = all(loop.order is Order.REDUCING and loop is not self.vector and not loop.limit for loop in loops)
-        is_hot = typical(math.prod(loop.var.extent for loop in self.nest.loops)) >= self.target.costs.map_tile // 2
-        return is_plain and is_hot and not is_symbolic(steps) and steps * (self.nest.arithmetic + 3) <= _MOST_UNROLLED
+        is_light = not is_symbolic(steps) and steps * (self.nest.arithmetic + 3) <= _MOST_UNROLLED
+        return self.is_hot and is_plain and is_light
 
     def reduce(self, scope: Scope) -> None:
         totals = {store: Variable(self.initial(scope, store)) for store in self.nest.stores if store.reduction}
