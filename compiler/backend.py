@@ -34,7 +34,12 @@ class Backend:
     calls_blas: ClassVar[bool] = False  # for matmuls, which then fuse with nothing
     has_atomics: ClassVar[bool] = False  # so that a scatter's updates can run side by side
     runs_loops: ClassVar[bool] = False  # inside a kernel, if their steps are too small to share among threads
+    runs_routines: ClassVar[bool] = False  # such as LAPACK's, in a kernel. If not, they go by way of the host.
     assembly_comment: ClassVar[str] = "#"
+
+    def lanes(self, dtype: DType) -> int:
+        """Of a vector. Needed only if it runs routines."""
+        raise NotImplementedError
 
     def register_tile(self, dtype: DType, rows: int, columns: int) -> tuple[int, int]:
         """The block of a matmul's result that is held in registers. Not needed if it calls BLAS."""

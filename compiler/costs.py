@@ -102,6 +102,15 @@ class CostModel:
     many_channels: int = 256  # of a convolution that may store its patches
     many_products: int = 4  # of one matrix
 
+    # Linear algebra and FFTs
+    small_matrix: int = 6  # the longest side of one that is written out entry by entry
+    tiny_sides: range = range(2, 5)  # of matrices whose products are too, if there are many
+    many_matrices: int = 64
+    threaded_matrix: int = 64  # LAPACK shares a larger one among its own threads
+    few_transforms: int = 4  # fewer leave most of a vector empty
+    short_fft: int = 64  # is not worth dividing
+    long_fft: int = 4096  # a vector of longer ones does not fit in the second cache
+
     # Attention
     smallest_scores: int = 2**18
     deepest_head: int = 128  # inner axis that is cheap to multiply along a second time

@@ -12,10 +12,13 @@ from typing import Any
 from .backend import Backend, Job, Pass
 from .expand.checks import expand_checks
 from .expand.collectives import chain_collectives
+from .expand.complex_parts import split_complex
 from .expand.depthwise import convolve_directly
+from .expand.fourier import plan_ffts
 from .expand.half import widen_half
 from .expand.im2col import im2col
 from .expand.inlining import inline_calls
+from .expand.linear_algebra import expand_linear_algebra
 from .expand.long_axes import split_long_axes
 from .expand.parallel_scatters import parallelize_scatters
 from .expand.predicated_updates import predicate_updates
@@ -64,6 +67,9 @@ PASSES: list[Pass] = [
     merge_scans,
     optimize_loops,
     # Expand: large ops into simple ones
+    expand_linear_algebra,
+    plan_ffts,
+    split_complex,
     convolve_directly,
     im2col,
     widen_half,
@@ -141,7 +147,9 @@ def build_program(
 def freeze(graph: Graph, frozen: Sequence[int], backend: Backend) -> tuple[Graph, Graph]:
     """Comes before all of that, if the inputs at these positions will not change. Each graph is then a program."""
     job = new_job(backend)
-    graph = fold_scales(simplify(inline_calls(graph, job), job), frozen)
+    for run in (inline_calls, expand_linear_algebra, plan_ffts, split_complex, simplify):
+        graph = run(graph, job)
+    graph = fold_scales(graph, frozen)
     graph = expand_convolutions(convolve_directly(graph, job), frozen, job)
     graph = pack_weights(simplify(graph, job), frozen, job)
     return split_off_constants(merge_common_subexpressions(graph, job), frozen)

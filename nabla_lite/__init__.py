@@ -5,7 +5,7 @@ The names in `__all__` are the public API. Every other module inside this packag
 
 import typing as _typing
 
-from . import _methods, _released, data, distributed, linalg, nn, ops, optim, tree  # noqa: F401
+from . import _methods, _released, data, distributed, distributions, fft, linalg, nn, ops, optim, special, tree  # noqa: F401
 from ._array import namespace as _namespace
 from ._array.devices import cuda, set_float32_matmul_precision
 from ._array.dtypes import get_default_dtype, set_default_dtype
@@ -29,8 +29,10 @@ from ._spellings.op import Op, TensorOp, TensorTuple, TensorTupleOp
 from ._torch.conversion import from_torch
 from ._tracing.modes import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 from ._tracing.tensor import Tensor
-from ._transforms.control import cond, scan, while_loop
+from ._transforms.associative import associative_scan
+from ._transforms.control import cond, fori_loop, scan, switch, while_loop
 from ._transforms.custom import checkpoint, custom_vjp
+from ._transforms.custom_jvp import custom_jvp
 from ._transforms.derivatives import grad, jvp, stop_gradient, value_and_grad, vjp
 from ._transforms.elementwise import elementwise
 from ._transforms.jacobians import hessian, jacfwd, jacrev
@@ -41,15 +43,15 @@ from .runtime.threads import set_num_threads
 __version__ = "0.1.0"
 
 __all__ = [
-    "GPUDisabledException", "Op", "Tensor", "TensorOp", "TensorTuple", "TensorTupleOp", "as_tensor", "checkpoint",
-    "compute_gradients", "cond", "cuda", "custom_vjp", "data", "debug_print", "detect_anomaly", "distributed",
-    "elementwise", "enable_grad", "find_topo_sort", "from_torch",
-    "get_default_dtype", "get_rng_state", "grad", "hessian",
-    "is_grad_enabled", "is_tensor", "jacfwd", "jacrev", "jit", "jvp", "linalg", "load", "manual_seed", "multinomial",
-    "nn", "no_grad", "ops", "optim", "profile", "rand", "rand_like", "randint", "randn", "randn_like", "randperm",
-    "realize", "save", "scan", "select_backend", "set_default_dtype", "set_float32_matmul_precision",
-    "set_grad_enabled", "set_num_threads", "set_rng_state", "show_graph", "stats", "stop_gradient", "tree",
-    "value_and_grad", "vjp", "vmap", "while_loop", "xpr",
+    "GPUDisabledException", "Op", "Tensor", "TensorOp", "TensorTuple", "TensorTupleOp", "as_tensor", "associative_scan",
+    "checkpoint", "compute_gradients", "cond", "cuda", "custom_jvp", "custom_vjp", "data", "debug_print",
+    "detect_anomaly", "distributed", "distributions", "elementwise", "enable_grad", "fft", "find_topo_sort",
+    "fori_loop", "from_torch", "get_default_dtype", "get_rng_state", "grad", "hessian", "is_grad_enabled", "is_tensor",
+    "jacfwd", "jacrev", "jit", "jvp", "linalg", "load", "manual_seed", "multinomial", "nn", "no_grad", "ops", "optim",
+    "profile", "rand", "rand_like", "randint", "randn", "randn_like", "randperm", "realize", "save", "scan",
+    "select_backend", "set_default_dtype", "set_float32_matmul_precision", "set_grad_enabled", "set_num_threads",
+    "set_rng_state", "show_graph", "special", "stats", "stop_gradient", "switch", "tree", "value_and_grad", "vjp",
+    "vmap", "while_loop", "xpr",
 ]  # fmt: skip
 __all__ += _namespace.__all__
 

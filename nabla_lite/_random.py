@@ -4,10 +4,12 @@ Each element is a hash (Threefry-2x32) of the seed, the number of the draw, and 
 depend on threads, fusion or `jit`, and the only state is two scalars, which traces capture like any other tensor.
 """
 
+import functools
 import math
 import operator
 import os
 import secrets
+from collections.abc import Callable
 
 import numpy as np
 
@@ -130,9 +132,20 @@ def _fraction(random: Node, dtype: DType) -> Node:
     return p.multiply(p.convert(whole, dtype), 1 / steps)
 
 
+def streams(shape: Lengths) -> Callable[[TensorLike], Tensor]:
+    """A stream for each element, from one draw. The function gives their `n`th numbers: float64, between 0 and 1."""
+    keys = record(bits(shape))
+
+    def uniform(n: TensorLike) -> Tensor:
+        fraction = _fraction(threefry(read(keys), p.broadcast_to(as_node(n, UINT64), shape)), FLOAT64)
+        return record(p.maximum(fraction, 2.0**-54))
+
+    return uniform
+
+
 def _request(name: str, shape: tuple[ShapeLike, ...], dtype: DTypeLike) -> tuple[Lengths, DType]:
     wanted = or_default_float(dtype)
-    if wanted.kind != "f":
+    if wanted.kind not in "fc":
         raise TypeError(f"{name}: needs a floating-point dtype, not {wanted}")
     return checked_shape(name, shape), wanted
 
@@ -140,17 +153,27 @@ def _request(name: str, shape: tuple[ShapeLike, ...], dtype: DTypeLike) -> tuple
 def rand(*shape: ShapeLike, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
     """Uniform from 0 up to but not including 1."""
     lengths, wanted = _request("rand", shape, dtype)
-    return created("rand", _fraction(bits(lengths), wanted), device, requires_grad)
+    return created("rand", _drawn(lambda dtype: _fraction(bits(lengths), dtype), wanted), device, requires_grad)
+
+
+def _drawn(draw: Callable[[DType], Node], dtype: DType) -> Node:
+    return p.from_parts(draw(dtype.real), draw(dtype.real)) if dtype.kind == "c" else draw(dtype)
+
+
+def _normal(lengths: Lengths, variance: float, dtype: DType) -> Node:
+    """By the Box-Muller transform."""
+    working, first = FLOAT64 if dtype == FLOAT64 else FLOAT32, bits(lengths)
+    second = bits(lengths) if dtype == FLOAT64 else high_product(first, 2**32)
+    radius = p.sqrt(p.multiply(p.log(p.subtract(1, _fraction(first, working))), -2 * variance))
+    angle = p.multiply(_fraction(second, working), 2 * math.pi)
+    return p.convert(p.multiply(radius, p.cos(angle)), dtype)
 
 
 def randn(*shape: ShapeLike, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
-    """Standard normal, by the Box-Muller transform."""
+    """Standard normal. The parts of a complex number have a variance of a half each."""
     lengths, wanted = _request("randn", shape, dtype)
-    working, first = FLOAT64 if wanted == FLOAT64 else FLOAT32, bits(lengths)
-    second = bits(lengths) if wanted == FLOAT64 else high_product(first, 2**32)
-    radius = p.sqrt(p.multiply(p.log(p.subtract(1, _fraction(first, working))), -2))
-    angle = p.multiply(_fraction(second, working), 2 * math.pi)
-    return created("randn", p.convert(p.multiply(radius, p.cos(angle)), wanted), device, requires_grad)
+    draw = functools.partial(_normal, lengths, 0.5 if wanted.kind == "c" else 1)
+    return created("randn", _drawn(draw, wanted), device, requires_grad)
 
 
 def rand_like(
@@ -193,8 +216,8 @@ def randint(
         INT64 if dtype is None else as_dtype(dtype),
         checked_shape("randint", () if size is None else size),
     )
-    least, greatest = extremes(wanted)
-    if wanted.kind == "f" or not least <= start < stop <= greatest + 1 or stop - start >= 2**64:
+    least, greatest = extremes(wanted.real)
+    if wanted.kind in "fc" or not least <= start < stop <= greatest + 1 or stop - start >= 2**64:
         raise ValueError(f"randint: cannot draw {wanted} values from {start} up to {stop}")
     first, span = (
         p.broadcast_to(number(bound + 2**64 * (bound < 0), UINT64), lengths) for bound in (start, stop - start)

@@ -223,6 +223,6 @@ def _batch(source: Any, indices: Array) -> Any:
         source = source.tensors
     if isinstance(source, tuple | dict):
         return _each_column(_batch, source, indices)
-    if hasattr(source, "__dlpack__") and (array := as_array(source)).dtype.kind in "biuf":
+    if hasattr(source, "__dlpack__") and (array := as_array(source)).dtype.kind in "biufc":
         return new_tensor(placed("DataLoader", from_array(array[indices]), None))
     return collate([source[index] for index in indices.tolist()])

@@ -14,7 +14,7 @@ from ._tracing.backward import REPLICA
 from ._tracing.exchanges import averaged, exchanged
 from ._transforms.region import Pytree
 from .compiler import primitives as p
-from .compiler.ir import BOOL, INT64
+from .compiler.ir import BOOL, INT64, require_real
 from .nn import Module
 from .optim import Optimizer
 from .runtime.mpi.world import world
@@ -56,6 +56,8 @@ def all_reduce(x: Any, op: Literal["sum", "mean", "max"] = "sum") -> Any:
     if op not in ("sum", "mean", "max"):
         raise ValueError(f'all_reduce: op must be "sum", "mean" or "max", not {op!r}')
     nest = Pytree.of(x)
+    for node in nest.nodes if op == "max" else ():
+        require_real("all_reduce", node)
     purpose = _purpose(f"all_reduce(op={op!r})", nest)
     if op == "mean":
         return nest.results(averaged(purpose, nest.nodes))

@@ -12,6 +12,7 @@ from ..compiler.backend import Backend
 from ..compiler.interruptions import uninterrupted
 from ..compiler.ir import require
 from ..compiler.pipeline import is_verifying
+from ..compiler.scipy_symbols import imports_of
 from . import disk_cache
 from .cores import on_every_core
 from .locks import fork_safe_lock
@@ -31,6 +32,8 @@ class Code:
         import llvmlite.binding as llvm  # noqa: PLC0415 - see `host`
 
         builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
+        for name, address in imports_of(image).items():
+            builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)
         number = next(_library_numbers)

@@ -110,7 +110,7 @@ class _Key:
         params = {
             name: self._add(value) if isinstance(value, Graph) else self._position(value) if callable(value) else value
             for name, value in node.params.items()
-            if name != "pullback"  # which no value depends on
+            if name != "rules"  # which no value depends on
         }
         return params, isinstance(node.op, Region) and (self._position(node.op), node.op.types(node))
 

@@ -26,11 +26,11 @@ def assert_same(tensor, expected, slack=1, terms=0):
     """
     got, expected = np.asarray(tensor), np.asarray(expected)
     assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
-    if expected.dtype.kind == "f":
-        tolerance = slack * TOLERANCE[expected.dtype.name]
+    if expected.dtype.kind in "fc":
+        tolerance = slack * TOLERANCE[expected.real.dtype.name]
         floor = tolerance * (np.asarray(terms, float) + np.finfo(expected.dtype).tiny)
         with np.errstate(invalid="ignore"):
-            got = np.where(abs(got.astype(float) - expected) <= floor + tolerance * abs(expected), expected, got)
+            got = np.where(abs(got * np.float64(1) - expected) <= floor + tolerance * abs(expected), expected, got)
         np.testing.assert_allclose(got, expected, rtol=tolerance)
     else:
         np.testing.assert_array_equal(got, expected)
@@ -38,7 +38,7 @@ def assert_same(tensor, expected, slack=1, terms=0):
 
 def typical(values):
     """The size of the terms, for sums of random numbers: that of a middling result, and not of the largest."""
-    sizes = abs(np.asarray(values, float))
+    sizes = abs(np.asarray(values) * np.float64(1))
     sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
     return np.median(sizes) if sizes.size else 0
 
@@ -134,3 +134,35 @@ def softmax(x, axis=-1):
 def layer_norm(x, weight, bias):
     centred = x - x.mean(-1, keepdims=True)
     return centred / nb.sqrt((centred**2).mean(-1, keepdims=True) + 1e-5) * weight + bias
+
+
+def normal(rng, dtype, *shape):
+    values = rng.standard_normal(shape)
+    return np.asarray(values + 1j * rng.standard_normal(shape) if np.dtype(dtype).kind == "c" else values, dtype)
+
+
+def assert_close(tensor, expected, slack=1):
+    """For a result whose elements are all as exact as its largest, as a factorisation's or a transform's are."""
+    expected = np.asarray(expected)
+    assert_same(tensor, expected, slack, terms=np.max(abs(expected), initial=0, where=np.isfinite(expected)))
+
+
+def check_derivatives(function, arrays, rng, orders=2, step=1e-6):
+    """Both modes against central differences, for real or complex arguments and results. Then those of the gradient."""
+    arrays = list(map(np.asarray, arrays))
+    directions = [normal(rng, x.dtype, *x.shape) for x in arrays]
+    moved = ([nb.tensor(x + by * d) for x, d in zip(arrays, directions, strict=True)] for by in (step, -step))
+    with numpy_backend():
+        above, below = (function(*arguments).numpy() for arguments in moved)
+    expected, weights = (above - below) / (2 * step), normal(rng, above.dtype, *above.shape)
+    margin = 1e-6 * (1 + np.max(abs(expected), initial=0))
+    np.testing.assert_allclose(nb.jit(lambda *xs: nb.jvp(function, xs, directions)[1])(*arrays), expected, 0, margin)
+
+    def gradient(*xs):
+        found = nb.grad(lambda *xs: (function(*xs) * weights.conj()).real.sum(), range(len(xs)))(*xs)
+        return nb.concat([x.flatten() for x in found])
+
+    along = np.vdot(nb.jit(gradient)(*arrays).numpy(), np.concat([x.ravel() for x in directions])).real
+    np.testing.assert_allclose(along, np.vdot(weights, expected).real, 0, margin * (1 + weights.size**0.5))
+    if orders > 1:
+        check_derivatives(gradient, arrays, rng, orders - 1, step)

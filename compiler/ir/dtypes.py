@@ -13,7 +13,7 @@ class DType:
     """There is one object for each. NumPy accepts it wherever it takes a dtype, and finds it equal to its own."""
 
     name: str
-    kind: str  # "b", "i", "u" or "f"
+    kind: str  # "b", "i", "u", "f" or "c"
     itemsize: int
     dtype: np.dtype[Any]  # what holds its elements in an array, and what users see
 
@@ -21,6 +21,16 @@ class DType:
     def of(spec: Any) -> "DType":
         """From anything that NumPy takes as a dtype. Raises KeyError if there is none for that."""
         return spec if type(spec) is DType else _BY_NUMPY[np.dtype(spec)]
+
+    @property
+    def real(self) -> "DType":
+        """That of a complex number's parts. Any other is its own."""
+        return DType.of(f"f{self.itemsize // 2}") if self.kind == "c" else self
+
+    @property
+    def complex(self) -> "DType":
+        """The least that holds a float of this dtype."""
+        return DType.of(f"c{max(8, 2 * self.real.itemsize)}")
 
     def scalar(self, number: Any) -> Any:
         return self.dtype.type(number)
@@ -37,10 +47,14 @@ _NAMES = [
     "float16",
     "float32",
     "float64",
+    "complex64",
+    "complex128",
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
 ]
 _BY_NUMPY = {held: DType(held.name, held.kind, held.itemsize, held) for held in map(np.dtype, _NAMES)}
 SUPPORTED = frozenset(_BY_NUMPY.values())
+REAL = frozenset(dtype for dtype in SUPPORTED if dtype.kind != "c")  # all that kernels know of
+INEXACT = "fc"  # the kinds that have derivatives
 
 BOOL, INT32, INT64, UINT8, UINT32, UINT64 = map(DType.of, ("bool", "int32", "int64", "uint8", "uint32", "uint64"))
 FLOAT16, FLOAT32, FLOAT64 = map(DType.of, ("float16", "float32", "float64"))
@@ -57,6 +71,11 @@ def extremes(dtype: DType | np.dtype[Any]) -> tuple[float, float]:
     if dtype == BOOL:
         return False, True
     return np.iinfo(dtype.name).min, np.iinfo(dtype.name).max
+
+
+def widest(dtype: DType | np.dtype[Any]) -> np.dtype[Any]:
+    """In which a long sum of floats loses least. Integers stay as they are."""
+    return np.result_type(dtype, FLOAT64) if dtype.kind in INEXACT else np.dtype(dtype)
 
 
 def scalar_of(number: Any, dtype: DType) -> Array:

@@ -23,6 +23,12 @@ def require(condition: object, complaint: str) -> None:
         raise IRError(complaint)
 
 
+def require_real(name: str, x: Node) -> None:
+    """For any function of users' that ends in such a primitive, so that none has to check for itself."""
+    if x.dtype.kind == "c":
+        raise TypeError(f"{name}: not defined for {x.dtype} (shape {x.shape}); take its real, imag or abs first")
+
+
 class Origin(NamedTuple):
     """The place in the user's code that a node stands for."""
 
@@ -214,5 +220,5 @@ class Graph:
 def _parameters(node: Node) -> Hashable:
     if node.op.kind is not Kind.REGION:
         return () if node.op.kind is Kind.ALIAS else tuple(node.params.items())
-    items = ((name, value) for name, value in node.params.items() if name != "pullback")  # which no value depends on
+    items = ((name, value) for name, value in node.params.items() if name != "rules")  # which no value depends on
     return tuple((name, value.structure if isinstance(value, Graph) else value) for name, value in items)

@@ -67,7 +67,7 @@ def _call_site(node: Node) -> object:
 def _floats(values: Sequence[Any]) -> list[Any]:
     """A region's value is a list of arrays."""
     arrays = (array for value in values for array in (value if isinstance(value, list | tuple) else [value]))
-    return [array for array in map(np.asarray, arrays) if array.dtype.kind == "f"]
+    return [array for array in map(np.asarray, arrays) if array.dtype.kind in "fc"]
 
 
 def _first(causes: dict[Node, _Cause], nodes: Sequence[Node]) -> _Cause | None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from .graph import Graph, Node, Origin
 from .sources import constant, literal
 
-_IMPLIED_BY_TYPE = ("type", "types", "shape", "dtype")
+_NOT_SHOWN = ("type", "types", "shape", "dtype", "rules")
 
 
 def name_nodes(graph: Graph) -> dict[Node, str]:
@@ -47,7 +47,7 @@ def node_lines(nodes: Iterable[Node], names: dict[Node, str]) -> Iterator[str]:
         params = [
             f"{key}={value}"
             for key, value in node.params.items()
-            if key not in _IMPLIED_BY_TYPE and value not in bodies and not callable(value)
+            if key not in _NOT_SHOWN and value not in bodies and not callable(value)
         ]
         params += [repr(value.purpose) for value in node.params.values() if hasattr(value, "purpose")]
         text = f"{names[node]}: {node.type} = {node.op}({', '.join([*map(names.__getitem__, node.inputs), *params])})"

@@ -8,7 +8,7 @@ import llvmlite.binding as llvm
 import numba
 from numba.core.compiler_lock import global_compiler_lock
 
-from ..ir.dtypes import SUPPORTED, DType
+from ..ir.dtypes import REAL, DType
 
 SCALAR_SYMBOL = "nabla_lite_scalar"
 
@@ -23,7 +23,7 @@ def scalar_ir(function: Callable[..., Any], dtype: DType, arity: int) -> tuple[s
         raise TypeError(f"elementwise: Numba cannot compile {name} for {dtype}:\n{error}") from None
     (compiled,) = dispatcher.overloads.values()
     returned = numba.types.unliteral(compiled.signature.return_type)
-    if not isinstance(returned, numba.types.Number | numba.types.Boolean) or str(returned) not in map(str, SUPPORTED):
+    if not isinstance(returned, numba.types.Number | numba.types.Boolean) or str(returned) not in map(str, REAL):
         raise TypeError(f"elementwise: {name} must return one real number on every path, not {returned}")
 
     source = compiled.library.get_llvm_str()

@@ -201,14 +201,41 @@ class Sort:
         return ordered([self.key, *self.index.terms])
 
 
-Stage = Nest | Matmul | Sort
+@dataclass(frozen=True, eq=False)
+class Call:
+    """A stage: one of `regions/routines.py`, for each `number` of a batch. It reaches whole buffers by itself."""
+
+    routine: str
+    loop: Loop
+    number: Index
+    operands: tuple[Buffer | None, ...]  # None for one that has been copied into a result
+    results: tuple[Buffer, ...]
+    spaces: tuple[Buffer, ...]  # to work in
+    params: dict[str, Any]
+    work: int  # of one call
+
+    @property
+    def loops(self) -> tuple[Loop, ...]:
+        return (self.loop,)
+
+    @cached_property
+    def expressions(self) -> list[Expr]:
+        return ordered(self.number.terms)
+
+
+Stage = Nest | Matmul | Sort | Call
 
 
 def reads(stage: Stage) -> Iterator[Buffer]:
+    if isinstance(stage, Call):
+        updated = (x for x, source in zip(stage.results, stage.params["sources"], strict=True) if source is not None)
+        return iter([*filter(None, stage.operands), *updated])
     return (expr.buffer for expr in stage.expressions if isinstance(expr, Load))
 
 
 def writes(stage: Stage) -> list[Buffer]:
+    if isinstance(stage, Call):
+        return [*stage.results, *stage.spaces]
     return [store.buffer for store in stage.stores] if isinstance(stage, Nest) else [stage.result]
 
 
@@ -221,6 +248,8 @@ def _work(stage: Stage) -> int:
     steps = math.prod(loop.var.extent for loop in stage.loops)
     if isinstance(stage, Matmul):
         return steps // 4
+    if isinstance(stage, Call):
+        return steps * stage.work
     if isinstance(stage, Sort):
         return steps * (10 if stage.count else 100 * stage.key.dtype.itemsize)
     costs = (expr.op.cost if isinstance(expr, Apply) else isinstance(expr, Load) for expr in stage.expressions)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..ir import Kind, Node, Origin, Type, least, typical
 from ..ir.resizing import at_sizes, resized
 from ..ir.text import called
-from .ir import Buffer, Kernel, reads, writes
+from .ir import Buffer, Call, Kernel, reads, writes
 from .program import Gemm
 
 
@@ -31,7 +31,13 @@ def summarize(step: Kernel | Gemm) -> Summary:
             _flops(node)
         )
     operations = ", ".join(name for name, _ in by_cost.most_common())
-    return Summary(operations, dearest.origin, dearest.type, _bytes(step), sum(map(_flops, nodes)))
+    return Summary(
+        operations,
+        dearest.origin,
+        dearest.params.get("types", [dearest.type])[0],
+        _bytes(step),
+        sum(map(_flops, nodes)),
+    )
 
 
 def working(nodes: Sequence[Node]) -> Sequence[Node]:
@@ -62,5 +68,7 @@ def _bytes(step: Kernel | Gemm) -> int:
         steps = runs * math.prod(loop.var.extent for loop in stage.loops)
         for is_written, buffers in enumerate((reads(stage), writes(stage))):
             for buffer in buffers:
-                touched[buffer.whole, bool(is_written)] += 0 if buffer.is_scratch else steps
+                touched[buffer.whole, bool(is_written)] += (
+                    0 if buffer.is_scratch else buffer.size if isinstance(stage, Call) else steps
+                )
     return sum(least(count, buffer.size) * buffer.dtype.itemsize for (buffer, _), count in touched.items())

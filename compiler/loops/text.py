@@ -8,6 +8,7 @@ from ..ir.dtypes import short_name
 from .index import Expr, Index, Quotient, ordered
 from .ir import (
     Apply,
+    Call,
     Constant,
     Indirect,
     Kernel,
@@ -21,6 +22,7 @@ from .ir import (
     Store,
     Within,
     limits_of,
+    reads,
 )
 
 
@@ -92,6 +94,10 @@ class _Printer:
             product = f"{self.names[stage.left]} * {self.names[stage.right]}"
             element = f"{self.buffers[stage.result]}[{_factor(stage.row_stride)}*i0 + i1]"
             yield f"{element} {'+' * stage.accumulate}= sum({product})"
+        elif isinstance(stage, Call):
+            results, operands = (", ".join(map(self.buffers.__getitem__, x)) for x in (stage.results, reads(stage)))
+            name = stage.params.get("name", stage.routine)
+            yield f"{results} = {name}({operands}), number {self.index(stage.number)}"
         elif isinstance(stage, Sort):
             order = f"{'arg' * (not stage.gives_keys)}sort({self.names[stage.key]}{', descending' * stage.descending})"
             yield f"{self.buffers[stage.result]}[{self.index(stage.index)}] = {order}" + f"[:{stage.count}]" * bool(

@@ -2,7 +2,7 @@
 
 from ..ir import Type, parameter, possibly, require, typical
 from .index import Index, Var
-from .ir import Apply, Buffer, Kernel, Matmul, Nest, Order, Stage, reads, writes
+from .ir import Apply, Buffer, Kernel, Matmul, Nest, Order, Sort, Stage, reads, writes
 from .program import Branch, Callback, Check, Gemm, Loop, Point, Program, Verdict, every_step
 
 
@@ -74,7 +74,7 @@ def verify_kernel(kernel: Kernel) -> None:
             _verify_matmul(stage)
         elif isinstance(stage, Nest):
             _verify_stores(stage)
-        else:
+        elif isinstance(stage, Sort):
             require(_may_lie_within(stage.index, stage.result), "a sort may store out of bounds")
 
 

@@ -149,11 +149,12 @@ class KernelLowering:
         elements = Elements(self.stored, lambda node, offset: in_registers.get(node) or self.load(node, offset))
         stores = []
         for member in members:
-            (value,), place = member.body(elements, unflatten(point, member.domain))
+            (value, *more), place = member.body(elements, unflatten(point, member.domain))
             if type(member) is Definition:
                 in_registers[member.node] = value
             if member.node in self.memory or member.node in read_later:
-                stores.append(self.store(member, place, value))
+                stores.append(first := self.store(member, place, value))
+                stores += [Store(first.buffer, first.index + n, x) for n, x in enumerate(more, start=1)]  # of a stack
 
         ends = itertools.accumulate([*(axis.extent for axis in tiling.axes), *extents], mul)
         loops = zip([*(axis.loop for axis in tiling.axes), *inner], ends, strict=True)

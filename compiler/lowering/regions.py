@@ -19,7 +19,9 @@ from ..loops.index import ZERO, Var
 from ..loops.ir import Buffer, Kernel, Recurrence
 from ..loops.program import Branch, Callback, Loop, Point, Step, Update, Verdict
 from ..regions.branches import cond, while_loop
+from ..regions.routines import Routine
 from ..regions.scan import parts, scan
+from .routines import routine_kernel
 
 
 def lower_region(node: Node, inputs: Sequence[Buffer], outputs: Sequence[Buffer], job: Job) -> list[Step]:
@@ -27,6 +29,10 @@ def lower_region(node: Node, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
         return _LoopLowering(node, inputs, outputs, job).steps()
     if node.op is cond:
         return _branch(node, inputs, outputs, job)
+    if isinstance(node.op, Routine) and job.backend.runs_routines:
+        updated = ((source, x) for source, x in zip(node.params["sources"], outputs, strict=True) if source is not None)
+        copies = (_copy(node.inputs[source], inputs[source], result, job) for source, result in updated)
+        return [*itertools.chain(*copies), routine_kernel(node, inputs, outputs, job)]
     if node.op is verdict:
         return [Verdict(outputs[0], node)]
     types = (*(operand.type for operand in node.inputs), *p.result_types(node))

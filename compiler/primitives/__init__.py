@@ -15,6 +15,7 @@ from .elementwise import (
     bitwise_or,
     bitwise_xor,
     cast,
+    conjugate,
     convert,
     copy,
     cos,
@@ -23,6 +24,8 @@ from .elementwise import (
     erf,
     exp,
     floor_divide,
+    from_parts,
+    imag,
     less,
     less_equal,
     log,
@@ -32,6 +35,7 @@ from .elementwise import (
     negative,
     not_equal,
     power,
+    real,
     remainder,
     sin,
     sqrt,
@@ -58,5 +62,5 @@ from .shapes import (
 )
 from .slices import concat, offset, slice_, update_slice
 from .sources import iota, or_zeros, unset
-from .tuples import Region, result, result_types, results
+from .tuples import Region, is_opaque, result, result_types, results
 from .windows import framed, sliding, windows

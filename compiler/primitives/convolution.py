@@ -12,7 +12,8 @@ from functools import reduce
 import numpy as np
 
 from ..ir import Array, Kind, Lengths, Node, Primitive, Type, full, require
-from .elementwise import add
+from ..ir.dtypes import widest
+from .elementwise import add, conjugate
 from .shapes import lifted, permute, reshape_to
 from .windows import along, every, framed
 
@@ -20,14 +21,14 @@ SPACE = 3  # the first axis that the kernel slides along
 
 
 def _type(x: Node, w: Node, *, steps: Lengths, dilations: Lengths, before: Lengths, lengths: Lengths) -> Type:
-    require(x.dtype == w.dtype and x.dtype.kind in "iuf", "the operands must be numbers of one dtype")
+    require(x.dtype == w.dtype and x.dtype.kind in "iufc", "the operands must be numbers of one dtype")
     require({len(steps), len(dilations), len(before), len(lengths)} == {x.ndim - SPACE, w.ndim - SPACE}, "ranks differ")
     require(x.shape[0] == w.shape[0] and x.shape[2] == w.shape[2], "the groups or the channels differ")
     return Type((*x.shape[:2], w.shape[1], *lengths), x.dtype)
 
 
 def _numpy(x: Array, w: Array, *, steps: Lengths, dilations: Lengths, before: Lengths, lengths: Lengths) -> Array:
-    total = np.zeros((*x.shape[:2], w.shape[1], *lengths), np.float64 if x.dtype.kind == "f" else x.dtype)
+    total = np.zeros((*x.shape[:2], w.shape[1], *lengths), widest(x.dtype))
     bordered = np.pad(x.astype(total.dtype), [(0, 0)] * SPACE + [(0, 1)] * len(steps))  # index -1 finds a zero
     for tap in np.ndindex(w.shape[SPACE:]):
         at = [
@@ -90,10 +91,10 @@ def _transpose(node: Node, g: Node, position: int) -> Node:
     if not (g.size and wanted.size):
         return full(wanted.shape, 0, g.dtype)
     if position == 0:
-        return transposed_conv(g, w, **{**params, "lengths": x.shape[SPACE:]})
+        return transposed_conv(g, conjugate(w), **{**params, "lengths": x.shape[SPACE:]})
     # The taps and the positions change roles, and so do the examples and the channels.
     roles = {"steps": params["dilations"], "dilations": params["steps"], "lengths": w.shape[SPACE:]}
-    return _swapped(conv(_swapped(x), _swapped(g), **{**params, **roles}))
+    return _swapped(conv(_swapped(conjugate(x)), _swapped(g), **{**params, **roles}))
 
 
 def _batch(node: Node, x: Node, w: Node) -> Node:

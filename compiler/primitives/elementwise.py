@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import BOOL, Array, DType, Elementwise, Kind, Node, Type, require
+from ..ir import BOOL, Array, DType, Elementwise, Kind, Node, Primitive, Type, full_like, require, require_real
+from ..ir.graph import IRError
 from ..llvm import arithmetic, casts, exponential, trigonometric
 from ..llvm.values import Value, select
 from ..loops.elements import Element, Indices
@@ -38,8 +39,10 @@ def define(
 ) -> Elementwise:
     """A primitive over operands of one type, whose dtype is of one of NumPy's `kinds`."""
 
-    def infer(first: Node, *others: Node) -> Type:
-        require(first.dtype.kind in kinds, "not defined for this dtype")
+    def infer(first: Node, *others: Node, **params: Any) -> Type:
+        if first.dtype.kind not in kinds:
+            require_real(name, first)
+            raise IRError("not defined for this dtype")
         require(all(other.type == first.type for other in others), "the operands differ in type")
         return first.type if result is None else Type(first.shape, result)
 
@@ -58,35 +61,43 @@ def _negated(tangent: Node, *_: Node) -> Node:
     return negative(tangent)
 
 
-add: Elementwise = define("add", "iuf", np.add, operator.add, _same, _same, transpose=lambda node, g, position: g)
+add: Elementwise = define("add", "iufc", np.add, operator.add, _same, _same, transpose=lambda node, g, position: g)
 
 # Gives a value memory of its own.
-copy = define("copy", "biuf", np.copy, lambda x: x)
+copy = define("copy", "biufc", np.copy, lambda x: x)
 
 negative: Elementwise = define(
-    "negative", "iuf", np.negative, operator.neg, _negated, transpose=lambda node, g, position: negative(g)
+    "negative", "iufc", np.negative, operator.neg, _negated, transpose=lambda node, g, position: negative(g)
 )
 
-subtract: Elementwise = define("subtract", "iuf", np.subtract, operator.sub, _same, _negated)
+subtract: Elementwise = define(
+    "subtract",
+    "iufc",
+    np.subtract,
+    operator.sub,
+    _same,
+    _negated,
+    transpose=lambda node, g, position: negative(g) if position else g,
+)
 
 multiply: Elementwise = define(
     "multiply",
-    "iuf",
+    "iufc",
     np.multiply,
     operator.mul,
     lambda dx, out, x, y: multiply(dx, y),
     lambda dy, out, x, y: multiply(dy, x),
-    transpose=lambda node, g, position: multiply(g, node.inputs[1 - position]),
+    transpose=lambda node, g, position: multiply(g, conjugate(node.inputs[1 - position])),
 )
 
 divide: Elementwise = define(
     "divide",
-    "f",
+    "fc",
     np.divide,
     operator.truediv,
     lambda dx, out, x, y: divide(dx, y),
     lambda dy, out, x, y: multiply(negative(dy), divide(out, y)),
-    transpose=lambda node, g, position: divide(g, node.inputs[1]),
+    transpose=lambda node, g, position: divide(g, conjugate(node.inputs[1])),
     cost=6,
 )
 
@@ -133,8 +144,8 @@ minimum = define(
     lambda dy, out, x, y: _unless_less(dy, x, y),
 )
 
-equal = define("equal", "biuf", np.equal, Value.equals, result=BOOL)
-not_equal = define("not_equal", "biuf", np.not_equal, Value.differs, result=BOOL)
+equal = define("equal", "biufc", np.equal, Value.equals, result=BOOL)
+not_equal = define("not_equal", "biufc", np.not_equal, Value.differs, result=BOOL)
 less = define("less", "biuf", np.less, operator.lt, result=BOOL)
 less_equal = define("less_equal", "biuf", np.less_equal, operator.le, result=BOOL)
 
@@ -155,12 +166,12 @@ def _numpy_power(x: Array, y: Array) -> Any:
     return np.where(y < 0, np.power(x, y & 1) * ((x == 1) | (x == -1)), np.power(x, np.maximum(y, 0)))
 
 
-sqrt = define("sqrt", "f", np.sqrt, Value.sqrt, lambda dx, out, x: divide(dx, add(out, out)), cost=8)
-exp = define("exp", "f", np.exp, exponential.exp, lambda dx, out, x: multiply(dx, out), cost=20)
-log = define("log", "f", np.log, exponential.log, lambda dx, out, x: divide(dx, x), cost=30)
+sqrt = define("sqrt", "fc", np.sqrt, Value.sqrt, lambda dx, out, x: divide(dx, add(out, out)), cost=8)
+exp = define("exp", "fc", np.exp, exponential.exp, lambda dx, out, x: multiply(dx, out), cost=20)
+log = define("log", "fc", np.log, exponential.log, lambda dx, out, x: divide(dx, x), cost=30)
 
 tanh = define(
-    "tanh", "f", np.tanh, exponential.tanh, lambda dx, out, x: multiply(dx, subtract(1, multiply(out, out))), cost=25
+    "tanh", "fc", np.tanh, exponential.tanh, lambda dx, out, x: multiply(dx, subtract(1, multiply(out, out))), cost=25
 )
 
 erf = define(
@@ -172,14 +183,16 @@ erf = define(
     cost=35,
 )
 
-sin: Elementwise = define("sin", "f", np.sin, trigonometric.sin, lambda dx, out, x: multiply(dx, cos(x)), cost=30)
+sin: Elementwise = define("sin", "fc", np.sin, trigonometric.sin, lambda dx, out, x: multiply(dx, cos(x)), cost=30)
 
 cos: Elementwise = define(
-    "cos", "f", np.cos, trigonometric.cos, lambda dx, out, x: multiply(dx, negative(sin(x))), cost=30
+    "cos", "fc", np.cos, trigonometric.cos, lambda dx, out, x: multiply(dx, negative(sin(x))), cost=30
 )
 
 
 def _has_no_reciprocal(x: Node) -> Node:
+    if x.dtype.kind == "c":
+        return equal(x, 0)
     return bitwise_not(less_equal(float(np.finfo(x.dtype).tiny), absolute(x)))
 
 
@@ -190,11 +203,11 @@ def _power_by_base(dx: Node, out: Node, x: Node, y: Node) -> Node:
 
 
 def _power_by_exponent(dy: Node, out: Node, x: Node, y: Node) -> Node:
-    flat = bitwise_and(equal(x, 0), less_equal(0, y))
+    flat = bitwise_and(equal(x, 0), less_equal(0, real(y) if y.dtype.kind == "c" else y))
     return multiply(dy, multiply(out, log(where(flat, 1, x))))
 
 
-power: Elementwise = define("pow", "iuf", _numpy_power, arithmetic.power, _power_by_base, _power_by_exponent, cost=90)
+power: Elementwise = define("pow", "iufc", _numpy_power, arithmetic.power, _power_by_base, _power_by_exponent, cost=90)
 
 
 def _where_type(condition: Node, x: Node, y: Node) -> Type:
@@ -214,13 +227,25 @@ where: Elementwise = Elementwise(
     emit=select,
 )
 
+
+def _cast_type(x: Node, dtype: DType) -> Type:
+    if x.dtype.kind == "c" and dtype.kind not in "bc":
+        raise TypeError(f"{x.dtype} (shape {x.shape}) cannot become {dtype}: take its real, imag or abs first")
+    return Type(x.shape, dtype)
+
+
+def _cast_transpose(node: Node, g: Node, position: int) -> Node:
+    dtype = node.inputs[0].dtype
+    return cast(real(g) if g.dtype.kind == "c" != dtype.kind else g, dtype=dtype)
+
+
 cast: Elementwise = Elementwise(
     "cast",
     Kind.MAP,
-    infer=lambda x, dtype: Type(x.shape, dtype),
+    infer=_cast_type,
     numpy=lambda x, dtype: x.astype(dtype),
     jvp=lambda node, dx: cast(dx, dtype=node.dtype),
-    transpose=lambda node, g, position: cast(g, dtype=node.inputs[0].dtype),
+    transpose=_cast_transpose,
     element=_element,
     cost=1,
     emit=casts.cast,
@@ -229,3 +254,43 @@ cast: Elementwise = Elementwise(
 
 def convert(x: Node, dtype: DType) -> Node:
     return x if x.dtype == dtype else cast(x, dtype=DType.of(dtype))
+
+
+# To autodiff a complex number is two reals, so a cotangent holds the gradients of the two parts, as in PyTorch.
+# `expand/complex_parts.py` takes these three away again.
+
+
+def _numpy_from_parts(x: Array, y: Array) -> Array:
+    return np.stack([x, y], axis=-1).view(DType.of(x.dtype).complex.dtype)[..., 0]
+
+
+from_parts: Primitive = Primitive(
+    "complex",
+    Kind.MAP,
+    infer=lambda x, y: Type(x.shape, x.dtype.complex),
+    numpy=_numpy_from_parts,
+    jvp=lambda node, *tangents: from_parts(*map(or_zeros, tangents, node.inputs)),
+    transpose=lambda node, g, position: (real, imag)[position](g),
+)
+
+real: Primitive = Primitive(
+    "real",
+    Kind.MAP,
+    infer=lambda z: Type(z.shape, z.dtype.real),
+    numpy=np.real,
+    jvp=lambda node, dz: real(dz),
+    transpose=lambda node, g, position: from_parts(g, full_like(g, 0)),
+)
+
+imag: Primitive = Primitive(
+    "imag",
+    Kind.MAP,
+    infer=real.infer,
+    numpy=np.imag,
+    jvp=lambda node, dz: imag(dz),
+    transpose=lambda node, g, position: from_parts(full_like(g, 0), g),
+)
+
+
+def conjugate(z: Node) -> Node:
+    return from_parts(real(z), negative(imag(z))) if z.dtype.kind == "c" else z

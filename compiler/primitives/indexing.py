@@ -25,6 +25,7 @@ from ..ir import (
     full_like,
     literal,
     require,
+    require_real,
     typical,
 )
 from ..loops.elements import Element, Indices
@@ -115,6 +116,8 @@ gather: Primitive = Primitive(
 
 
 def _scatter_type(x: Node, updates: Node, *indices: Node, accumulate: bool | str) -> Type:
+    if accumulate == "max":
+        require_real("max", x)
     require(updates.type == (_picked_shape(x, indices), x.dtype), "the updates do not match the indices")
     return x.type
 

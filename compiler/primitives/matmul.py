@@ -5,12 +5,12 @@ from functools import reduce
 import numpy as np
 
 from ..ir import Kind, Node, Primitive, Type, require
-from .elementwise import add
+from .elementwise import add, conjugate
 from .shapes import lifted, permute, reshape
 
 
 def _type(a: Node, b: Node) -> Type:
-    require(a.dtype == b.dtype and a.dtype.kind in "iuf", "the operands must be numbers of one dtype")
+    require(a.dtype == b.dtype and a.dtype.kind in "iufc", "the operands must be numbers of one dtype")
     require(a.ndim == b.ndim >= 2 and a.shape[:-2] == b.shape[:-2], "the batch axes differ")
     require(a.shape[-1] == b.shape[-2], "the inner lengths differ")
     return Type((*a.shape[:-1], b.shape[-1]), a.dtype)
@@ -27,7 +27,7 @@ def _jvp(node: Node, da: Node | None, db: Node | None) -> Node:
 
 def _transpose(node: Node, g: Node, position: int) -> Node:
     a, b = node.inputs
-    return matmul(g, swapped(b)) if position == 0 else matmul(swapped(a), g)
+    return matmul(g, swapped(conjugate(b))) if position == 0 else matmul(swapped(conjugate(a)), g)
 
 
 def _batch(node: Node, a: Node, b: Node) -> Node:

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from ..ir import (
-    FLOAT64,
     INT64,
     Array,
     Kind,
@@ -13,7 +12,9 @@ from ..ir import (
     Primitive,
     Type,
     require,
+    require_real,
 )
+from ..ir.dtypes import widest
 from .indexing import picked_along
 from .shapes import linear_jvp
 from .slices import offset, slice_
@@ -25,7 +26,7 @@ def flipped(x: Node, axis: int) -> Node:
 
 
 def _cumsum_type(x: Node, axis: int) -> Type:
-    require(0 <= axis < x.ndim and x.dtype.kind in "iuf", "needs an axis of numbers")
+    require(0 <= axis < x.ndim and x.dtype.kind in "iufc", "needs an axis of numbers")
     return x.type
 
 
@@ -42,7 +43,7 @@ cumsum: Primitive = Primitive(
     "cumsum",
     Kind.ORDERED,
     infer=_cumsum_type,
-    numpy=lambda x, axis: np.cumsum(x, axis, FLOAT64 if x.dtype.kind == "f" else x.dtype).astype(x.dtype),
+    numpy=lambda x, axis: np.cumsum(x, axis, widest(x.dtype)).astype(x.dtype),
     jvp=linear_jvp,
     transpose=_cumsum_transpose,
     batch=_along_next_axis,
@@ -55,11 +56,16 @@ def _numpy_argsort(x: Array, axis: int, descending: bool) -> Any:
     return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
 
 
+def _order_type(x: Node, axis: int, descending: bool) -> Type:
+    require_real("sort", x)
+    return Type(x.shape, INT64)
+
+
 # Equal elements keep their order, and NaN counts as the greatest.
 argsort = Primitive(
     "argsort",
     Kind.ORDERED,
-    infer=lambda x, axis, descending: Type(x.shape, INT64),
+    infer=_order_type,
     numpy=_numpy_argsort,
     batch=_along_next_axis,
 )

@@ -4,6 +4,7 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,9 @@ from ..ir import (
     Type,
     literal,
     require,
+    require_real,
 )
-from ..ir.dtypes import FLOAT32, FLOAT64, Array, extremes
+from ..ir.dtypes import FLOAT32, FLOAT64, Array, extremes, widest
 from ..loops.elements import Element, Indices
 from ..loops.index import ZERO, Index, flatten, unflatten
 from .elementwise import add, bitwise_or, cast, convert, divide, equal, maximum, minimum, not_equal, where
@@ -158,7 +160,7 @@ def _reduced_type(x: Node, axes: tuple[int, ...]) -> Type:
 
 def _numpy_sum(x: Array, axes: tuple[int, ...]) -> Any:
     # Along any axis but the last, NumPy adds one by one, and a float32 total stops growing at 2**24.
-    return np.sum(x, axes, FLOAT64 if x.dtype.kind == "f" else x.dtype, keepdims=True).astype(x.dtype)
+    return np.sum(x, axes, widest(x.dtype), keepdims=True).astype(x.dtype)
 
 
 reduce_sum: Reduction = Reduction(
@@ -173,6 +175,11 @@ reduce_sum: Reduction = Reduction(
 )
 
 
+def _extreme_type(name: str, x: Node, axes: tuple[int, ...]) -> Type:
+    require_real(name, x)
+    return _reduced_type(x, axes)
+
+
 def _extreme_jvp(node: Node, dx: Node) -> Node:
     """The mean of the tangents at the elements that tie for the extreme."""
     (x,), axes = node.inputs, node.params["axes"]
@@ -185,7 +192,7 @@ def _extreme_jvp(node: Node, dx: Node) -> Node:
 reduce_max = Reduction(
     "max",
     Kind.REDUCE,
-    infer=_reduced_type,
+    infer=partial(_extreme_type, "max"),
     numpy=lambda x, axes: np.max(x, axes, keepdims=True, initial=extremes(x.dtype)[0]),
     jvp=_extreme_jvp,
     combine=maximum,
@@ -195,7 +202,7 @@ reduce_max = Reduction(
 reduce_min = Reduction(
     "min",
     Kind.REDUCE,
-    infer=_reduced_type,
+    infer=partial(_extreme_type, "min"),
     numpy=lambda x, axes: np.min(x, axes, keepdims=True, initial=extremes(x.dtype)[1]),
     jvp=_extreme_jvp,
     combine=minimum,

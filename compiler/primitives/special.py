@@ -14,11 +14,19 @@ from .elementwise import add, define, divide, equal, exp, multiply, negative, sq
 from .shapes import reduce_sum
 
 
-def _smooth(
-    name: str, numpy: Callable[..., Any], emit: Callable[..., Value], cost: int, slope: Callable[[Node, Node], Node]
+def smooth(
+    name: str,
+    numpy: Callable[..., Any],
+    emit: Callable[..., Value],
+    cost: int,
+    slope: Callable[[Node, Node], Node],
+    kinds: str = "f",
 ) -> Elementwise:
     """A function of one float, whose derivative is `slope(x, result)`."""
-    return define(name, "f", numpy, emit, lambda dx, out, x: multiply(dx, slope(x, out)), cost=cost)
+    return define(name, kinds, numpy, emit, lambda dx, out, x: multiply(dx, slope(x, out)), cost=cost)
+
+
+_analytic = partial(smooth, kinds="fc")
 
 
 def _flat(tangent: Node, *_: Node) -> Node:
@@ -39,12 +47,12 @@ def _numpy_sigmoid(x: Array) -> Any:
     return np.where(x < 0, small, 1) / (1 + small)
 
 
-expm1 = _smooth("expm1", np.expm1, exponential.expm1, 25, lambda x, out: exp(x))
-log1p = _smooth("log1p", np.log1p, exponential.log1p, 40, lambda x, out: divide(1, add(x, 1)))
-log2 = _smooth("log2", np.log2, exponential.log2, 60, lambda x, out: divide(1 / math.log(2), x))
-log10 = _smooth("log10", np.log10, exponential.log10, 60, lambda x, out: divide(1 / math.log(10), x))
-sigmoid = _smooth("sigmoid", _numpy_sigmoid, exponential.sigmoid, 30, lambda x, out: multiply(out, subtract(1, out)))
-normal_cdf = _smooth(
+expm1 = _analytic("expm1", np.expm1, exponential.expm1, 25, lambda x, out: exp(x))
+log1p = _analytic("log1p", np.log1p, exponential.log1p, 40, lambda x, out: divide(1, add(x, 1)))
+log2 = _analytic("log2", np.log2, exponential.log2, 60, lambda x, out: divide(1 / math.log(2), x))
+log10 = _analytic("log10", np.log10, exponential.log10, 60, lambda x, out: divide(1 / math.log(10), x))
+sigmoid = smooth("sigmoid", _numpy_sigmoid, exponential.sigmoid, 30, lambda x, out: multiply(out, subtract(1, out)))
+normal_cdf = smooth(
     "normal_cdf",
     _numpy_normal_cdf,
     exponential.normal_cdf,
@@ -62,10 +70,10 @@ logaddexp = define(
     cost=65,
 )
 
-tan = _smooth("tan", np.tan, trigonometric.tan, 40, lambda x, out: add(multiply(out, out), 1))
-asin = _smooth("asin", np.arcsin, angles.asin, 45, lambda x, out: divide(1, sqrt(_one_minus_square(x))))
-acos = _smooth("acos", np.arccos, angles.acos, 45, lambda x, out: divide(-1, sqrt(_one_minus_square(x))))
-atan = _smooth("atan", np.arctan, angles.atan, 35, lambda x, out: divide(1, add(multiply(x, x), 1)))
+tan = _analytic("tan", np.tan, trigonometric.tan, 40, lambda x, out: add(multiply(out, out), 1))
+asin = _analytic("asin", np.arcsin, angles.asin, 45, lambda x, out: divide(1, sqrt(_one_minus_square(x))))
+acos = _analytic("acos", np.arccos, angles.acos, 45, lambda x, out: divide(-1, sqrt(_one_minus_square(x))))
+atan = _analytic("atan", np.arctan, angles.atan, 35, lambda x, out: divide(1, add(multiply(x, x), 1)))
 
 
 def _over_length(x: Node, length: Node) -> Node:
@@ -99,12 +107,18 @@ atan2 = define(
     cost=35,
 )
 
-sinh: Elementwise = _smooth("sinh", np.sinh, hyperbolic.sinh, 35, lambda x, out: cosh(x))
-cosh: Elementwise = _smooth("cosh", np.cosh, hyperbolic.cosh, 30, lambda x, out: sinh(x))
-asinh = _smooth("asinh", np.arcsinh, hyperbolic.asinh, 60, lambda x, out: divide(1, hypot(x, 1)))
-atanh = _smooth("atanh", np.arctanh, hyperbolic.atanh, 55, lambda x, out: divide(1, _one_minus_square(x)))
 
-acosh = _smooth(
+def _beside_one(x: Node) -> Node:
+    """sqrt(1 + x * x)"""
+    return sqrt(add(multiply(x, x), 1)) if x.dtype.kind == "c" else hypot(x, 1)
+
+
+sinh: Elementwise = _analytic("sinh", np.sinh, hyperbolic.sinh, 35, lambda x, out: cosh(x))
+cosh: Elementwise = _analytic("cosh", np.cosh, hyperbolic.cosh, 30, lambda x, out: sinh(x))
+asinh = _analytic("asinh", np.arcsinh, hyperbolic.asinh, 60, lambda x, out: divide(1, _beside_one(x)))
+atanh = _analytic("atanh", np.arctanh, hyperbolic.atanh, 55, lambda x, out: divide(1, _one_minus_square(x)))
+
+acosh = _analytic(
     "acosh", np.arccosh, hyperbolic.acosh, 55, lambda x, out: divide(1, multiply(sqrt(subtract(x, 1)), sqrt(add(x, 1))))
 )
 

@@ -16,7 +16,8 @@ class Region(Primitive):
     types: Callable[[Node], Sequence[Type]] = field(kw_only=True)
     # (node, its results' cotangents, which operands want one) -> the operands' cotangents.
     # Transposing the `jvp` instead would mean splitting a loop's body into its linear and its other part.
-    reverse: Callable[[Node, MaybeNodes, Sequence[bool]], MaybeNodes] = field(kw_only=True)
+    reverse: Callable[[Node, MaybeNodes, Sequence[bool]], MaybeNodes] | None = field(kw_only=True)
+    is_pure: bool = field(default=False, kw_only=True)  # has no body and no effect, and ends whatever it is given
 
 
 def result_types(node: Node) -> Sequence[Type]:
@@ -31,6 +32,11 @@ result = Primitive(
     numpy=lambda results, index: results[index],
     jvp=lambda node, tangents: tangents[node.params["index"]],
 )
+
+
+def is_opaque(node: Node) -> bool:
+    """Whether it is a region that might fail, print or never end."""
+    return isinstance(node.op, Region) and not node.op.is_pure
 
 
 def results(node: Node) -> list[Node]:

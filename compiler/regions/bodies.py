@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from .. import primitives as p
-from ..ir import Graph, Node, Type, ancestry, require, rewrite, substitute
+from ..ir import INEXACT, Graph, Node, Type, ancestry, require, rewrite, substitute
 from ..primitives.tuples import MaybeNodes, Nodes
 from ..transforms.autodiff import passes_gradients, pull_back, push_forward
 
@@ -36,7 +36,7 @@ def spread(nodes: Nodes, flags: Sequence[object]) -> list[Node | None]:
 
 
 def are_floats(nodes: Sequence[Node | Type]) -> list[bool]:
-    return [node.dtype.kind == "f" for node in nodes]
+    return [node.dtype.kind in INEXACT for node in nodes]
 
 
 def are_batched(node: Node, operands: Nodes, carries: int = 0) -> list[bool]:
@@ -46,7 +46,9 @@ def are_batched(node: Node, operands: Nodes, carries: int = 0) -> list[bool]:
 
 def floats_lifted(node: Node, operands: Nodes) -> list[Node]:
     """For gradients that differ from lane to lane. Integers stay as they are: a slice's start cannot be batched."""
-    return [new if new.dtype.kind == "f" else old for new, old in zip(p.lifted(node, operands), operands, strict=True)]
+    return [
+        new if new.dtype.kind in INEXACT else old for new, old in zip(p.lifted(node, operands), operands, strict=True)
+    ]
 
 
 def varying_carries(body: Graph, given: Sequence[object], count: int) -> list[bool]:

@@ -1,10 +1,9 @@
 """Regions that a value steers: a choice of two bodies, and a loop that runs until a test fails."""
 
 from collections.abc import Sequence
-from typing import NoReturn
 
 from .. import primitives as p
-from ..ir import BOOL, TUPLE, Array, Graph, Kind, Node, Type, require, substitute
+from ..ir import BOOL, INEXACT, TUPLE, Array, Graph, Kind, Node, Type, require, substitute
 from ..ir.evaluate import evaluate
 from ..primitives.tuples import MaybeNodes, Nodes
 from ..transforms.batching import batch, batched_graph
@@ -25,6 +24,7 @@ from .bodies import (
 )
 from .callback import callback
 from .calls import custom
+from .scan import scan
 
 
 def _select_lanes(mask: Node, x: Node, y: Node) -> Node:
@@ -125,7 +125,7 @@ def _side(node: Node, body: Graph, taken: Node, operands: Nodes) -> Nodes:
 
     def outputs(taken: Node, *operands: Node) -> list[Node]:
         lanes = floats_lifted(node, (taken, *_mimicking(body, operands, taken)))[1:]
-        guarded = [_select_lanes(taken, x, p.stop_gradient(x)) if x.dtype.kind == "f" else x for x in lanes]
+        guarded = [_select_lanes(taken, x, p.stop_gradient(x)) if x.dtype.kind in INEXACT else x for x in lanes]
         return _in_some_lanes(body, guarded, taken)
 
     if not (taken.size and any(map(_may_trap, body.nodes))):
@@ -149,13 +149,13 @@ cond: p.Region = p.Region(
 )
 
 
-def _while_type(*operands: Node, test: Graph, body: Graph) -> Type:
+def _while_type(*operands: Node, test: Graph, body: Graph, max_steps: int | None = None) -> Type:
     require(types_of(test.outputs) == [((), BOOL)], "the test must give one bool")
     require_types([*operands, *operands, *body.outputs], [*test.inputs, *body.inputs, *operands[: len(body.outputs)]])
     return TUPLE
 
 
-def _numpy_while(*operands: Array, test: Graph, body: Graph) -> list[Array]:
+def _numpy_while(*operands: Array, test: Graph, body: Graph, max_steps: int | None = None) -> list[Array]:
     values = list(operands)
     while evaluate(test, values)[0]:
         values[: len(body.outputs)] = evaluate(body, values)
@@ -178,15 +178,29 @@ def _while_jvp(node: Node, *given: Node | None) -> MaybeNodes:
         *extended(node.inputs, [*spread(carried, active), *given[count:]]),
         test=Graph(extended(test.inputs, probes), test.outputs, test.effects),
         body=Graph(extended(body.inputs, probes), outputs, body.effects),
+        **_bound(node),
     )
     return spread(p.results(looped)[count:], active)
 
 
-def _while_reverse(*_: object) -> NoReturn:
-    raise TypeError(
-        "while_loop has no reverse-mode derivative, because it keeps no record of its steps. "
-        "Use nb.scan with a fixed length, or forward mode (nb.jvp, nb.jacfwd)."
-    )
+def _bound(node: Node) -> dict[str, int]:
+    return {name: value for name, value in node.params.items() if name == "max_steps"}
+
+
+def _while_reverse(node: Node, cotangents: MaybeNodes, wanted: Sequence[bool]) -> MaybeNodes:
+    """That of a scan over `max_steps` steps, each of which does nothing once the test has failed."""
+    if not _bound(node):
+        raise TypeError(
+            "while_loop has no reverse-mode derivative without max_steps, because it keeps no record of its steps. "
+            "Pass max_steps, use nb.scan with a fixed length, or use forward mode (nb.jvp, nb.jacfwd)."
+        )
+    test, body, formals = node.params["test"], node.params["body"], tuple(present(formals_like(node.inputs)))
+    count = len(body.outputs)
+    goes_on = substitute(test, formals)[test.outputs[0]]
+    step = cond(goes_on, *formals, if_true=body, if_false=Graph(body.inputs, body.inputs[:count]))
+    params = {"carries": count, "xs": 0, "length": node.params["max_steps"], "reverse": False}
+    assert scan.reverse
+    return scan.reverse(scan(*node.inputs, body=Graph(formals, tuple(p.results(step))), **params), cotangents, wanted)
 
 
 def _while_batch(node: Node, *operands: Node) -> Nodes:
@@ -203,11 +217,13 @@ def _while_batch(node: Node, *operands: Node) -> Nodes:
         *operands[count:],
         test=Graph(test.inputs, (_any(running),), test.effects),
         body=Graph(test.inputs, kept),
+        **_bound(node),
     )
     return p.results(looped)
 
 
 # The operands are the carries and then the constants. Both graphs take all of them, and the body gives the carries.
+# `max_steps`, if it is there, is a promise that the test fails by then.
 while_loop: p.Region = p.Region(
     "while",
     Kind.REGION,

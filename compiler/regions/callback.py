@@ -1,5 +1,6 @@
 """A call from the middle of a program to a Python function on NumPy arrays."""
 
+import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -26,9 +27,16 @@ def _batch(node: Node, *operands: Node) -> Nodes:
     return p.results(callback(*p.lifted(node, operands), function=function, types=types))
 
 
-def _call(*operands: Array, function: Function, types: Sequence[Type]) -> Sequence[Array]:
-    """The function gets copies, since it may keep or change its arguments."""
-    results = function(*map(np.array, operands))
+def _call(
+    *operands: Array, function: Function, types: Sequence[Type], are_pairs: Sequence[bool] = ()
+) -> Sequence[Array]:
+    """The function gets copies, since it may keep or change its arguments.
+
+    `are_pairs` marks those of the operands and results that it knows as complex, and the program as pairs of reals.
+    """
+    flags = itertools.chain(are_pairs, itertools.repeat(False))
+    given = [p.from_parts.numpy(x[..., 0], x[..., 1]) if next(flags) else np.array(x) for x in operands]
+    results = [np.stack([x.real, x.imag], axis=-1) if next(flags) else x for x in function(*given)]
     if (shapes := [x.shape for x in results]) != (expected := [type.shape for type in types]):
         raise ValueError(f"{getattr(function, 'name', '')}: compute() gave shapes {shapes} instead of {expected}")
     return results
@@ -38,7 +46,7 @@ def _call(*operands: Array, function: Function, types: Sequence[Type]) -> Sequen
 callback: p.Region = p.Region(
     "callback",
     Kind.REGION,
-    infer=lambda *operands, function, types: TUPLE,
+    infer=lambda *operands, **params: TUPLE,
     numpy=_call,
     batch=_batch,
     types=lambda node: node.params["types"],

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import primitives as p
 from ..ir import TUPLE, Graph, Kind, Node, Type, ancestry
@@ -82,14 +82,34 @@ def _recompute(node: Node, cotangents: MaybeNodes, wanted: Sequence[bool]) -> Ma
 checkpoint = _define("checkpoint", _jvp, _recompute, _batch)
 
 
+Rule = Callable[[Nodes, Nodes, Nodes], MaybeNodes]  # takes the operands, the results, and cotangents or tangents
+
+
+class Rules(NamedTuple):
+    """A user's derivatives, which are called only when one is needed."""
+
+    pullback: Rule
+    pushforward: Rule | None
+    arguments: int  # the leading operands, which they are for. The function has closed over the others.
+
+
 def _custom_reverse(node: Node, cotangents: MaybeNodes, wanted: Sequence[bool]) -> MaybeNodes:
     outputs = p.results(node)
-    ruled = node.params["pullback"](node.inputs, outputs, list(map(p.or_zeros, cotangents, outputs)))
+    ruled = node.params["rules"].pullback(node.inputs, outputs, list(map(p.or_zeros, cotangents, outputs)))
     closed_over = [wants and position >= len(ruled) for position, wants in enumerate(wanted)]
     return [*ruled, *_reverse(node, cotangents, closed_over, _known(node))[len(ruled) :]]
 
 
 def _custom_jvp(node: Node, *tangents: Node | None) -> MaybeNodes:
+    rules: Rules = node.params["rules"]
+    if rules.pushforward is None:
+        return _transposed_pullback(node, tangents)
+    ruled = rules.pushforward(node.inputs, p.results(node), list(map(p.or_zeros, tangents, node.inputs)))
+    closed_over = _jvp(node, *[None] * rules.arguments, *tangents[rules.arguments :])
+    return [p.add(a, b) if a and b else a or b for a, b in zip(ruled, closed_over, strict=True)]
+
+
+def _transposed_pullback(node: Node, tangents: MaybeNodes) -> MaybeNodes:
     """The pullback is linear, and pulling back through it in turn goes forwards."""
     floats = are_floats(p.result_types(node))
     if not any(floats):
@@ -104,21 +124,27 @@ def _custom_jvp(node: Node, *tangents: Node | None) -> MaybeNodes:
 
 
 def _custom_batch(node: Node, *operands: Node) -> Nodes:
-    size, body, one_lane = p.batch_size(node, operands), node.params["body"], node.params["pullback"]
+    size, body, rules = p.batch_size(node, operands), node.params["body"], node.params["rules"]
 
-    def pullback(*groups: Nodes) -> MaybeNodes:
-        formals = [present(formals_like(nodes)) for nodes in (body.inputs, body.outputs, body.outputs)]
-        pulled, inputs = one_lane(*formals), list(itertools.chain(*formals))
-        outer = outer_values(present(pulled), inputs)
-        copies = batch(Graph((*inputs, *outer), tuple(present(pulled))), [*itertools.chain(*groups), *outer])
-        return [g and p.lift(copies[g], g, size) for g in pulled]
+    def batched(one_lane: Rule, given: Nodes) -> Rule:
+        def rule(*groups: Nodes) -> MaybeNodes:
+            formals = [present(formals_like(nodes)) for nodes in (body.inputs, body.outputs, given)]
+            found, inputs = one_lane(*formals), list(itertools.chain(*formals))
+            outer = outer_values(present(found), inputs)
+            copies = batch(Graph((*inputs, *outer), tuple(present(found))), [*itertools.chain(*groups), *outer])
+            return [x and p.lift(copies[x], x, size) for x in found]
 
-    lanes = floats_lifted(node, operands)
-    return p.results(custom(*lanes, body=batched_graph(body, are_batched(node, lanes), size), pullback=pullback))
+        return rule
+
+    pushforward = rules.pushforward and batched(rules.pushforward, body.inputs)
+    lanes, rules = (
+        floats_lifted(node, operands),
+        Rules(batched(rules.pullback, body.outputs), pushforward, rules.arguments),
+    )
+    return p.results(custom(*lanes, body=batched_graph(body, are_batched(node, lanes), size), rules=rules))
 
 
-# Its derivative is the user's `pullback`, which is called only when one is needed:
-# (operands, results, the results' cotangents) -> the cotangents of the leading operands
+# Its derivatives are the user's `rules`.
 custom: p.Region = _define("custom", _custom_jvp, _custom_reverse, _custom_batch)
 
 INLINED = (call, checkpoint, custom)

@@ -5,7 +5,7 @@ import math
 from .. import primitives as p
 from ..backend import Job
 from ..ir import Graph, Kind, Node
-from .definitions import Along, Copy, Definition, Opaque, Product, Reduce, Scatter, is_assembled
+from .definitions import Along, Copy, Definition, Opaque, Product, Reduce, Scatter, Stack, is_assembled, is_stack
 from .flash_attention import Attention, find_attention
 from .padding import padded_in_place
 
@@ -30,6 +30,8 @@ def _definitions(node: Node, attention: Attention | None, stored: set[Node], job
         return [Product(node, job, attention)]
     if node.op is p.scatter:
         return [Copy(node, node.inputs[0]), Scatter(node, is_parallel=job.backend.has_atomics)]
+    if is_stack(node):
+        return [Stack(node)]
     if is_assembled(node):
         stride = math.prod(node.shape[node.params["axis"] + 1 :])
         return [

@@ -27,12 +27,18 @@ from .flash_attention import Attention
 
 Body = tuple[list[Expr], Index]  # the values computed at a point, and the offset in the node that they go to
 
-_MOST_INLINED_PARTS = 4
+_MOST_INLINED_PARTS, _MOST_STACKED_PARTS = 4, 72
 
 
 def is_assembled(node: Node) -> bool:
     """Whether `node` is written part by part, instead of element by element."""
     return node.op is p.scatter or (node.op is p.concat and len(node.inputs) > _MOST_INLINED_PARTS)
+
+
+def is_stack(node: Node) -> bool:
+    """Whether it joins single elements along its last axis."""
+    is_fine = node.op is p.concat and node.params["axis"] == node.ndim - 1 and node.shape[-1] == len(node.inputs)
+    return is_fine and len(node.inputs) <= _MOST_STACKED_PARTS
 
 
 def is_packed(right: Node) -> bool:
@@ -181,6 +187,18 @@ class Copy(Definition):
 
     def body(self, elements: Elements, index: Indices) -> Body:
         return [elements.read(self.source, index)], flatten(index, self.node.shape) + self.start
+
+
+class Stack(Definition):
+    """Writes a whole row at each point, such as both parts of a complex number, so that they share their arithmetic."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node, node.shape[:-1])
+
+    def body(self, elements: Elements, index: Indices) -> Body:
+        return [elements.read(part, (*index, ZERO)) for part in self.node.inputs], flatten(
+            (*index, ZERO), self.node.shape
+        )
 
 
 class Scatter(Definition):

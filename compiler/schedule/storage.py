@@ -19,7 +19,7 @@ from ..loops.elements import probe
 from ..loops.index import Quotient
 from ..primitives.shapes import behind_reshapes
 from .blas import suits_library
-from .definitions import is_assembled, is_packed
+from .definitions import is_assembled, is_packed, is_stack
 from .schedule import Schedule
 
 # These bound the code of one stage, so that compile time stays linear in the size of the graph.
@@ -72,7 +72,8 @@ def stored_nodes(graph: Graph, job: Job) -> set[Node]:
         sizes.update(use.root for use in own if node.inputs)
         for position, operand in enumerate(node.inputs if node.op.kind is not Kind.REGION else ()):
             incoming = {_as_root(node, operand)} if node in stored else own
-            if node.op.kind in (Kind.VIEW, Kind.SELECT) or node.op is p.scatter:
+            keeps_the_index = node in stored and is_stack(node)
+            if (node.op.kind in (Kind.VIEW, Kind.SELECT) or node.op is p.scatter) and not keeps_the_index:
                 incoming = {use._replace(views=(*use.views, (node, position))) for use in incoming}
             uses[operand] |= incoming
     _store_awkward_operands(graph, stored, job.backend.calls_blas)
@@ -80,7 +81,7 @@ def stored_nodes(graph: Graph, job: Job) -> set[Node]:
 
 
 def _as_root(node: Node, operand: Node) -> _Use:
-    reads_each_once = node.op.kind in (Kind.REDUCE, Kind.MATMUL) or is_assembled(node)
+    reads_each_once = node.op.kind in (Kind.REDUCE, Kind.MATMUL) or is_assembled(node) or is_stack(node)
     return _Use(node, (), typical(operand.size if reads_each_once else node.size))
 
 

@@ -124,6 +124,16 @@ def _covers(whole: Node, part: Node, steps: tuple[int, ...]) -> bool:
     return whole.shape == part.shape and all(step == 1 for step in steps)
 
 
+def _slice(node: Node) -> Node | None:
+    """All of its operand, or one whole part of a concat."""
+    (x, *starts), steps = node.inputs, node.params["steps"]
+    if x.op is p.concat:
+        for part, start in zip(x.inputs, x.params["starts"], strict=True):
+            if _covers(part, node, steps) and type(start) is int and p.constant(starts[x.params["axis"]]) == start:
+                return part
+    return x if _covers(x, node, steps) else None
+
+
 def _reduction(node: Node) -> Node | None:
     (x,) = node.inputs
     if x.size != node.size:
@@ -158,7 +168,7 @@ _RULES: dict[Primitive, Callable[[Node], Node | None]] = {
     p.reshape: _reshape_or_broadcast,
     p.broadcast: _reshape_or_broadcast,
     p.permute: _permute,
-    p.slice_: lambda node: node.inputs[0] if _covers(node.inputs[0], node, node.params["steps"]) else None,
+    p.slice_: _slice,
     p.update_slice: lambda node: node.inputs[1] if _covers(node, node.inputs[1], node.params["steps"]) else None,
     p.concat: lambda node: node.inputs[0] if len(node.inputs) == 1 else None,
     p.reduce_sum: _reduction,

@@ -16,6 +16,7 @@ from ..backend import Job
 from ..costs import CostModel
 from ..expand.checks import expand_checks
 from ..expand.inlining import inline_calls
+from ..expand.linear_algebra import expand_linear_algebra
 from ..ir import Graph, Kind, Node, ancestry, rewrite, stamp, substitute, typical
 from ..primitives.indexing import as_scatter, is_small_part
 from ..primitives.matmul import swapped
@@ -80,7 +81,7 @@ class _Loop:
         carried, count = list(self.carries), len(self.ys)
         nodes = [*self.body.nodes, *(self.test.nodes if self.test else ())]
         # Python, or an inner loop, must never see the stand-in for a bad index; and any result may keep a print alive.
-        is_plain = not any(node.op.kind is Kind.REGION for node in nodes)
+        is_plain = not any(map(p.is_opaque, nodes))
         if self.test and is_plain:
             self._rotate(self.test)
         for formal, carry in list(self.carries.items()):
@@ -166,7 +167,9 @@ class _Loop:
 
     def _depending_only_on(self, graph: Graph, found: set[Node]) -> set[Node]:
         for node in graph.nodes:
-            is_safe = getattr(node.op, "accepts_filler", True) and node.op.kind not in (Kind.REGION, Kind.EFFECT)
+            is_safe = (
+                getattr(node.op, "accepts_filler", True) and node.op.kind is not Kind.EFFECT and not p.is_opaque(node)
+            )
             if is_safe and found.issuperset(node.inputs):
                 found.add(node)
         return found
@@ -208,7 +211,7 @@ class _Loop:
 
 
 def _prepared(body: Graph, job: Job) -> Graph:
-    return expand_checks(inline_calls(body, job), job)
+    return expand_linear_algebra(expand_checks(inline_calls(body, job), job), job)
 
 
 def _worth_hoisting(graph: Graph, invariant: set[Node], costs: CostModel) -> list[Node]:
@@ -227,7 +230,7 @@ def _worth_hoisting(graph: Graph, invariant: set[Node], costs: CostModel) -> lis
     wanted = {*graph.outputs, *(x for node in varying for x in node.inputs)}
     for node in reversed(graph.nodes):
         if node in wanted and node in invariant and node not in chosen:
-            is_small = 0 < typical(node.size) <= max(source[node], costs.large)
+            is_small = typical(node.nbytes) > 0 and typical(node.size) <= max(source[node], costs.large)
             if node.op.kind is not Kind.VIEW and work[node] > costs.cheap and is_small:
                 chosen.add(node)
             else:

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..ir import TUPLE, Graph, Kind, Lengths, Node, Primitive, Type, ancestry, new_node, require, stamp
+from ..ir import INEXACT, TUPLE, Graph, Kind, Lengths, Node, Primitive, Type, ancestry, new_node, require, stamp
 from ..primitives import (
     Region,
     add,
@@ -46,11 +46,11 @@ Hooks = Mapping[Node, Callable[[Node], Node]]
 def _defer(region: Node, *tangents: Node | None) -> list[Node | None]:
     whole = _deferred(*filter(None, tangents), region=region, wanted=[tangent is not None for tangent in tangents])
     types = enumerate(result_types(region))
-    return [new_node(result, (whole,), {"index": n}, type) if type.dtype.kind == "f" else None for n, type in types]
+    return [new_node(result, (whole,), {"index": n}, type) if type.dtype.kind in INEXACT else None for n, type in types]
 
 
 def passes_gradients(node: Node) -> bool:
-    return node.op.jvp is not None and node.dtype.kind in "fO"
+    return node.op.jvp is not None and node.dtype.kind in "fcO"
 
 
 def push_forward(
@@ -63,7 +63,7 @@ def push_forward(
         if not passes_gradients(node) or all(t is None for t in incoming):
             continue
         assert node.op.jvp
-        rule = _defer if defer_regions and isinstance(node.op, Region) else node.op.jvp
+        rule = _defer if defer_regions and isinstance(node.op, Region) and node.op.reverse else node.op.jvp
         tangent = rule(node, *incoming)
         if isinstance(tangent, Node):
             tangent = add(tangent, given[node]) if node in given else tangent

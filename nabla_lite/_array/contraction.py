@@ -130,8 +130,9 @@ def tensordot(x1: TensorLike, x2: TensorLike, /, axes: int | Sequence[ShapeLike]
 
 
 def vecdot(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:
-    """The dot products of the vectors along `axis`. The other axes broadcast."""
-    nodes = promoted([x1, x2])
+    """The dot products of the vectors along `axis`, with `x1` conjugated. The other axes broadcast."""
+    first, second = promoted([x1, x2])
+    nodes = [p.conjugate(first), second]
     shapes, terms, others, lengths = [node.shape for node in nodes], [], [], []
     for node in nodes:
         at = checked_axis("vecdot", axis, node.shape)

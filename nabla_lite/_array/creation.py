@@ -10,7 +10,7 @@ from .._tracing.precision import defaulted
 from .._tracing.recording import detached, leaf, new_tensor, record
 from .._tracing.sizes import integer
 from ..compiler import primitives as p
-from ..compiler.ir import FLOAT64, INT64, Array, Node, Type
+from ..compiler.ir import FLOAT64, INEXACT, INT64, Array, Node, Type
 from ..runtime.buffers import borrow
 from .axes import ShapeLike, checked_shape
 from .devices import DeviceLike, device_of, placed
@@ -21,7 +21,7 @@ from .operands import TensorLike, as_node, number, stretched
 def copied(data: TensorLike, dtype: DTypeLike, requires_grad: bool) -> Node:
     """Integer data that requires a gradient gets the default float, unless its dtype was asked for."""
     node = detached(as_node(data, None if dtype is None else as_dtype(dtype)))
-    if not requires_grad or dtype is not None or node.dtype.kind == "f":
+    if not requires_grad or dtype is not None or node.dtype.kind in INEXACT:
         return node
     return defaulted(detached(as_node(data, default_dtype(float))), is_exact=True)
 

@@ -16,7 +16,7 @@ def isclose(
 ) -> Tensor:
     """Where `abs(input - other) <= atol + rtol * abs(other)`. An infinity is close only to itself."""
     a, b = map(record, aligned("isclose", input, other))
-    x, y = (each.astype(at_least_float32(each.dtype) if each.dtype.kind == "f" else "float64") for each in (a, b))
+    x, y = (each.astype(at_least_float32(each.dtype) if each.dtype.kind in "fc" else "float64") for each in (a, b))
     close = (a == b) | (isfinite(x - y) & ((x - y).abs() <= atol + rtol * y.abs()))
     return close | (isnan(a) & isnan(b)) if equal_nan else close
 
@@ -42,6 +42,7 @@ def cdist(x1: TensorLike, x2: TensorLike, p: float = 2.0, compute_mode: str = _M
     common_shape("cdist", [a.shape[:-2], b.shape[:-2]], [a.shape, b.shape])
     if (
         p == 2
+        and a.dtype.kind == "f"
         and compute_mode != _MODES[2]
         and (compute_mode == _MODES[1] or max(a.shape[-2], b.shape[-2]) > _FEW_POINTS)
     ):

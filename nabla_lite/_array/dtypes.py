@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._tracing import require_untraced
-from ..compiler.ir import BOOL, FLOAT32, FLOAT64, INT64, DType
+from ..compiler.ir import BOOL, FLOAT32, FLOAT64, INEXACT, INT64, UINT64, DType
 
 DTypeLike: TypeAlias = Any  # a NumPy dtype, a type or a string
 
@@ -20,12 +20,16 @@ def as_dtype(spec: DTypeLike) -> DType:
         name = str(spec)
     except KeyError:
         name = np.dtype(spec).name
-    raise TypeError(f"dtype {name} is not supported: use bool, (u)int8 to (u)int64, float16, float32 or float64")
+    raise TypeError(
+        f"dtype {name} is not supported: use bool, (u)int8 to (u)int64, float16 to float64, complex64 or complex128"
+    )
 
 
 def common_dtype(tensors: Sequence[DTypeLike], scalars: Sequence[type] = ()) -> DType:
     """NumPy 2's rules, except that integers never widen a float, and that a Python float alone gets the default."""
-    floats = [dtype for dtype in tensors if dtype.kind == "f"]
+    floats = [DType.of(dtype).real for dtype in tensors if dtype.kind in INEXACT]
+    if complex in scalars or any(dtype.kind == "c" for dtype in tensors):
+        return common_dtype(floats, [float]).complex
     if floats:
         return DType.of(max(floats, key=lambda dtype: dtype.itemsize))
     if float in scalars:
@@ -35,16 +39,22 @@ def common_dtype(tensors: Sequence[DTypeLike], scalars: Sequence[type] = ()) -> 
 
 
 def default_dtype(scalar: type) -> DType:
-    return PYTHON_DEFAULTS[scalar]
+    return PYTHON_DEFAULTS[float].complex if scalar is complex else PYTHON_DEFAULTS[scalar]
 
 
 def floating(dtype: DType) -> DType:
-    return dtype if dtype.kind == "f" else PYTHON_DEFAULTS[float]
+    return dtype if dtype.kind in INEXACT else PYTHON_DEFAULTS[float]
 
 
 def at_least_float32(dtype: DTypeLike) -> DType:
     """What a function of several steps works in, so that it rounds to float16 only at its end."""
-    return FLOAT64 if floating(DType.of(dtype)) == FLOAT64 else FLOAT32
+    inexact = floating(DType.of(dtype))
+    return inexact if inexact.itemsize >= FLOAT32.itemsize else FLOAT32
+
+
+def of_totals(dtype: DType) -> DType:
+    """What sums and products have by default."""
+    return dtype if dtype.kind in INEXACT else UINT64 if dtype.kind == "u" else INT64
 
 
 def or_default_float(spec: DTypeLike) -> DType:

@@ -1,5 +1,6 @@
 """Functions that work element by element. They broadcast their arguments, and convert them to a common dtype."""
 
+import builtins
 import operator
 from collections.abc import Callable
 
@@ -8,13 +9,14 @@ from .._tracing.placement import CPU
 from ..compiler import primitives as p
 from ..compiler.ir import Node, Primitive
 from ..compiler.ir.dtypes import BOOL, INT64, UINT64, DType, extremes
+from ..compiler.primitives.formulas import Formula
 from .devices import DeviceLike, check_device, placed
 from .dtypes import DTypeLike, as_dtype, floating
 from .operands import TensorLike, as_node, broadcast_together, promoted, python_type
 
 
 def aligned(
-    name: str, *operands: TensorLike, kinds: str = "biuf", adjust: Callable[[DType], DType] | None = None
+    name: str, *operands: TensorLike, kinds: str = "biufc", adjust: Callable[[DType], DType] | None = None
 ) -> list[Node]:
     """The operands in one shape and one dtype, which must be of one of NumPy's `kinds`."""
     nodes = promoted(operands, adjust)
@@ -29,7 +31,7 @@ def on_floats(op: Primitive, *operands: TensorLike) -> Tensor:
 
 
 def on_numbers(op: Primitive, *operands: TensorLike) -> Tensor:
-    return record(op(*aligned(op.name, *operands, kinds="iuf")))
+    return record(op(*aligned(op.name, *operands, kinds="iufc")))
 
 
 def _scaled(x: TensorLike, alpha: TensorLike) -> TensorLike:
@@ -71,20 +73,11 @@ def negative(x: TensorLike, /) -> Tensor:
 
 
 def positive(x: TensorLike, /) -> Tensor:
-    return record(*aligned("positive", x, kinds="iuf"))
-
-
-def real(x: TensorLike, /) -> Tensor:
-    """There are no complex dtypes, so this and `conj` give the value unchanged."""
-    return record(as_node(x))
-
-
-def conj(x: TensorLike, /) -> Tensor:
-    return record(as_node(x))
+    return record(*aligned("positive", x, kinds="iufc"))
 
 
 def square(x: TensorLike, /) -> Tensor:
-    (node,) = aligned("square", x, kinds="iuf")
+    (node,) = aligned("square", x, kinds="iufc")
     return record(p.multiply(node, node))
 
 
@@ -94,13 +87,23 @@ def reciprocal(x: TensorLike, /) -> Tensor:
 
 def abs(x: TensorLike, /) -> Tensor:
     node = as_node(x)
-    return record(node if node.dtype == BOOL else p.absolute(node))
+    return record(node if node.dtype == BOOL else builtins.abs(Formula(node)).node)
+
+
+def _by_squaring(z: Node, n: int) -> Node:
+    """Exact where the products are, as a way through the logarithm is not."""
+    if n <= 1:
+        return z if n == 1 else p.divide(1, _by_squaring(z, -n)) if n else p.power(z, 0)
+    root = _by_squaring(z, n // 2)
+    return p.multiply(p.multiply(root, root), z) if n % 2 else p.multiply(root, root)
 
 
 def pow(x1: TensorLike, x2: TensorLike, /) -> Tensor:
-    base, exponent = aligned("pow", x1, x2, kinds="iuf")
+    base, exponent = aligned("pow", x1, x2, kinds="iufc")
+    if base.dtype.kind == "c" and type(x2) in (int, float) and x2 in range(-100, 101):
+        return record(_by_squaring(base, int(x2)))
     if python_type(x2) is int:
-        if x2 < 0 and base.dtype.kind != "f":
+        if x2 < 0 and base.dtype.kind in "iu":
             raise ValueError(f"pow: an {base.dtype} tensor of shape {base.shape} cannot be raised to the power {x2}")
         if -1 <= x2 <= 4:  # as a literal, it becomes a few multiplications
             exponent = p.full_like(base, x2)
@@ -190,7 +193,7 @@ def _compare(name: str, op: Primitive, test: Callable[[int, int], bool], x1: Ten
     if kinds.count(None) == 1 and int in kinds:
         tensor, scalar = (x2, x1) if kinds[0] else (x1, x2)
         node = as_node(tensor)
-        low, high = extremes(node.dtype)
+        low, high = extremes(node.dtype.real)
         if node.dtype.kind in "iu" and not low <= scalar <= high:
             return record(p.full(node.shape, test(scalar, 0) if kinds[0] else test(0, scalar), BOOL))
     elif not any(kinds):
@@ -228,8 +231,7 @@ def greater_equal(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 
 
 def isnan(x: TensorLike, /) -> Tensor:
-    node = as_node(x)
-    return record(p.not_equal(node, node))
+    return record(Formula(as_node(x)).is_nan().node)
 
 
 def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /) -> Tensor:

@@ -10,7 +10,7 @@ from ..compiler.primitives import special
 from .axes import checked_integer, checked_shape, no_more, one_spelling, with_length
 from .creation import created
 from .devices import DeviceLike
-from .dtypes import DTypeLike, or_default_float
+from .dtypes import DTypeLike, default_dtype, or_default_float
 from .operands import TensorLike, as_node
 
 
@@ -72,14 +72,16 @@ def linspace(
 ) -> Tensor:
     """`num` evenly spaced numbers, worked out in float64. An integer dtype rounds them down."""
     shape = checked_shape("linspace", checked_integer("linspace", "num", num, least=0, is_size=True))
-    ends = [detached(as_node(end, FLOAT64)) for end in (start, stop)]
+    is_complex = any(as_node(end).dtype.kind == "c" for end in (start, stop))
+    exact = FLOAT64.complex if is_complex else FLOAT64
+    ends = [detached(as_node(end, exact)) for end in (start, stop)]
     if any(end.ndim for end in ends):
         raise ValueError(f"linspace: the ends must be scalars, not of shapes {ends[0].shape} and {ends[1].shape}")
     first, last = (p.broadcast_to(end, shape) for end in ends)
     positions, steps = p.iota(shape=shape), max(shape[0] - bool(endpoint), 1)
-    values = p.add(p.multiply(p.convert(positions, FLOAT64), p.divide(p.subtract(last, first), steps)), first)
+    values = p.add(p.multiply(p.convert(positions, exact), p.divide(p.subtract(last, first), steps)), first)
     values = p.where(p.equal(positions, steps), last, values)  # rounding must not move the endpoint
-    wanted = or_default_float(dtype)
+    wanted = default_dtype(complex) if is_complex and dtype is None else or_default_float(dtype)
     values = p.convert(special.floor(values) if wanted.kind in "iu" else values, wanted)
     return created("linspace", defaulted(values) if dtype is None else values, device, requires_grad)
 

@@ -62,7 +62,7 @@ def _mask_indices(mask: Node, covered: Lengths) -> list[Node]:
 
 def checked_indices(indices: Node, axis: int, length: int, wraps: bool = True) -> Node:
     """Indices from 0 to `length`. Computed ones are checked now, and others when the program runs."""
-    if indices.dtype.kind == "f" and indices.size:
+    if indices.dtype.kind in "fc" and indices.size:
         raise IndexError(f"indices must be integers, not {indices.dtype} (shape {indices.shape})")
     if indices.size == 0:
         return p.full(indices.shape, 0, INT64)

@@ -8,7 +8,7 @@ from .._tracing import Tensor
 from .._tracing.recording import MOST_AXES
 from ..compiler.ir.dtypes import INT64, SUPPORTED, DType
 from .devices import Device, DeviceLike, check_device, cpu, cuda
-from .dtypes import DTypeLike, as_dtype, common_dtype, get_default_dtype
+from .dtypes import DTypeLike, as_dtype, common_dtype, default_dtype, get_default_dtype
 from .operands import python_type
 
 Kinds: TypeAlias = DTypeLike | tuple[DTypeLike, ...]  # dtypes, or names such as "integral" and "real floating"
@@ -39,7 +39,7 @@ def _dtype_of(source: Any) -> DType:
 
 def finfo(type: Any, /) -> FloatInfo:
     """The limits of a floating-point dtype, or of a tensor's."""
-    dtype = _dtype_of(type)
+    dtype = _dtype_of(type).real
     if dtype.kind != "f":
         raise TypeError(f"finfo: {dtype} is not a floating-point dtype")
     info = np.finfo(dtype)
@@ -87,7 +87,8 @@ class NamespaceInfo:
 
     def default_dtypes(self, *, device: DeviceLike = None) -> dict[str, np.dtype[Any]]:
         check_device("default_dtypes", device)
-        return {"real floating": get_default_dtype(), "integral": INT64.dtype, "indexing": INT64.dtype}
+        floats = {"real floating": get_default_dtype(), "complex floating": default_dtype(complex).dtype}
+        return floats | {"integral": INT64.dtype, "indexing": INT64.dtype}
 
     def dtypes(self, *, device: DeviceLike = None, kind: Kinds = None) -> dict[str, np.dtype[Any]]:
         """By name. The standard asks for its own dtypes only, and float16 is not one."""

@@ -11,7 +11,7 @@ from .._tracing.modes import modes
 from .._tracing.precision import defaulted, note_conversion
 from .._tracing.sizes import TracedSize
 from ..compiler import primitives as p
-from ..compiler.ir import Lengths, Node, Type, is_symbolic, typical
+from ..compiler.ir import INEXACT, Lengths, Node, Type, is_symbolic, typical
 from ..compiler.ir.dtypes import FLOAT32, FLOAT64, Array, DType, extremes, scalar_of
 from ..runtime.buffers import copy_of
 from .axes import distinct_lengths
@@ -22,25 +22,27 @@ TensorLike: TypeAlias = Any  # a tensor, a NumPy array, a number, or nested list
 
 
 def python_type(operand: object) -> type | None:
-    """bool, int or float if `operand` is a Python number, which takes the dtype of the tensor that it meets."""
-    if isinstance(operand, Tensor | np.generic) or not isinstance(operand, int | float):
+    """The type of `operand` if it is a Python number, which takes the dtype of the tensor that it meets."""
+    if isinstance(operand, Tensor | np.generic) or not isinstance(operand, int | float | complex):
         return None
-    return bool if isinstance(operand, bool) else int if isinstance(operand, int) else float
+    return next(kind for kind in (float, bool, int, complex) if isinstance(operand, kind))
 
 
 def is_tensor_like(operand: object) -> bool:
-    return isinstance(operand, Tensor | int | float | np.ndarray | np.generic | list | tuple)
+    return isinstance(operand, Tensor | int | float | complex | np.ndarray | np.generic | list | tuple)
 
 
 def number(value: Any, dtype: DType) -> Node:
     """Outside `jit` a number is an input of the program, so that the next one does not need a new program."""
     if type(value) is TracedFloat:
         node = value.node(dtype)
+    elif isinstance(value, complex) and dtype.kind not in "bc":
+        raise TypeError(f"the complex number {value} cannot become {dtype}: take its real, imag or abs first")
     elif is_symbolic(value):
         fits = (
             value.log.is_open
             and dtype.kind != "b"
-            and (dtype.kind == "f" or extremes(dtype)[0] <= value <= extremes(dtype)[1])
+            and (dtype.kind in INEXACT or extremes(dtype)[0] <= value <= extremes(dtype)[1])
         )
         node = p.full((), value, dtype) if fits else number(int(value), dtype)
     elif modes.trace is not None and modes.trace.is_jitted:
@@ -54,7 +56,7 @@ def number(value: Any, dtype: DType) -> Node:
 def _in_default_dtype(value: Any, dtype: DType) -> Node:
     with np.errstate(over="ignore"):
         seen = typical(value)
-        is_exact = type(value) is not TracedFloat and (seen != seen or float(scalar_of(seen, dtype)) == seen)
+        is_exact = type(value) is not TracedFloat and (seen != seen or scalar_of(seen, dtype).item() == seen)
     node = number(value, dtype)
     return defaulted(p.identity(node) if type(value) is TracedFloat else node, is_exact)  # whose node other uses share
 
@@ -74,16 +76,17 @@ def as_node(operand: TensorLike, wanted: DTypeLike = None) -> Node:
     if isinstance(operand, Tensor):
         node = read(operand)
     elif kind := python_type(operand):
-        if dtype is None and kind is float:
-            return _in_default_dtype(operand, default_dtype(float))
+        if dtype is None and kind in (float, complex):
+            return _in_default_dtype(operand, default_dtype(kind))
         return number(operand, default_dtype(kind) if dtype is None else dtype)
     elif isinstance(operand, list | tuple):
         return _from_sequence(operand, dtype)
     elif is_gpu_array(operand):
         node = settled(shared_node(operand))
-    elif hasattr(operand, "__array__") or isinstance(operand, range | complex):
+    elif hasattr(operand, "__array__") or isinstance(operand, range):
         array = np.asarray(operand)
-        as_dtype(array.dtype)
+        if as_dtype(array.dtype).kind == "c":  # NumPy would drop the imaginary part
+            return from_array(array) if dtype is None else p.convert(from_array(array), dtype)
         with np.errstate(all="ignore"):
             return from_array(array if dtype is None else array.astype(dtype, copy=False))
     else:
@@ -107,10 +110,13 @@ def _from_sequence(items: Sequence[Any], dtype: DType | None) -> Node:
         return as_node(stack(items if dtype is None else [record(as_node(item, dtype)) for item in items]))
 
     array = np.array(items)
-    if dtype is None and array.dtype == FLOAT64 and not any(issubclass(k, np.ndarray | np.floating) for k in kinds):
+    is_python = not any(issubclass(kind, np.ndarray | np.inexact) for kind in kinds)
+    if dtype is None and array.dtype.kind in INEXACT and is_python:
         with np.errstate(over="ignore"):
-            rounded = array.astype(default_dtype(float))
+            rounded = array.astype(default_dtype(complex if array.dtype.kind == "c" else float))
         return defaulted(from_array(rounded), is_exact=np.array_equal(rounded, array, equal_nan=True))
+    if array.dtype.kind == "c":
+        return as_node(array, dtype)
     with np.errstate(over="ignore"):
         return from_array(array if dtype is None else np.array(items, dtype))
 
@@ -121,14 +127,14 @@ def promoted(operands: Sequence[TensorLike], adjust: Callable[[DType], DType] | 
     nodes = [None if kind else as_node(operand) for operand, kind in zip(operands, kinds, strict=True)]
     dtype = common_dtype([node.dtype for node in nodes if node], list(filter(None, kinds)))
     dtype = adjust(dtype) if adjust else dtype
-    is_default = dtype == FLOAT32 and not any(node.dtype.kind == "f" for node in nodes if node)
+    is_default = dtype.real == FLOAT32 and not any(node.dtype.kind in INEXACT for node in nodes if node)
 
     def in_dtype(operand: TensorLike, node: Node | None) -> Node:
         if node is None:
             return _in_default_dtype(operand, dtype) if is_default else number(operand, dtype)
         if node.dtype == dtype:
             return node
-        if dtype == FLOAT64 and isinstance(operand, list | tuple):  # from its numbers, and not from their float32
+        if dtype.real == FLOAT64 and isinstance(operand, list | tuple):  # from its numbers, and not from their float32
             return as_node(operand, dtype)
         return defaulted(p.convert(node, dtype), is_exact=True) if is_default else converted(node, dtype)
 

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 from .._tracing import Tensor, record, warn_once
 from .._tracing.sizes import integer
 from ..compiler import primitives as p
-from ..compiler.ir import BOOL, INT64, UINT64, Node
+from ..compiler.ir import BOOL, INT64, Node
 from ..compiler.primitives.indexing import picked_along
 from .axes import checked_axis, no_more, one_spelling
-from .dtypes import DTypeLike, as_dtype
+from .dtypes import DTypeLike, as_dtype, of_totals
 from .manipulation import joined
 from .operands import TensorLike, as_node, promoted
 from .products import running_product
@@ -25,7 +25,7 @@ def _running(name: str, x: TensorLike, axis: int | None, dtype: DTypeLike) -> tu
     if axis is None and node.ndim > 1:
         raise ValueError(f"{name}: needs an axis for shape {node.shape}")
     axis = checked_axis(name, axis or 0, node.shape, takes_scalars=True)
-    wanted = {"f": node.dtype, "u": UINT64}.get(node.dtype.kind, INT64) if dtype is None else as_dtype(dtype)
+    wanted = of_totals(node.dtype) if dtype is None else as_dtype(dtype)
     if wanted == BOOL:
         raise TypeError(f"{name}: cannot accumulate in bool")
     return p.convert(p.reshape_to(node, node.shape or (1,)), wanted), axis

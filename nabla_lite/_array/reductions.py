@@ -9,9 +9,9 @@ from typing import Any
 
 from .._tracing import Tensor, record, warn_once
 from ..compiler import primitives as p
-from ..compiler.ir import BOOL, INT32, INT64, UINT64, Node
+from ..compiler.ir import BOOL, INT32, INT64, Node
 from .axes import Axes, checked_axes, no_more, one_spelling
-from .dtypes import DTypeLike, as_dtype, at_least_float32, floating
+from .dtypes import DTypeLike, as_dtype, at_least_float32, floating, of_totals
 from .operands import TensorLike, as_node
 from .products import product
 
@@ -48,7 +48,7 @@ class Request:
 
     def accumulated(self, reduction: Callable[..., Node], dtype: DTypeLike) -> Node:
         """A sum or product in `dtype`, which for booleans and integers has 64 bits by default."""
-        dtype = {"f": self.x.dtype, "u": UINT64}.get(self.x.dtype.kind, INT64) if dtype is None else as_dtype(dtype)
+        dtype = of_totals(self.x.dtype) if dtype is None else as_dtype(dtype)
         if dtype == BOOL:
             raise TypeError(f"{self.name}: cannot work in dtype bool (shape {self.x.shape}); use any or all")
         return reduction(p.convert(self.x, dtype), axes=self.axes)
@@ -58,7 +58,9 @@ class Request:
         return p.convert(self.x, at_least_float32(self.x.dtype))
 
     def float_result(self, reduced: Node) -> Tensor:
-        return self.result(p.convert(reduced, floating(self.x.dtype)))
+        return self.result(
+            p.convert(reduced, floating(self.x.dtype if reduced.dtype.kind == "c" else self.x.dtype.real))
+        )
 
     def result(self, reduced: Node) -> Tensor:
         shape = tuple(length for axis, length in enumerate(reduced.shape) if self.keepdims or axis not in self.axes)

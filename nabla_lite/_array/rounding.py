@@ -6,8 +6,9 @@ import numpy as np
 
 from .._tracing import Tensor, record
 from ..compiler import primitives as p
-from ..compiler.ir import FLOAT16, Node, Primitive
+from ..compiler.ir import FLOAT16, Primitive
 from ..compiler.primitives import special
+from ..compiler.primitives.formulas import Formula, from_parts, select
 from .dtypes import floating
 from .elementwise import aligned, on_floats, on_numbers, where
 from .operands import TensorLike, as_node
@@ -15,7 +16,7 @@ from .operands import TensorLike, as_node
 
 def _whole(rounding: Primitive, x: TensorLike) -> Tensor:
     node = as_node(x)
-    return record(rounding(node) if node.dtype.kind == "f" else node)
+    return record(node if node.dtype.kind in "biu" else rounding(node))
 
 
 def floor(x: TensorLike, /) -> Tensor:
@@ -32,11 +33,16 @@ def trunc(x: TensorLike, /) -> Tensor:
 
 def round(x: TensorLike, /) -> Tensor:
     """Halves go to the even neighbour."""
+    if (node := as_node(x)).dtype.kind == "c":
+        return record(p.from_parts(special.round_(p.real(node)), special.round_(p.imag(node))))
     return _whole(special.round_, x)
 
 
 def sign(x: TensorLike, /) -> Tensor:
-    """-1, 0, 1 or NaN."""
+    """-1, 0, 1 or NaN. Of a complex number, `x / abs(x)`, or 0."""
+    if (z := Formula(as_node(x))).dtype.kind == "c":
+        size = select(z.equals(0), 1, abs(z))
+        return record(select(z.equals(0), 0, from_parts(z.real / size, z.imag / size)).node)
     return on_numbers(special.sign, x)
 
 
@@ -56,17 +62,17 @@ def nextafter(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     return record((special.nextafter_half if start.dtype == FLOAT16 else special.nextafter)(start, towards))
 
 
-def _magnitude(x: TensorLike) -> Node:
+def _inexact(x: TensorLike) -> Formula:
     node = as_node(x)
-    return p.absolute(p.convert(node, floating(node.dtype)))
+    return Formula(p.convert(node, floating(node.dtype)))
 
 
 def isinf(x: TensorLike, /) -> Tensor:
-    return record(p.equal(_magnitude(x), math.inf))
+    return record(_inexact(x).is_infinite().node)
 
 
 def isfinite(x: TensorLike, /) -> Tensor:
-    return record(p.less(_magnitude(x), math.inf))
+    return record(_inexact(x).is_finite().node)
 
 
 def nan_to_num(
@@ -74,6 +80,9 @@ def nan_to_num(
 ) -> Tensor:
     """With those numbers in place of NaN and the infinities. By default 0, and the dtype's greatest and least."""
     node = as_node(x)
+    if node.dtype.kind == "c":
+        parts = (nan_to_num(record(part(node)), nan, posinf, neginf) for part in (p.real, p.imag))
+        return record(p.from_parts(*map(as_node, parts)))
     if node.dtype.kind != "f":
         return record(node)
     given, greatest = record(node), float(np.finfo(node.dtype.dtype).max)

@@ -18,7 +18,7 @@ _REDUCTIONS = ("sum", "prod", "mean", "amax", "amin")
 
 def order_reversed(x: Node) -> Node:
     """Its own inverse, through which a maximum is a minimum."""
-    return p.negative(x) if x.dtype.kind == "f" else p.bitwise_not(x)
+    return p.negative(x) if x.dtype.kind in "fc" else p.bitwise_not(x)
 
 
 def _with_an_axis(x: Node) -> Node:
@@ -120,7 +120,7 @@ def scatter_reduce(
     counts = request.onto(p.full(rows, int(include_self), INT64), p.full_like(request.places[0], 1), True)
     counts = p.reshape_to(p.convert(p.maximum(counts, 1), x.dtype), rows + (1,) * (x.ndim - len(rows)))
     return request.result(
-        (p.divide if x.dtype.kind == "f" else p.floor_divide)(totals, p.broadcast_to(counts, x.shape))
+        (p.divide if x.dtype.kind in "fc" else p.floor_divide)(totals, p.broadcast_to(counts, x.shape))
     )
 
 

@@ -43,7 +43,11 @@ def unique_all(x: TensorLike, /) -> UniqueAll:
     """
     node = as_node(x)
     flat = reshape(x, (node.size,))
-    order = argsort(flat)
+    if node.dtype.kind == "c":  # by the real part, and among equals by the other
+        order = argsort(flat.imag)
+        order = order[argsort(flat.real[order])]
+    else:
+        order = argsort(flat)
     ascending = flat[order]
     is_first = concat([record(p.full((min(1, node.size),), True, BOOL)), ascending[1:] != ascending[:-1]])
     starts = record(true_positions("unique", as_node(is_first)))

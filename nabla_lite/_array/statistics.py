@@ -1,5 +1,6 @@
 """Reductions that take several steps. Integers give the default float, and float16 is rounded only at the end."""
 
+import functools
 import math
 import numbers
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from .._tracing import Tensor
 from .._tracing.floats import TracedFloat
 from ..compiler import primitives as p
 from ..compiler.ir import BOOL, INT64, Node
+from ..compiler.primitives.formulas import Formula
 from .axes import Axes
 from .operands import TensorLike, number
 from .reductions import Request
@@ -52,7 +54,9 @@ def moments(x: Node, axes: tuple[int, ...], count: int) -> tuple[Node, Node, Nod
 
 
 def _variance(request: Request, correction: float) -> Node:
-    squares = moments(request.widened(), request.axes, max(1, request.count))[2]
+    x = request.widened()
+    parts = [p.real(x), p.imag(x)] if x.dtype.kind == "c" else [x]
+    squares = functools.reduce(p.add, (moments(part, request.axes, max(1, request.count))[2] for part in parts))
     freedom: Any = max(request.count - _real_number(request, "correction", correction), 0)
     if type(freedom) is TracedFloat:  # from a symbolic count
         return p.divide(squares, p.broadcast_to(number(freedom, squares.dtype), squares.shape))
@@ -102,10 +106,12 @@ def vector_norm(
     """
     request = Request("vector_norm", x, axis, keepdims, spellings)
     values, axes, order = request.widened(), request.axes, _real_number(request, "ord", ord)
+    if values.dtype.kind == "c" and order != 2:
+        values = abs(Formula(values)).node
     if order == 0:
         norm = p.reduce_sum(p.convert(p.convert(values, BOOL), INT64), axes=axes)
     elif order == 2:  # without `abs`, whose kink would spoil second derivatives at 0
-        norm = _except_at_zero(p.sqrt, p.reduce_sum(p.multiply(values, values), axes=axes))
+        norm = _except_at_zero(p.sqrt, p.reduce_sum(Formula(values).squared_size().node, axes=axes))
     elif order == math.inf:
         norm = (p.reduce_max if request.count else p.reduce_sum)(p.absolute(values), axes=axes)  # 0 for no elements
     elif order == -math.inf:

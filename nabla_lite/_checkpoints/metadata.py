@@ -9,6 +9,7 @@ from ..compiler.ir import Array
 VERSION = 1
 
 _PREFIX = "nabla_lite."
+_PAIRS = _PREFIX + "complex128"
 _FIELDS = ("version", "structure", "structure_checksum", "checksums")
 
 
@@ -21,11 +22,13 @@ def checksum(array: Array) -> int:
 class Metadata(NamedTuple):
     structure: str
     checksums: dict[str, int]  # by tensor name
+    pairs: list[str]  # the names of the complex128 tensors, which safetensors can hold only as pairs of float64
 
 
 def to_header(metadata: Metadata) -> dict[str, str]:
     values = VERSION, metadata.structure, zlib.crc32(metadata.structure.encode()), json.dumps(metadata.checksums)
     own = {_PREFIX + field: str(value) for field, value in zip(_FIELDS, values, strict=True)}
+    own |= {_PAIRS: json.dumps(metadata.pairs)} if metadata.pairs else {}
     return {"format": "pt"} | own  # tells Hugging Face's libraries that the layouts are PyTorch's
 
 
@@ -43,6 +46,6 @@ def from_header(header: dict[str, str]) -> Metadata | None:
     if structure_checksum != str(zlib.crc32(structure.encode())):
         raise ValueError("its metadata is damaged: the structure does not match its checksum")
     try:
-        return Metadata(structure, {**json.loads(checksums)})
+        return Metadata(structure, {**json.loads(checksums)}, [*json.loads(header.get(_PAIRS, "[]"))])
     except (ValueError, TypeError):
         raise ValueError("its metadata is damaged: the tensors' checksums cannot be read") from None

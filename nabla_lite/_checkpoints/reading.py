@@ -105,7 +105,9 @@ class _Reader:
     def _type(self, name: str) -> Type:
         if name not in self._entries:
             raise ValueError(f"it is damaged: the tensor {name!r} is missing")
-        return Type(self._entries[name].shape, _DTYPES[self._entries[name].code])
+        code, shape, _ = self._entries[name]
+        is_paired = self._metadata and name in self._metadata.pairs and (code, shape[-1:]) == ("F64", (2,))
+        return Type(shape[:-1], _DTYPES[code].complex) if is_paired else Type(shape, _DTYPES[code])
 
     def _tensor(self, name: str) -> Tensor:
         type = self._type(name)

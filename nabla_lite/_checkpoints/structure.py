@@ -39,6 +39,8 @@ class _Splitter:
             return value if abs(value) < 2**53 else {"int": hex(value)}
         if kind is float:
             return value if math.isfinite(value) else {"float": struct.pack(">d", value).hex()}
+        if kind is complex:
+            return {"complex": struct.pack(">2d", value.real, value.imag).hex()}
         if isinstance(value, Tensor):
             return {"tensor": self._name(value, keys)}
         if kind in (np.ndarray, np.memmap) or isinstance(value, np.generic):
@@ -113,6 +115,8 @@ def join(description: str, tensor: Callable[[str], Any], array: Callable[[str], 
                 return int(digits, 16)
             case [("float", str(digits))] if len(digits) == 16:
                 return struct.unpack(">d", bytes.fromhex(digits))[0]
+            case [("complex", str(digits))] if len(digits) == 32:
+                return complex(*struct.unpack(">2d", bytes.fromhex(digits)))
             case [("tuple", list(items))]:
                 return tuple(map(rebuild, items))
             case [(tag, list(entries))] if tag in _DICTS and all(map(_is_entry, entries)):

@@ -31,11 +31,12 @@ def save(state: Any, path: str | os.PathLike[str]) -> None:
     lazy.realize(list(nodes.values()))  # while `nodes` lives, the buffers under the arrays below are not reused
     named |= {name: node.value.peek(node.type) for name, node in nodes.items()}
     arrays = {name: np.asarray(value, as_dtype(value.dtype), order="C") for name, value in named.items()}
-    header = to_header(Metadata(description, {name: checksum(array) for name, array in arrays.items()}))
+    pairs = {name: array[..., None].view(np.float64) for name, array in arrays.items() if array.dtype == np.complex128}
+    header = to_header(Metadata(description, {name: checksum(array) for name, array in arrays.items()}, list(pairs)))
 
     with _replacing(Path(os.path.realpath(path))) as draft:
         try:
-            safetensors.numpy.save_file(arrays, draft, header)
+            safetensors.numpy.save_file(arrays | pairs, draft, header)
         except safetensors.SafetensorError as error:
             raise OSError(f"save: cannot write {os.fspath(path)}, which is left as it was. {error}") from None
 

@@ -18,6 +18,7 @@ from ..compiler.loops.refusals import Refusal
 from ..compiler.loops.summary import summarize, working
 from ..compiler.pipeline import build_program
 from ..compiler.regions.callback import callback
+from ..compiler.regions.routines import Routine
 from .rows import Row, own_name, rows_of
 from .subjects import Subject
 
@@ -102,7 +103,8 @@ class Outline:
             read, written = step.arguments[:2], [step.result]
             refusals = dict.fromkeys(read, Refusal.LIBRARY)
         else:
-            entry = Entry(f"kernel {number}", step.nodes, number)
+            routines = (f", {_routine_name(node)}" for node in step.nodes if isinstance(node.op, Routine))
+            entry = Entry(f"kernel {number}{''.join(routines)}", step.nodes, number)
             read, written = ([x for stage in step.stages for x in side(stage)] for side in (ir.reads, ir.writes))
             refusals = dict(step.refusals)
         refused = [(self._values[x.whole].writer, why) for x, why in refusals.items() if x.whole in self._values]
@@ -120,6 +122,8 @@ class Outline:
     def _region(self, step: Loop | Branch | Callback) -> Entry:
         times = (isinstance(step, Loop) and value_at(step.times, self._sizes)) or 1
         title = "Python" if step.node.op is callback else step.node.op.name
+        if isinstance(step.node.op, Routine):
+            title = f"{_routine_name(step.node)}, by way of the host"
         entry = Entry(f"{title}, {times:,} steps" if times > 1 else title, [step.node])
         buffers = [x.whole for x in step.arguments if x.whole.holds and not x.whole.is_cursor]
         results = [x for x in buffers if x.holds and x.holds.op is p.result and x.holds.inputs[0] is step.node]
@@ -198,3 +202,7 @@ def folded(entries: list[Entry]) -> Iterator[Entry | list[Entry]]:
     for is_repeat, run in itertools.groupby(entries, key=lambda entry: bool(entry.original or entry.is_minor)):
         together = list(run)
         yield from [together] if is_repeat else together
+
+
+def _routine_name(node: Node) -> str:
+    return f"LAPACK's {node.params['name']}" if "name" in node.params else "FFT"

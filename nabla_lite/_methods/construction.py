@@ -13,7 +13,7 @@ from .._tracing.batch_marks import BatchMark
 from .._tracing.modes import modes
 from .._tracing.tensor import Tensor, adopt, tensor_methods
 from ..compiler import primitives as p
-from ..compiler.ir import Type
+from ..compiler.ir import INEXACT, Type
 from .hints import add_hints
 
 
@@ -40,7 +40,7 @@ class Construction(Tensor):
         if requires_grad not in (None, False, True) or (isinstance(array, int) and requires_grad.__class__ is int):
             raise TypeError(f"Tensor: the second argument is requires_grad. For a shape, use nb.empty({array}, ...)")
         if requires_grad is None:
-            requires_grad = shape is None and (dtype is None or as_dtype(dtype).kind == "f")
+            requires_grad = shape is None and (dtype is None or as_dtype(dtype).kind in INEXACT)
         if shape is None:
             node = creation.copied(array, dtype, requires_grad)
         else:

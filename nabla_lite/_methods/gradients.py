@@ -111,6 +111,8 @@ class Gradients(Tensor):
             )
         if isinstance(grad, int | float):
             raise TypeError("backward(): grad must be a tensor or an array. To clamp the gradients, pass clip=")
+        if grad is None and root.dtype.kind == "c":
+            raise TypeError(f"backward(): a loss must be real, and this is {root.dtype}. Take its real or abs first.")
         seed = p.full_like(root, 1) if grad is None else as_node(grad, root.dtype)
         if seed.shape != root.shape:
             raise ValueError(f"backward(): grad has shape {seed.shape}, and the tensor has shape {root.shape}")

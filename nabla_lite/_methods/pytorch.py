@@ -9,7 +9,9 @@ from typing import Any, Self
 from .. import _random
 from .._array import (
     activations,
+    complex_numbers,
     creation,
+    diagonals,
     distances,
     elementwise,
     grids,
@@ -21,6 +23,7 @@ from .._array import (
     rounding,
     scattering,
     shifting,
+    special,
     statistics,
     transcendental,
 )
@@ -93,6 +96,24 @@ class PyTorchMethods(Tensor):
     index_add = scattering.index_add
     index_select = scattering.index_select
     bincount = scattering.bincount
+    real, imag = property(complex_numbers.real), property(complex_numbers.imag)
+    diag = diagonals.diag
+    diagonal = diagonals.diagonal
+    trace = diagonals.trace
+    lgamma = special.lgamma
+    digamma = special.digamma
+    erfc = special.erfc
+    erfinv = special.erfinv
+    conj = complex_numbers.conj
+    angle = complex_numbers.angle
+
+    @property
+    def mH(self) -> Tensor:  # noqa: N802
+        """The conjugate of `mT`."""
+        return complex_numbers.conj(self.mT)
+
+    def is_complex(self) -> builtins.bool:
+        return self.dtype.kind == "c"
 
     def amax(self, /, axis: Any = None, keepdims: builtins.bool = False, **spellings: Any) -> Tensor:
         request = reductions.Request("amax", self, axis, keepdims, spellings)

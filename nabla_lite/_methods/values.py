@@ -106,6 +106,10 @@ class Values(Tensor):
         self._warn_if_cut("float(), or a function from `math`,")
         return float(self._one_element("float()"))
 
+    def __complex__(self) -> complex:
+        self._warn_if_cut("complex()")
+        return complex(self._one_element("complex()"))
+
     def __int__(self) -> int:
         return int(self._one_element("int()"))
 

@@ -21,7 +21,7 @@ from .._transforms.custom import as_tensors, with_rule
 from .._transforms.derivatives import vjp
 from .._transforms.region import Pytree
 from ..compiler import primitives as p
-from ..compiler.ir import Array, Node, Type, is_symbolic
+from ..compiler.ir import INEXACT, Array, Node, Type, is_symbolic
 from ..compiler.regions.callback import callback
 
 
@@ -187,7 +187,7 @@ class Composed(Op):
 
     def gradient(self, out_grad: Any, out_node: Any = None, node: Any = None) -> Any:
         leaves, structure = _tree.flatten(tuple((node if out_node is None else out_node).inputs))
-        floats = [position for position, leaf in enumerate(leaves) if leaf.dtype.kind == "f"]
+        floats = [position for position, leaf in enumerate(leaves) if leaf.dtype.kind in INEXACT]
 
         def replaced(values: Sequence[Any], others: Sequence[Any]) -> Any:
             chosen = dict(zip(floats, values, strict=True))

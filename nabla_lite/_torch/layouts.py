@@ -10,11 +10,11 @@ import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ..compiler.ir import Array, Lengths
-from ..compiler.ir.dtypes import SUPPORTED
+from ..compiler.ir.dtypes import REAL
 from ..compiler.primitives.windows import span_of
 from ..runtime.buffers import Buffer
 
-DTYPES = {getattr(torch, dtype.name): dtype for dtype in SUPPORTED}
+DTYPES = {getattr(torch, dtype.name): dtype for dtype in REAL}
 _LARGE = 2**13
 
 

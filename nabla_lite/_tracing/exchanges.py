@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..compiler import primitives as p
-from ..compiler.ir import FLOAT32, FLOAT64, Node, ancestry, stamp
+from ..compiler.ir import FLOAT32, FLOAT64, INEXACT, Node, ancestry, stamp
 from ..compiler.regions.collective import Exchange, collective, communicates
 from ..runtime.mpi.transport import transport
 from ..runtime.mpi.world import has_joined, world
@@ -38,7 +38,8 @@ def averaged(purpose: str, nodes: Sequence[Node]) -> list[Node]:
     ranks = joined.size if (joined := world()) else 1
     means = (p.divide(total, ranks) for total in exchanged("sum", purpose, wide))
     return [
-        p.convert(mean, node.dtype) if node.dtype.kind == "f" else mean for mean, node in zip(means, nodes, strict=True)
+        p.convert(mean, node.dtype) if node.dtype.kind in INEXACT else mean
+        for mean, node in zip(means, nodes, strict=True)
     ]
 
 

@@ -84,6 +84,8 @@ def glimpse(value: Any) -> Any:
 
 def _binary(function: Callable[[Any, Any], Any], *, is_seen: bool = False, reflected: bool = False) -> Any:
     def method(self: TracedFloat, other: Any) -> Any:
+        if type(other) is complex:
+            return function(*((other, float(self)) if reflected else (float(self), other)))
         if type(other) not in (TracedFloat, float, int, bool):
             return NotImplemented  # a `TracedSize` logs it in turn
         return self.log.apply(function, (other, self) if reflected else (self, other), is_seen=is_seen)

@@ -36,7 +36,7 @@ def _with_lengths(value: Any, replace: Callable[[int], Any]) -> Any:
 
 def _count_in(node: Node) -> int | None:
     """A literal may be a length, such as what a mean divides by."""
-    number = p.constant(node)
+    number = None if node.dtype.kind == "c" else p.constant(node)
     return int(number) if number is not None and SHORTEST <= float(number) < 2**53 and number % 1 == 0 else None
 
 
@@ -71,7 +71,7 @@ class _Skeleton:
         for node in graph.nodes:
             first = self.first.setdefault((node, False), len(self.lengths))
             params = {} if node.op.kind is Kind.ALIAS else _parameters(node, self._note, self._of)
-            params.pop("pullback", None)  # which no value depends on
+            params.pop("rules", None)  # which no value depends on
             line = node.op.kind is Kind.EFFECT and node.origin
             steps.append((node.op, first, line, tuple(params.items()), *map(position, node.inputs)))
         return tuple(steps), tuple(map(position, graph.outputs))

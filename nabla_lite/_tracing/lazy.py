@@ -119,7 +119,7 @@ def pending_graph(wanted: Sequence[Node]) -> Graph:
     for node in reversed(pending):
         is_free = node.op.kind in (Kind.VIEW, Kind.SOURCE)
         if node.type == TUPLE:
-            outputs += p.results(node) if node in visible else []
+            outputs += p.results(node) if node in visible or (node in in_history and not p.is_opaque(node)) else []
         elif node in asked or (node in visible and not is_free) or (node in in_history and is_worth_saving(node)):
             outputs.append(node)
         elif node in visible:

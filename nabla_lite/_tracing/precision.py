@@ -3,7 +3,7 @@
 Each float32 node has some bits of `Precision`, and a result has all those of its float32 operands.
 """
 
-from ..compiler.ir import FLOAT32, FLOAT64, Node
+from ..compiler.ir import FLOAT32, FLOAT64, DType, Node
 from .modes import modes
 from .origins import warn
 from .tape import Precision
@@ -17,13 +17,13 @@ WIDENED = (
 
 def defaulted(node: Node, is_exact: bool = False) -> Node:
     """Notes that nobody chose the dtype of this new node."""
-    if node.dtype == FLOAT32:
+    if node.dtype.real == FLOAT32:
         node.precision = Precision.DEFAULTED | (0 if is_exact else Precision.ROUNDED)
     return node
 
 
-def note_conversion(node: Node, dtype: object) -> None:
-    if node.precision & ~Precision.FROM_OUTSIDE == Precision.DEFAULTED | Precision.ROUNDED and dtype == FLOAT64:
+def note_conversion(node: Node, dtype: DType) -> None:
+    if node.precision & ~Precision.FROM_OUTSIDE == Precision.DEFAULTED | Precision.ROUNDED and dtype.real == FLOAT64:
         warn_of_widening()
 
 

@@ -10,7 +10,7 @@ import weakref
 from typing import TYPE_CHECKING
 
 from ..compiler import primitives as p
-from ..compiler.ir import Array, Node, stamp
+from ..compiler.ir import INEXACT, Array, Node, stamp
 from ..runtime.cuda.memory import transferred
 from . import backlog, lazy
 from .modes import modes
@@ -91,7 +91,7 @@ def detached(node: Node) -> Node:
 
 def leaf(node: Node, owner: Tensor | None) -> Node:
     """The value of `node` as a start of history, whose gradient goes to `owner`."""
-    if node.dtype.kind != "f":
+    if node.dtype.kind not in INEXACT:
         raise TypeError(f"only a floating-point tensor can require a gradient, and this one is {node.dtype}")
     start = lazy.alias(p.stop_gradient, node)
     start.tracked = start.is_leaf = True

@@ -4,10 +4,12 @@ import functools
 from typing import Any
 
 from ..compiler.ir import FLOAT32, TUPLE, Graph, Kind, Node, Primitive, Type, is_symbolic
+from ..compiler.regions.calls import Rules
 from .batch_marks import BatchMark, inherited_mark
 
 _STORED = (Kind.REDUCE, Kind.ORDERED, Kind.MATMUL, Kind.REGION)
 _FREE = (Kind.SOURCE, Kind.ALIAS, Kind.VIEW)
+_SINGLE = (FLOAT32, FLOAT32.complex)
 _EXACT = {"where", "negative", "abs", "maximum", "minimum", "max", "min", "sort"}
 
 
@@ -53,12 +55,12 @@ class TapeNode(Node):
             depth = operand.depth + 1 if operand.depth >= depth else depth
         if takes_memory and not is_symbolic(size := type.shape.size):
             bulk = bulk + size * type.dtype.itemsize if is_stored else max(bulk, size * type.dtype.itemsize)
-        self.tracked: bool = tracked and op.jvp is not None and type.dtype.kind in "fO"  # a gradient can flow here
+        self.tracked: bool = tracked and op.jvp is not None and type.dtype.kind in "fcO"  # a gradient can flow here
         self.depth: int = depth  # the longest chain of pending operations behind this one
         self.bulk: int = bulk  # roughly, the bytes that computing it takes: those stored along the heaviest chain
         self.may_fail: bool = may_fail  # an index check or a user's op is among those
         self.devices: int = params.get("devices", devices)  # see `placement.py`
-        self.precision: int = precision | inherited if type.dtype == FLOAT32 or type is TUPLE else 0
+        self.precision: int = precision | inherited if type.dtype in _SINGLE or type is TUPLE else 0
         self.batch_mark: BatchMark | None = inherited_mark(self) if is_marked else None
 
 
@@ -66,7 +68,7 @@ def _may_fail(parameter: object) -> bool:
     """Of a region: its body, or the Python function that it calls."""
     if isinstance(parameter, Graph):
         return any(getattr(node, "may_fail", True) for node in (*parameter.outputs, *parameter.effects))
-    return callable(parameter)
+    return callable(parameter) or isinstance(parameter, Rules)
 
 
 Node.recorded_as = TapeNode

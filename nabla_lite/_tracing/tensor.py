@@ -58,6 +58,9 @@ class Tensor:
         grad: Tensor | None
         device: Any
         mT: Tensor  # noqa: N815
+        mH: Tensor  # noqa: N815
+        real: Tensor
+        imag: Tensor
 
         def __init__(self, *args: Any, **kwargs: Any) -> None: ...
         def __getattr__(self, name: str) -> Any: ...
@@ -82,7 +85,7 @@ class Tensor:
         abs = exp = log = log1p = sqrt = rsqrt = square = sin = cos = tanh = erf = sigmoid = relu = clip = sub = _op
         sum = mean = max = min = var = std = norm = argmax = argmin = softmax = log_softmax = masked_fill = _op
         reshape = view = permute = transpose = flatten = unflatten = squeeze = unsqueeze = expand = flip = _op
-        astype = clamp = sign = long = to = to_device = detach = clone = swapdims = repeat_interleave = _op
+        astype = conj = clamp = sign = long = to = to_device = detach = clone = swapdims = repeat_interleave = _op
         realize = requires_grad_ = _move_to = copy_ = fill_ = add_ = mul_ = uniform_ = normal_ = _itself
 
 

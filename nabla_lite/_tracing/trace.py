@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..compiler import primitives as p
-from ..compiler.ir import Node, Type, stamp
+from ..compiler.ir import INEXACT, Node, Type, stamp
 from .tape import Precision
 from .tensor import Tensor, adopt
 
@@ -34,7 +34,7 @@ class Tracer:
         self.node.tracked, self.node.is_leaf = outside._node.tracked, outside._node.is_leaf
         self.node.batch_mark, self.node.devices = outside._node.batch_mark, outside._node.devices
         self.node.precision = outside._node.precision | Precision.FROM_OUTSIDE * (not trace.is_region)
-        self.node.tracked |= trace.is_region and self.node.dtype.kind == "f"  # a later step may give it a history
+        self.node.tracked |= trace.is_region and self.node.dtype.kind in INEXACT  # a later step may give it a history
         if self.node.is_leaf:
             self.node.owner = weakref.ref(self.tensor)
         elif outside._node.tracked:

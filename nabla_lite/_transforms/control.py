@@ -1,18 +1,18 @@
 """Loops and branches that run inside the compiled program. A function is traced, and not called at each step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from .. import tree
-from .._array.axes import distinct_lengths
-from .._array.operands import as_node
-from .._tracing import record
+from .._array.axes import checked_integer, distinct_lengths
+from .._array.operands import as_node, promoted
+from .._tracing import Tensor, record
 from .._tracing.sizes import integer
 from ..compiler import primitives as p
 from ..compiler.ir import BOOL, Node
-from ..compiler.regions import branches
+from ..compiler.regions import branches as regions
 from ..compiler.regions import scan as scans
 from .assignments import Runs
 from .region import Pytree, RegionBuilder, placeholder
@@ -104,23 +104,82 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
 
     Only the chosen one runs, unless `vmap` has given `pred` several lanes.
     """
-    predicate, builder = _truth("cond", pred), RegionBuilder("cond", Runs.PERHAPS)
+    return _branch("cond", pred, true_fun, false_fun, operands)
+
+
+def _branch(name: str, pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], operands: Any) -> Any:
+    predicate, builder = _truth(name, pred), RegionBuilder(name, Runs.PERHAPS)
     given = tree.map(lambda x: record(as_node(x)) if isinstance(x, np.ndarray | np.generic) else x, operands)
     if_true = builder.run(lambda: true_fun(*given), Pytree.of(()))
     if_false = builder.run(lambda: if_true.ordered(false_fun(*given)), Pytree.of(()))
     if_true.adapt_numbers(if_false.nodes)
     if_false.adapt_numbers(if_true.nodes)
-    if_true.require_like(if_false, "cond: the two functions must return the same types")
+    if_true.require_like(if_false, f"{name}: the two functions must return the same types")
 
     def build() -> list[Node]:
         inputs = [predicate, *builder.state, *builder.constants]
-        return p.results(branches.cond(*inputs, if_true=builder.body(0), if_false=builder.body(1)))
+        return p.results(regions.cond(*inputs, if_true=builder.body(0), if_false=builder.body(1)))
 
     return if_true.results(builder.apply(build))
 
 
-def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
-    """Repeat `value = body_fun(value)` while `cond_fun(value)` holds. It has forward-mode derivatives only."""
+def switch(index: Any, branches: Sequence[Callable[..., Any]], *operands: Any) -> Any:
+    """`branches[index](*operands)`, with `index` clamped into range. It is `cond` for any number of functions."""
+    number, functions = record(as_node(index)), list(branches)
+    if number.dtype.kind not in "iu" or number.shape:
+        raise TypeError(f"switch: the index must be one integer, not {number.dtype} of shape {number.shape}")
+    if not functions:
+        raise ValueError("switch: needs at least one branch")
+
+    def among(start: int, stop: int) -> Callable[..., Any]:
+        if stop - start == 1:
+            return functions[start]
+        middle = (start + stop) // 2
+        return lambda *given: _branch("switch", number < middle, among(start, middle), among(middle, stop), given)
+
+    return among(0, len(functions))(*operands)
+
+
+def fori_loop(
+    lower: Any, upper: Any, body_fun: Callable[[Any, Any], Any], init_val: Any, *, unroll: int | bool = 1
+) -> Any:
+    """Repeat `value = body_fun(i, value)` for `i` from `lower` up to but not including `upper`.
+
+    If a bound is a tensor it is a `while_loop`, which has no reverse mode. Otherwise it is a `scan`.
+    """
+    first, last = map(record, promoted([lower, upper]))
+    if first.dtype.kind not in "iu" or first.shape or last.shape:
+        raise TypeError(
+            f"fori_loop: the bounds must be integers, not {first.dtype} of shapes {first.shape} and {last.shape}"
+        )
+
+    def step(state: tuple[Any, Any]) -> tuple[Any, Any]:
+        return state[0] + 1, body_fun(*state)
+
+    if isinstance(lower, Tensor) or isinstance(upper, Tensor):
+        return while_loop(lambda state: state[0] < last, step, (first, init_val))[1]
+    steps = max(0, integer(upper) - integer(lower))
+    return scan(lambda state, _: (step(state), None), (first, init_val), length=steps)[0][1]
+
+
+def while_loop(
+    cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any, max_steps: int | None = None
+) -> Any:
+    """Repeat `value = body_fun(value)` while `cond_fun(value)` holds, and at most `max_steps` times.
+
+    Only with `max_steps` has it a reverse mode, which takes time and memory for that many values.
+    """
+    if max_steps is None:
+        return _while(cond_fun, body_fun, init_val)
+    most = checked_integer("while_loop", "max_steps", max_steps, least=0)
+
+    def test(state: tuple[Any, Any]) -> Tensor:
+        return record(_truth("while_loop", cond_fun(state[1]))) & (state[0] < most)  # type: ignore[no-any-return]
+
+    return _while(test, lambda state: (state[0] + 1, body_fun(state[1])), (0, init_val), max_steps=max(most, 1))[1]
+
+
+def _while(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any, **bound: int) -> Any:
     builders = []
 
     def trace(carry: Pytree) -> Pytree:
@@ -137,6 +196,7 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
 
     def build() -> list[Node]:
         inputs = [*builder.state, *carry.nodes, *builder.constants]
-        return p.results(branches.while_loop(*inputs, test=builder.body(1, gives_state=False), body=builder.body(0)))
+        test = builder.body(1, gives_state=False)
+        return p.results(regions.while_loop(*inputs, test=test, body=builder.body(0), **bound))
 
     return carry.results(builder.apply(build))

@@ -14,7 +14,7 @@ from .._tracing.floats import TracedFloat
 from .._tracing.modes import enable_grad, modes
 from .._tracing.recording import NeedsValueError, new_tensor, record
 from ..compiler import primitives as p
-from ..compiler.ir import Node, ancestry, substitute
+from ..compiler.ir import INEXACT, Node, ancestry, substitute
 from ..compiler.primitives.tuples import MaybeNodes, Nodes
 from ..compiler.regions import calls
 from .derivatives import stop_gradient
@@ -77,41 +77,83 @@ def as_tensors(pytree: Any) -> Any:
     return tree.map(converted, pytree)
 
 
-def with_rule(name: str, function: Callable[..., Any], args: Sequence[Any], rule: Rule) -> Any:
-    """`function(*args)`, to be differentiated by `rule`."""
+def _on_nodes(name: str, rule: Callable[..., Any], pytrees: Pytree) -> MaybeNodes:
+    """The nodes may belong to a region's body, so the rule is traced on its own, and then built on top of them."""
+
+    def apply(*tensors: Any) -> Any:
+        with enable_grad():
+            return rule(*tensors)
+
+    inner, given = RegionBuilder(f"{name}: the derivative rule"), pytrees.nodes
+    try:
+        inner.run(apply, pytrees)
+    except NeedsValueError:
+        if modes.trace or any(node.value is None for node in ancestry(given, Trace.is_input)[1]):
+            raise
+        found = Pytree.of(apply(*pytrees.holding(list(map(new_tensor, given))))).nodes  # these do have values
+    else:
+        inner.close()
+        body = inner.body(gives_state=False)
+        inner.assignments.hand_over()
+        found = list(map(substitute(body, [*given, *map(p.outer, inner.constants)]).__getitem__, body.outputs))
+    # A zero is left out, so that it cannot meet an infinity further back.
+    return [node if node.dtype.kind in INEXACT and p.constant(node) != 0 else None for node in found]
+
+
+def with_rule(
+    name: str, function: Callable[..., Any], args: Sequence[Any], rule: Rule, forward: Rule | None = None
+) -> Any:
+    """`function(*args)`, to be differentiated by `rule`. `forward` is its like for tangents."""
     builder, arguments = RegionBuilder(name), Pytree.of(tuple(as_tensors(args)))
     returned = builder.run(function, arguments)
     takes, gives = (pytree.like([p.parameter(type=x.type) for x in pytree.nodes]) for pytree in (arguments, returned))
 
     def pullback(operands: Nodes, results: Nodes, cotangents: Nodes) -> MaybeNodes:
-        """The nodes may belong to a region's body, so the rule is traced on its own, and then built on top of them."""
-        given = [*operands[: len(takes.nodes)], *results, *cotangents]
-        pytrees = takes.followed_by(gives, gives).like(given)
+        given = takes.followed_by(gives, gives).like([*operands[: len(takes.nodes)], *results, *cotangents])
+        return _on_nodes(name, lambda *tensors: _checked(name, tensors[0], rule(*tensors)), given)
 
-        def apply(*tensors: Any) -> list[Any]:
-            with enable_grad():
-                return _checked(name, tensors[0], rule(*tensors))
-
-        inner = RegionBuilder(f"{name}: the derivative rule")
-        try:
-            inner.run(apply, pytrees)
-        except NeedsValueError:
-            if modes.trace or any(node.value is None for node in ancestry(given, Trace.is_input)[1]):
-                raise
-            found = Pytree.of(apply(*pytrees.holding(list(map(new_tensor, given))))).nodes  # these do have values
-        else:
-            inner.close()
-            body = inner.body(gives_state=False)
-            inner.assignments.hand_over()
-            found = list(map(substitute(body, [*given, *map(p.outer, inner.constants)]).__getitem__, body.outputs))
-        # A zero is left out, so that it cannot meet an infinity further back.
-        return [node if node.dtype.kind == "f" and p.constant(node) != 0 else None for node in found]
+    def pushforward(operands: Nodes, results: Nodes, tangents: Nodes) -> MaybeNodes:
+        assert forward
+        given = [*operands[: len(takes.nodes)], *results, *tangents[: len(takes.nodes)]]
+        return _on_nodes(name, forward, takes.followed_by(gives, takes).like(given))
 
     def build() -> list[Node]:
-        body = builder.body(gives_state=False)
-        return p.results(calls.custom(*arguments.nodes, *builder.constants, body=body, pullback=pullback))
+        body, rules = builder.body(gives_state=False), calls.Rules(pullback, forward and pushforward, len(takes.nodes))
+        return p.results(calls.custom(*arguments.nodes, *builder.constants, body=body, rules=rules))
 
     return returned.results(builder.apply(build, keeps_effects=False))
+
+
+class Arguments:
+    """Those of one call, sorted into the `fixed` ones, by position, and the `others`, as tensors."""
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        nondiff: Sequence[int],
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+    ) -> None:
+        bound = inspect.signature(function).bind(*args, **kwargs)
+        bound.apply_defaults()
+        if bound.kwargs:
+            raise TypeError(
+                f"{name}: {', '.join(bound.kwargs)} cannot be passed by position, so the rule cannot get it"
+            )
+        self._function, self.fixed = function, {n: bound.args[n] for n in nondiff}
+        self.others = as_tensors([arg for n, arg in enumerate(bound.args) if n not in self.fixed])
+
+    @property
+    def need_derivatives(self) -> bool:
+        return any(node.tracked for node in Pytree.of(self.others).nodes)
+
+    def every(self, others: Sequence[Any]) -> list[Any]:
+        remaining = iter(others)
+        return [self.fixed[n] if n in self.fixed else next(remaining) for n in range(len(others) + len(self.fixed))]
+
+    def plain(self, *others: Any) -> Any:
+        return self._function(*self.every(others))
 
 
 def _checked(name: str, args: tuple[Any, ...], cotangents: Sequence[Any]) -> list[Any]:
@@ -157,24 +199,9 @@ class custom_vjp:  # noqa: N801 - JAX's name
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._rules is None:
             raise AttributeError("custom_vjp: call defvjp(fwd, bwd) before the function itself")
-        bound = inspect.signature(self._function).bind(*args, **kwargs)
-        bound.apply_defaults()
-        if bound.kwargs:
-            raise TypeError(
-                f"custom_vjp: {', '.join(bound.kwargs)} cannot be passed by position, so the rule cannot get it"
-            )
-        fixed, (fwd, bwd) = {n: bound.args[n] for n in self._nondiff}, self._rules
-
-        def every_argument(others: Sequence[Any]) -> list[Any]:
-            remaining = iter(others)
-            return [fixed[n] if n in fixed else next(remaining) for n in range(len(others) + len(fixed))]
-
-        others = as_tensors([arg for n, arg in enumerate(bound.args) if n not in fixed])
-
-        def plain(*values: Any) -> Any:
-            return self._function(*every_argument(values))
-
-        if not any(node.tracked for node in Pytree.of(others).nodes):
+        arguments, (fwd, bwd) = Arguments("custom_vjp", self._function, self._nondiff, args, kwargs), self._rules
+        fixed, others, every_argument, plain = arguments.fixed, arguments.others, arguments.every, arguments.plain
+        if not arguments.need_derivatives:
             return plain(*others)
         if self in _running_forward.rules:  # called from its own `fwd`, which this time must wait until it is needed
             return with_rule(

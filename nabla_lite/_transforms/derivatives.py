@@ -11,7 +11,7 @@ from .._tracing.hooks import hooked, hooks_in
 from .._tracing.modes import enable_grad, modes
 from .._tracing.recording import detached, leaf, new_tensor, read
 from ..compiler import primitives as p
-from ..compiler.ir import Graph, Node, ancestry, substitute
+from ..compiler.ir import INEXACT, Graph, Node, ancestry, substitute
 from ..compiler.regions.bodies import frozen
 from ..compiler.transforms.autodiff import pull_back, push_forward
 from .region import Pytree, recorded
@@ -27,7 +27,7 @@ class _Evaluation:
     def __init__(self, name: str, function: Callable[..., Any], primals: Sequence[Any], has_aux: bool) -> None:
         self.name, self.inputs = name, Pytree.of(tuple(primals))
         for node in self.inputs.nodes:
-            if node.dtype.kind != "f":
+            if node.dtype.kind not in INEXACT:
                 raise TypeError(
                     f"{name}: cannot differentiate with respect to {node.dtype} of shape {node.shape}. "
                     "Pass floats, as in 3.0 or x.astype(nb.float32), or choose other arguments with argnums."
@@ -183,7 +183,7 @@ def value_and_grad(
             or call.outputs.nodes[0].dtype.kind != "f"
         ):
             raise TypeError(
-                f"grad: the function must return a floating-point scalar, not {call.outputs}. "
+                f"grad: the function must return a real floating-point scalar, not {call.outputs}. "
                 "Reduce it, as with sum(); use has_aux=True to return more, or nb.jacrev for a Jacobian."
             )
         value, found, aux = call.finish(call.pull_back([p.full_like(call.outputs.nodes[0], 1)]))

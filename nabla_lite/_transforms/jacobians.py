@@ -15,6 +15,11 @@ from .vmap import vmap
 
 def _along_basis(linear: Callable[[Any], Any], space: Pytree) -> list[Any]:
     """For each leaf of `space`, what `linear` gives for each of its basis vectors, stacked on a leading axis."""
+    if any(x.dtype.kind == "c" for x in space.nodes):
+        raise TypeError(
+            "jacfwd needs real arguments, and jacrev real results, since a complex number has two directions. "
+            "Use the other of the two, or nb.view_as_real and nb.view_as_complex."
+        )
 
     def one_hot(position: int, element: Any) -> Any:
         leaves = [p.full_like(x, 0) for x in space.nodes]

@@ -18,7 +18,7 @@ from .._tracing.trace import UNREAD, Trace, Tracer
 from .._tracing.turns import in_turn
 from .._tracing.updates import require_alone, update
 from ..compiler import primitives as p
-from ..compiler.ir import Graph, Lengths, Node, Type, ancestry, stamp
+from ..compiler.ir import INEXACT, Graph, Lengths, Node, Type, ancestry, stamp
 from ..compiler.regions.bodies import frozen
 from .assignments import Assignments, Runs
 
@@ -32,7 +32,7 @@ def placeholder(like: Node, shape: Lengths) -> Node:
 def formal(like: Node) -> Node:
     """Whether a gradient will flow into it is not known yet, so it is recorded as if one will."""
     node = placeholder(like, like.shape)
-    node.tracked = like.dtype.kind == "f"
+    node.tracked = like.dtype.kind in INEXACT
     node.freed = "backward() cannot reach an argument from inside vmap, scan or while_loop; use nb.grad there"
     return node
 
@@ -55,7 +55,7 @@ class Pytree(NamedTuple):
         """Give each Python number the dtype of its model, if that can hold it. Returns whether any has changed."""
         before = list(self.nodes)
         for position, value in self.numbers:
-            kinds = {int: "iuf", float: "f"}.get(python_type(value) or bool, "")
+            kinds = {int: "iufc", float: "fc", complex: "c"}.get(python_type(value) or bool, "")
             if position < len(models) and self.nodes[position].dtype != (dtype := models[position].dtype):
                 self.nodes[position] = as_node(value, dtype) if dtype.kind in kinds else self.nodes[position]
         return self.nodes != before

@@ -6,7 +6,8 @@ from functools import reduce
 
 from .._array.creation import zeros
 from .._array.elementwise import add, maximum
-from .._tracing import Tensor, no_grad
+from .._tracing import Tensor, no_grad, read, record
+from ..compiler.primitives.formulas import Formula
 from ._operands import narrowed, widened
 
 
@@ -19,7 +20,7 @@ def _total_norm(parts: list[Tensor], order: float) -> Tensor:
     if order == math.inf:
         return reduce(maximum, (part.norm(order) for part in parts))
     if order == 2:
-        return reduce(add, (part.square().sum() for part in parts)).sqrt()
+        return reduce(add, (record(Formula(read(part)).squared_size().node).sum() for part in parts)).sqrt()
     return reduce(add, ((part.abs() ** order).sum() for part in parts)) ** (1 / order)
 
 

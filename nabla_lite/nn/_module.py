@@ -305,7 +305,7 @@ class Module(LoggedAttributes):
         ]
         given = {key: state_dict[key] for key in own if key in state_dict}
         for key, value in given.items():
-            if not hasattr(value, "__array__") or (isinstance(value, np.ndarray) and value.dtype.kind not in "biuf"):
+            if not hasattr(value, "__array__") or (isinstance(value, np.ndarray) and value.dtype.kind not in "biufc"):
                 faults.append(f"{key!r} is a {type(value).__name__}, not a tensor")
             elif tuple(value.shape) != own[key].shape:
                 faults.append(f"size mismatch for {key!r}: it has shape {tuple(value.shape)}, not {own[key].shape}")

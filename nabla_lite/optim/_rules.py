@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 
 from .._array.creation import tensor, zeros, zeros_like
 from .._array.dtypes import at_least_float32
-from .._array.elementwise import maximum, sqrt, where
+from .._array.elementwise import maximum, multiply, sqrt, where
 from .._array.transcendental import expm1, log1p
-from .._tracing import Tensor, here, lazy, read, update
+from .._tracing import Tensor, here, lazy, read, record, update
 from .._tracing.floats import glimpse
 from .._tracing.modes import enable_grad, modes, no_grad
 from .._tracing.turns import in_turn
@@ -136,6 +136,18 @@ def _no_steps(weight: Tensor) -> Tensor:
     return zeros((), dtype=INT64, device=weight.device)
 
 
+def _by_parts(function: Callable[..., Tensor], *operands: Tensor) -> Tensor:
+    """As in PyTorch, the two parts of a complex weight are two weights."""
+    if operands[0].dtype.kind != "c":
+        return function(*operands)
+    real, imag = function(*(x.real for x in operands)), function(*(x.imag for x in operands))
+    return record(p.from_parts(read(real), read(imag)))
+
+
+def _over_root(gradient: Tensor, square: Tensor, group: Group) -> Tensor:
+    return _by_parts(lambda x, y: x / (sqrt(y) + group["eps"]), gradient, square)
+
+
 def _with_decay(gradient: Tensor, weight: Tensor, group: Group) -> Tensor:
     """A decay of 0 is selected and not multiplied by, since a weight may be infinite."""
     return where(tensor(group["weight_decay"]) != 0, gradient + weight * group["weight_decay"], gradient)
@@ -237,21 +249,21 @@ class Adam(_Rule):
 
     def _updated(self, weight: Tensor, value: Tensor, gradient: Tensor, group: Group) -> Tensor:
         lr, (beta1, beta2) = group["lr"], group["betas"]
-        step = self._count_step(weight).astype(value.dtype)
+        step = self._count_step(weight).astype(read(value).dtype.real)
         mean, square = self._kept(weight, "exp_avg"), self._kept(weight, "exp_avg_sq")
         if group["decoupled_weight_decay"]:
             value = value * (1 - lr * group["weight_decay"])
         else:
             gradient = _with_decay(gradient, value, group)
         mean += (gradient - mean) * (1 - beta1)
-        square.copy_(square * beta2 + gradient * (1 - beta2) * gradient)
+        square.copy_(square * beta2 + _by_parts(multiply, gradient * (1 - beta2), gradient))
         if group["amsgrad"]:
             largest = self._kept(weight, "max_exp_avg_sq")
-            square = largest.copy_(maximum(largest, square))
+            square = largest.copy_(_by_parts(maximum, largest, square))
 
         # Both averages start from 0, and these correct for that.
         rate, scale = lr / _one_minus_power(beta1, step), 1 / sqrt(_one_minus_power(beta2, step))
-        return value.sub(rate * mean / (sqrt(square) * scale + group["eps"]))
+        return value.sub(_by_parts(lambda x, y: rate * x / (sqrt(y) * scale + group["eps"]), mean, square))
 
 
 class AdamW(Adam):
@@ -304,12 +316,12 @@ class RMSprop(_Rule):
         self._count_step(weight)
         gradient, alpha = _with_decay(gradient, value, group), group["alpha"]
         square = self._kept(weight, "square_avg")
-        square.copy_(square * alpha + gradient * (1 - alpha) * gradient)
+        square.copy_(square * alpha + _by_parts(multiply, gradient * (1 - alpha), gradient))
         if group["centered"]:
             mean = self._kept(weight, "grad_avg")
             mean += (gradient - mean) * (1 - alpha)
-            square = square - mean * mean
-        direction = gradient / (sqrt(square) + group["eps"])
+            square = square - _by_parts(multiply, mean, mean)
+        direction = _over_root(gradient, square, group)
         buffer = self._kept(weight, "momentum_buffer", lambda: bool(group["momentum"] != 0))
         if buffer is not None:
             is_on = _push(buffer, direction, group)
@@ -344,6 +356,7 @@ class Adagrad(_Rule):
     def _updated(self, weight: Tensor, value: Tensor, gradient: Tensor, group: Group) -> Tensor:
         earlier, gradient = self._count_step(weight) - 1, _with_decay(gradient, value, group)
         squares = self._kept(weight, "sum")
-        squares.copy_(where(earlier == 0, group["initial_accumulator_value"], squares) + gradient * gradient)
+        start = group["initial_accumulator_value"]
+        squares.copy_(_by_parts(lambda x, y: where(earlier == 0, start, x) + y * y, squares, gradient))
         rate = group["lr"] / (1 + earlier.astype(value.dtype) * group["lr_decay"])
-        return value.sub(gradient / (sqrt(squares) + group["eps"]) * rate)
+        return value.sub(_over_root(gradient, squares, group) * rate)

@@ -17,8 +17,10 @@ from ...llvm.scope import Scope
 from ...llvm.sizes import provide_sizes
 from ...llvm.values import Value, count
 from ...loops.fingerprint import fingerprint
-from ...loops.ir import Buffer, GridStride, Kernel, Loop, Matmul, Recurrence, Sort, Stage, aligned, reads
+from ...loops.ir import Buffer, Call, GridStride, Kernel, Loop, Matmul, Recurrence, Sort, Stage, aligned, reads
 from .dot_products import emit_dot_products
+from .fft import FftEmitter
+from .lapack import emit_lapack
 from .matmul import MatmulEmitter, pack_early
 from .matmul_plan import MatmulPlan
 from .merge_sort import emit_merge_sort, merge_scratch_bytes
@@ -100,6 +102,8 @@ class CpuKernel:
                     emit_outlined(stage, scope, own, arguments + len(self.kernel.arguments), product)
                 else:
                     product(scope, own)
+            elif isinstance(stage, Call):
+                self._emit_call(stage, scope)
             elif isinstance(stage, Sort):
                 self._emit_sort(stage, scope, scratch + self._offsets[stage], stage.rows)
             else:
@@ -133,6 +137,14 @@ class CpuKernel:
             code.do("fence seq_cst")
         code.do("ret void")
         return str(code.module)
+
+    def _emit_call(self, stage: Call, scope: Scope) -> None:
+        with count(scope.code, scope.extent(stage.loop)) as step:
+            inner = scope.bind(stage.loop.var, step)
+            if stage.routine == "lapack":
+                emit_lapack(stage, inner)
+            else:
+                FftEmitter(stage, inner, self.target.lanes(stage.results[0].dtype)).emit()
 
     def _emit_sort(self, stage: Sort, scope: Scope, scratch: Pointer, rows: Sequence[Loop]) -> None:
         scope.emit(stage.expressions)

@@ -13,7 +13,7 @@ from .interior import Interior
 from .jamming import emit_jammed, plan_jam
 from .prefetch import Prefetch
 from .target import Target
-from .transposes import crossing_loads, emit_squares
+from .transposes import crossing_loads, emit_squares, interleaving_stores, store_interleaved
 from .vector_loop import SHORT_SUM, Body, emit_loop
 from .vectorize import choose_vector
 
@@ -58,6 +58,7 @@ class NestEmitter:
                 target.lanes(FLOAT32), typical(self.vector.var.extent) // _VECTORS
             ):
                 self.lanes //= 2
+        self.rows = interleaving_stores(nest, self.vector) if self.vector else []
         self.streamed = {store.buffer for store in nest.stores if store.buffer in unread and self.fills_lines(store)}
 
     def fills_lines(self, store: Store) -> bool:
@@ -154,7 +155,10 @@ class NestEmitter:
         for buffer, index in self.prefetches:
             if self.vector and index.stride(self.vector.var) == 1 and not buffer.is_streamed:
                 scope.address(buffer, index).prefetch(self.lanes)
-        for store in self.nest.stores:
+        is_whole = scope.vector is not None and scope.vector.mask is None
+        for row in self.rows if is_whole else ():
+            store_interleaved(scope, row)
+        for store in (x for x in self.nest.stores if not (is_whole and any(x in row for row in self.rows))):
             value = scope[store.value]
             if store.reduction:
                 before = totals[store].get()

@@ -9,7 +9,7 @@ from ...llvm.memory import Pointer
 from ...llvm.scope import Scope, may_be_ragged
 from ...llvm.values import Value, count, scalar_type
 from ...loops.index import ordered
-from ...loops.ir import Load, Loop, Nest, Order
+from ...loops.ir import Load, Loop, Nest, Order, Store
 from .vector_loop import Body, emit_loop
 
 
@@ -60,3 +60,24 @@ def emit_squares(scope: Scope, across: Loop, vector: Loop, loads: list[Load], la
         left = row.like(rows) - row
         along = scope.bind(across.var, row, lanes, left if is_ragged else None)
         emit_loop(scope, vector, lanes, square)
+
+
+def interleaving_stores(nest: Nest, vector: Loop) -> list[list[Store]]:
+    """Runs of strided stores that together leave no gap, as those of a complex number's two parts do."""
+    rows = []
+    for position, first in enumerate(nest.stores):
+        width = first.index.stride(vector.var) or 0
+        row = list(nest.stores[position : position + width]) if width in (2, 4) else []
+        is_plain = all(x.buffer is first.buffer and not (x.reduction or x.accumulate) for x in row)
+        if row and is_plain and [x.index for x in row] == [first.index + n for n in range(width)]:
+            rows.append(row)
+    return rows
+
+
+def store_interleaved(scope: Scope, row: list[Store]) -> None:
+    assert scope.vector
+    vectors = [scope[store.value].spread(scope.vector.lanes) for store in row]
+    while (half := len(vectors) // 2) > 0:
+        picks = [lane + side * vectors[0].lanes for lane in range(vectors[0].lanes) for side in range(2)]
+        vectors = [a.shuffle(picks, b) for a, b in zip(vectors[:half], vectors[half:], strict=True)]
+    scope.address(row[0].buffer, row[0].index).store(vectors[0])

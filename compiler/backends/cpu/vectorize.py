@@ -7,6 +7,7 @@ from ...llvm.scope import Scope
 from ...loops.index import Index, Quotient
 from ...loops.ir import Apply, Load, Loop, Nest, Order
 from .target import Target
+from .transposes import interleaving_stores
 
 # Math functions are long chains of dependent instructions, so up to this cost it pays to run four chains side by side.
 # Beyond it the gain shrinks and compile time grows, which only a long loop repays.
@@ -57,7 +58,8 @@ def _cost(nest: Nest, vector: Loop | None, lanes: int) -> float:
     for expr in nest.expressions:
         if isinstance(expr, Quotient):
             body += 4 * lanes if vector and vector.var in expr.variables else 1
-    body += sum(1 if store.reduction else access(store.index) for store in nest.stores)
+    interleaved = {store for row in (interleaving_stores(nest, vector) if vector else ()) for store in row}
+    body += sum(1 if store.reduction else 3 if store in interleaved else access(store.index) for store in nest.stores)
 
     across_lanes = 3 * lanes.bit_length() if vector and vector.order is Order.REDUCING else 0
     finish = sum(access(store.index) + across_lanes for store in nest.stores if store.reduction)

@@ -1,0 +1,161 @@
+"""Large matrices as calls of LAPACK.
+
+It takes matrices by columns, so each goes in transposed, or the problem is transposed to suit. It may loop for ever on
+a NaN, or complain aloud. So an iterative method is given zeros in place of such a matrix, and its results become NaN.
+"""
+
+import math
+from collections.abc import Collection
+from typing import Any
+
+from .. import primitives as p
+from ..ir import FLOAT64, INT32, INT64, DType, Lengths, Type, greatest, least
+from ..primitives.formulas import Formula, from_parts, select
+from ..regions.routines import ONE, lapack
+from . import matrices
+from .matrices import as_row, corner, diagonal, only_if
+
+_BLOCK, _SPARE = 64, 4160  # what blocked code wants of its workspace: so much for each row, and one more block
+
+
+class _Call:
+    """Collects the arrays of one call for each matrix of a batch, in the order that its arguments name them."""
+
+    def __init__(self, model: Formula) -> None:
+        self.batch, self.dtype, self.is_complex = model.shape[:-2], model.dtype, model.dtype.kind == "c"
+        self.side = greatest(*model.shape[-2:])
+        self._operands: list[Any] = []
+        self._types: list[Type] = []
+        self._sources: list[int | None] = []
+
+    def read(self, x: Formula) -> tuple[str, int]:
+        self._operands.append(x.node)
+        return "operand", len(self._operands) - 1
+
+    def written(self, *shape: int, dtype: DType | None = None, source: int | None = None) -> tuple[str, int]:
+        self._types.append(Type((*self.batch, *shape), dtype or self.dtype))
+        self._sources.append(source)
+        return "result", len(self._types) - 1
+
+    def updated(self, x: Formula) -> tuple[str, int]:
+        return self.written(*x.shape[len(self.batch) :], dtype=x.dtype, source=self.read(x)[1])
+
+    def status(self) -> tuple[str, int]:
+        return self.written(1, 1, dtype=INT32)
+
+    def work(self, length: int, dtype: DType | None = None) -> tuple[Type, int]:
+        """A workspace, and then its length."""
+        dtype = dtype or self.dtype
+        return Type((length * (dtype.itemsize // dtype.real.itemsize),), dtype.real), length
+
+    def __call__(self, routine: str, *arguments: Any) -> list[Formula]:
+        letter = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}[self.dtype.name]
+        layout = {"types": tuple(self._types), "sources": tuple(self._sources), "count": math.prod(self.batch)}
+        node = lapack(*self._operands, name=letter + routine, arguments=arguments, side=self.side, **layout)
+        return list(map(Formula, p.results(node)))
+
+
+def _finite(a: Formula) -> tuple[Formula, Formula]:
+    is_finite = a.is_finite().min(-2, -1)
+    return select(is_finite, a, 0), is_finite
+
+
+def cholesky(a: Formula) -> list[Formula]:
+    call, n = _Call(a), a.shape[-1]
+    transposed, status = call("potrf", "L", n, call.updated(a.transposed), n, call.status())
+    is_definite = status.equals(0) & as_row(diagonal(transposed).real > 0).min(-1)  # which may not see a NaN
+    return [only_if(is_definite, matrices.upper(transposed)).transposed]
+
+
+def lu(a: Formula) -> list[Formula]:
+    call, (m, n) = _Call(a), a.shape[-2:]
+    arguments = m, n, call.updated(a.transposed), m, call.written(least(m, n), dtype=INT32), call.status()
+    transposed, pivots, _ = call("getrf", *arguments)
+    return [transposed.transposed, pivots]
+
+
+def permutation(pivots: Formula, rows: int) -> list[Formula]:
+    order = as_row(matrices.positions(rows).astype(FLOAT64).broadcast_to((*pivots.shape[:-1], rows)))
+    call = _Call(order)
+    (swapped,) = call("laswp", 1, call.updated(order), rows, 1, pivots.shape[-1], call.read(pivots), 1)
+    return [swapped.reshape(*pivots.shape[:-1], rows).astype(INT64)]
+
+
+def _is_transposed(x: Formula) -> bool:
+    """Whether it lies by columns already."""
+    node, turns = x.node, 0
+    while node.op is p.permute and node.params["axes"] == (*range(node.ndim - 2), node.ndim - 1, node.ndim - 2):
+        node, turns = node.inputs[0], turns + 1
+    return turns % 2 == 1
+
+
+def solve_triangular(a: Formula, b: Formula, lower: bool, unit: bool) -> list[Formula]:
+    """What LAPACK sees of `b` by rows is b', and a x = b is x' a' = b'. So neither operand has to move."""
+    call, a_fits, b_fits = _Call(b), _is_transposed(a), _is_transposed(b) or b.shape[-1] == 1
+    a, b = a.transposed if a_fits else a, b.transposed if b_fits else b
+    options = "RL"[b_fits], "UL"[lower == a_fits], "TN"[a_fits == b_fits], "NU"[unit]
+    (x,) = call("trsm", *options, *b.shape[:-3:-1], ONE, call.read(a), a.shape[-1], call.updated(b), b.shape[-1])
+    return [x.transposed if b_fits else x]
+
+
+def solve(a: Formula, factors: Formula, pivots: Formula, b: Formula, adjoint: bool) -> list[Formula]:
+    call, (n, columns) = _Call(factors), b.shape[-2:]
+    arrays = call.read(factors.transposed), n, call.read(pivots), call.updated(b.transposed), n
+    x, _ = call("getrs", "NC"[adjoint], n, columns, *arrays, call.status())
+    return [only_if(as_row(diagonal(factors).differs(0)).min(-1), x).transposed]
+
+
+def qr(a: Formula, complete: bool) -> list[Formula]:
+    call, (m, n), k = _Call(a), a.shape[-2:], least(*a.shape[-2:])
+    width, work = m if complete else k, call.work(_BLOCK * call.side + _SPARE)
+    packed, tau, _ = call("geqrf", m, n, call.updated(a.transposed), m, call.written(k), *work, call.status())
+    call, name = _Call(a), "ungqr" if call.is_complex else "orgqr"
+    q, _ = call(name, m, width, k, call.updated(corner(packed, width, m)), m, call.read(tau), *work, call.status())
+    return [q.transposed, matrices.upper(corner(packed.transposed, width, n))]
+
+
+def eigh(a: Formula, wanted: Collection[int] = (0, 1)) -> list[Formula]:
+    (safe, is_finite), call, n = _finite(matrices.lower(a)), _Call(a), a.shape[-1]
+    squares = 2 * n * n * (1 in wanted)
+    work = [*call.work(squares + _BLOCK * n + _SPARE), *call.work(squares + 5 * n + 1, a.dtype.real) * call.is_complex]
+    arguments = "NV"[1 in wanted], "L", n, call.updated(safe.transposed), n, call.written(n, dtype=a.dtype.real)
+    name = "heevd" if call.is_complex else "syevd"
+    vectors, values, status = call(name, *arguments, *work, *call.work(5 * n + 3, INT32), call.status())
+    has_converged = is_finite & status.equals(0)
+    return [only_if(has_converged, values), only_if(has_converged, vectors).transposed]
+
+
+def svd_shapes(shape: Lengths, full: bool) -> tuple[Lengths, Lengths]:
+    """Of U and of V'."""
+    (m, n), k = shape[-2:], least(*shape[-2:])
+    return ((m, m), (n, n)) if full else ((m, k), (k, n))
+
+
+def svd(a: Formula, full: bool, wanted: Collection[int] = (0, 1, 2)) -> list[Formula]:
+    (safe, is_finite), call, (m, n), k = _finite(a), _Call(a), a.shape[-2:], least(*a.shape[-2:])
+    has_vectors = 0 in wanted or 2 in wanted
+    left, right = svd_shapes(a.shape, full) if has_vectors else ((1, 1), (1, 1))
+    work = [*call.work(5 * k * k * has_vectors + k * k + _BLOCK * (m + n) + _SPARE)]
+    work += call.work(7 * k + has_vectors * k * (5 * k + 2 * call.side), a.dtype.real)[: call.is_complex]
+    arguments = "SA"[full] if has_vectors else "N", m, n, call.updated(safe.transposed), m
+    arguments += call.written(k, dtype=a.dtype.real), call.written(*left[::-1]), left[0]  # type: ignore[assignment]
+    arguments += call.written(*right[::-1]), right[0]  # type: ignore[assignment]
+    _, values, u, vh, status = call("gesdd", *arguments, *work, call.work(8 * k, INT32)[0], call.status())
+    has_converged = is_finite & status.equals(0)
+    u, values, vh = (only_if(has_converged, x) for x in (u, values, vh))
+    return [u.transposed, values, vh.transposed]
+
+
+def eig(a: Formula, wanted: Collection[int] = (0, 1)) -> list[Formula]:
+    (safe, is_finite), call, n = _finite(a), _Call(a), a.shape[-1]
+    arguments = [*("N", "NV"[1 in wanted], n, call.updated(safe.transposed), n), call.written(n)]
+    arguments += [] if call.is_complex else [call.written(n)]
+    arguments += [*call.work(1), call.written(n, n), n, *call.work(3 * _BLOCK * n + _SPARE)]
+    arguments += call.work(2 * n, a.dtype.real)[: call.is_complex]
+    _, *parts, vectors, status = call("geev", *arguments, call.status())
+    values = parts[0] if call.is_complex else from_parts(*parts)
+    if not call.is_complex:  # two neighbours hold the two parts of a pair of conjugate vectors
+        side, (before, after) = matrices.as_column(parts[1]), (corner(vectors, n, n, top) for top in (-1, 1))
+        vectors = from_parts(select(side < 0, before, vectors), select(side > 0, after, select(side < 0, -vectors, 0)))
+    has_converged = is_finite & status.equals(0)
+    return [only_if(has_converged, values), only_if(has_converged, vectors).transposed]
