@@ -62,9 +62,9 @@ def _finite(a: Formula) -> tuple[Formula, Formula]:
 
 def cholesky(a: Formula) -> list[Formula]:
     call, n = _Call(a), a.shape[-1]
-    transposed, status = call("potrf", "L", n, call.updated(a.transposed), n, call.status())
-    is_definite = status.equals(0) & as_row(diagonal(transposed).real > 0).min(-1)  # which may not see a NaN
-    return [only_if(is_definite, matrices.upper(transposed)).transposed]
+    factor, status = call("potrf", "U", n, call.updated(a), n, call.status())  # the upper factor of the transpose
+    is_definite = status.equals(0) & as_row(diagonal(factor).real > 0).min(-1)  # the status may not see a NaN
+    return [only_if(is_definite, matrices.lower(factor))]
 
 
 def lu(a: Formula) -> list[Formula]:

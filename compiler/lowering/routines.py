@@ -7,12 +7,14 @@ from ..ir import Node, Type, least, typical
 from ..loops.index import Index, Var
 from ..loops.ir import Buffer, Call, Kernel, Loop
 from ..regions.routines import lapack
+from ..scipy_symbols import address_of
 
 
 def routine_kernel(node: Node, inputs: Sequence[Buffer], outputs: Sequence[Buffer], job: Job) -> Kernel:
     """A call is for one matrix, or for one vector's worth of transforms. Small ones are shared among our threads."""
     params, costs, spaces = dict(node.params), job.costs, []
     if node.op is lapack:
+        address_of(params["name"])  # loads SciPy before the compiler starts its threads
         calls, work = params["count"], typical(params["side"]) ** 2 * (typical(params["side"]) // 4 + 8) + 500
         is_shared = typical(params["side"]) <= costs.threaded_matrix and typical(calls) > 1
         spaces = [Buffer(x.dtype, x.shape.size, is_shared) for x in params["arguments"] if isinstance(x, Type)]
