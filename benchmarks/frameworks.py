@@ -16,7 +16,7 @@ PRODUCT = "nabla_lite"
 PEERS = ["jax", "torch_compile", "torch_eager"]
 
 SAME_NAME = ["exp", "log", "log1p", "sqrt", "tanh", "sin", "sum", "mean", "reshape", "concat", "stack", "roll"]
-SAME_NAME += ["zeros_like"]
+SAME_NAME += ["zeros_like", "diagonal", "linalg", "fft"]
 NEURAL = ["relu", "gelu", "silu", "sigmoid", "softmax", "layer_norm", "group_norm", "cross_entropy"]
 NEURAL += ["conv2d", "conv_transpose2d", "max_pool2d"]
 TRANSFORMS = ["jit", "grad", "value_and_grad"]
@@ -38,13 +38,14 @@ def nabla_lite(device):
         nb.cuda.synchronize(device)
 
     return SimpleNamespace(
-        **_pick(nb, [*SAME_NAME, *TRANSFORMS, "erf", "logsumexp", "permute_dims", "scan", "sort"]),
+        **_pick(nb, [*SAME_NAME, *TRANSFORMS, "erf", "lgamma", "logsumexp", "permute_dims", "scan", "sort"]),
         **_pick(functional, NEURAL),
         attention=functools.partial(functional.scaled_dot_product_attention, is_causal=True),
         batch_norm=lambda x, weight, bias: functional.batch_norm(x, None, None, weight, bias, training=True),
         segment_sum=lambda rows, ids, count: nb.zeros(count, *rows.shape[1:], device=device).at[ids].add(rows),
         with_row=lambda table, index, row: table.at[index].set(row),
         largest=lambda x, k: nb.topk(x, k)[0],
+        solve_lower=functools.partial(nb.linalg.solve_triangular, upper=False),
         put=lambda array: nb.tensor(array, device=device).realize(),
         submit=submit,
         finish=finish,
@@ -97,7 +98,7 @@ def jax(device):
         **_pick(jnp, [*SAME_NAME, "permute_dims", "sort"]),
         **_pick(jax, TRANSFORMS),
         **_pick(jax.nn, ["relu", "silu", "sigmoid", "softmax", "logsumexp"]),
-        **_pick(jax.lax, ["erf", "scan"]),
+        **_pick(jax.lax, ["erf", "lgamma", "scan"]),
         gelu=lambda x, approximate="none": jax.nn.gelu(x, approximate == "tanh"),
         layer_norm=layer_norm,
         cross_entropy=cross_entropy,
@@ -110,6 +111,7 @@ def jax(device):
         segment_sum=jax.ops.segment_sum,
         with_row=lambda table, index, row: table.at[index].set(row),
         largest=lambda x, k: jax.lax.top_k(x, k)[0],
+        solve_lower=functools.partial(jax.scipy.linalg.solve_triangular, lower=True),
         put=lambda array: jnp.asarray(array).block_until_ready(),
         submit=finish if device == "cpu" else lambda outputs: None,
         finish=finish,
@@ -146,7 +148,7 @@ def torch_eager(device):
         return table
 
     return SimpleNamespace(
-        **_pick(torch, [*SAME_NAME, "erf", "logsumexp"]),
+        **_pick(torch, [*SAME_NAME, "erf", "lgamma", "logsumexp"]),
         **_pick(functional, NEURAL),
         permute_dims=torch.permute,
         attention=lambda q, k, v: functional.scaled_dot_product_attention(q, k, v, is_causal=True),
@@ -154,6 +156,7 @@ def torch_eager(device):
         segment_sum=lambda rows, ids, count: rows.new_zeros(count, *rows.shape[1:]).index_add(0, ids, rows),
         with_row=with_row,
         largest=lambda x, k: torch.topk(x, k).values,
+        solve_lower=functools.partial(torch.linalg.solve_triangular, upper=False),
         sort=lambda x: torch.sort(x).values,
         scan=scan,
         jit=lambda function: function,

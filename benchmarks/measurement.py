@@ -35,6 +35,12 @@ class Maker:
     def weight(self, rows, columns):
         return self.normal(rows, columns, scale=rows**-0.5)
 
+    def identity(self, side):
+        return self._placed(np.eye(side, dtype=np.float32))
+
+    def counts(self, mean, *shape):
+        return self._placed(self._rng.poisson(mean, shape).astype(np.float32))
+
     def integers(self, high, *shape):
         return self._placed(self._rng.integers(high, size=shape))
 

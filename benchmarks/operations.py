@@ -1,10 +1,11 @@
-"""Time single operations beside NumPy, and matmuls beside the faster of NumPy and PyTorch."""
+"""Time single operations beside NumPy, matmuls beside the faster of NumPy and PyTorch, and solvers beside SciPy."""
 
 import argparse
 import functools
 import time
 
 import numpy as np
+import scipy
 import torch
 
 import nabla_lite as nb
@@ -58,9 +59,21 @@ MATMULS = {
 }
 
 
+# Each takes a positive definite matrix of this side, and a complex vector: (ours, SciPy's).
+SIDE = 1000
+SOLVERS = {
+    "cholesky": (lambda a, z: nb.linalg.cholesky(a), lambda a, z: scipy.linalg.cholesky(a, check_finite=False)),
+    "solve": (lambda a, z: nb.linalg.solve(a, a[0]), lambda a, z: scipy.linalg.solve(a, a[0], assume_a="gen")),
+    "eigh": (lambda a, z: nb.linalg.eigh(a), lambda a, z: scipy.linalg.eigh(a, driver="evd")),
+    "svd": (lambda a, z: nb.linalg.svd(a), lambda a, z: scipy.linalg.svd(a)),
+    "fft": (lambda a, z: nb.fft.fft(z), lambda a, z: scipy.fft.fft(z)),
+    "rfft of rows": (lambda a, z: nb.fft.rfft(a), lambda a, z: scipy.fft.rfft(a, workers=-1)),
+}
+
+
 def best_seconds(calls, rounds):
     """They take turns, with a pause in which one library's idle threads stop spinning."""
-    times = np.empty((rounds, len(calls), 3))
+    times = np.empty((rounds, len(calls), 6))
     for round_, position, repeat in np.ndindex(times.shape):
         time.sleep(0.15 * (repeat == 0))
         start = time.perf_counter()
@@ -72,7 +85,7 @@ def best_seconds(calls, rounds):
 def report(name, ours, peers, arrays, rounds):
     function, tensors = nb.jit(ours), list(map(nb.tensor, arrays))
     own, *others = best_seconds([lambda: function(*tensors), *peers], rounds)
-    print(f"{name:28}{own * 1e3:10.2f}{min(others) * 1e3:10.2f}{min(others) / own:13.2f}", flush=True)
+    print(f"{name:28}{own * 1e3:10.3f}{min(others) * 1e3:10.3f}{min(others) / own:13.2f}", flush=True)
 
 
 def main():
@@ -90,6 +103,11 @@ def main():
             operands = [RANDOM.standard_normal(shape, dtype) for shape in shapes]
             peers = [functools.partial(product, *each) for each in (operands, map(torch.from_numpy, operands))]
             report(f"{name}, {dtype}", product, peers, operands, options.rounds)
+    for name, (ours, theirs) in SOLVERS.items():
+        for dtype in ("float32", "float64") if name in (options.only or SOLVERS) else ():
+            x = RANDOM.standard_normal((SIDE, SIDE), dtype)
+            operands = x @ x.T + SIDE * np.eye(SIDE, dtype=dtype), x[0] + 1j * x[1]
+            report(f"{name}, {dtype}", ours, [functools.partial(theirs, *operands)], operands, options.rounds)
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ def chosen(options):
 
 def frameworks_for(name, peers):
     """PyTorch has no compiled loop: torch.compile would unroll one for many minutes."""
-    is_loop = WORKLOADS[name].group in ("loops", "scan")
+    is_loop = WORKLOADS[name].group in ("loops", "scan") or name == "kalman_filter_grad"
     return [PRODUCT, *(peer for peer in peers if not (is_loop and peer == "torch_compile"))]
 
 

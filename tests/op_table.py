@@ -31,6 +31,7 @@ from op_rows import (
 )
 from op_table_math import ELEMENTWISE, REDUCTIONS
 from op_table_order import ORDERED_OPS
+from op_table_science import SCIENCE
 from op_table_shapes import CONTRACTIONS, MANIPULATIONS
 
 import nabla_lite as nb
@@ -252,4 +253,5 @@ OPS = [
     *MANIPULATIONS,
     *CONTRACTIONS,
     *ORDERED_OPS,
+    *SCIENCE,
 ]

@@ -6,7 +6,7 @@ elsewhere a special function counts as one. Every function returns a list of ten
 
 # ruff: noqa: I001 - the order of the imports is that of the report
 
-from . import fused, models, small, vision, irregular, loops, awkward  # noqa: F401 - they register their workloads
+from . import fused, models, small, vision, irregular, loops, awkward, science  # noqa: F401 - they register workloads
 from .registry import CEILINGS, SIZES, WORKLOADS
 from .training import with_gradients
 

@@ -5,10 +5,22 @@ extended collection of matrix derivative results" (2008), and Townsend, "Differe
 """
 
 from .. import primitives as p
-from ..ir import INT32, Node, Type, least
+from ..ir import INT32, Node, Type
 from ..primitives.formulas import Formula, select
 from . import lapack, small
-from .matrices import as_column, as_row, corner, diagonal, identity, lower, past_diagonal, positions, rows_picked, upper
+from .matrices import (
+    as_column,
+    as_row,
+    corner,
+    diagonal,
+    identity,
+    lower,
+    past_diagonal,
+    positions,
+    rows_picked,
+    shorter,
+    upper,
+)
 from .ops import factorization, matrix_op
 from .solves import left_divided, permutation, right_divided, solve
 
@@ -48,7 +60,7 @@ def _lu_tangents(da: Formula, factors: Formula, pivots: Formula) -> list[Formula
 
 # Both factors in one matrix, and the row, counted from 1, that each row in turn was swapped with
 lu = factorization(
-    "lu", lambda a: [a.type, Type((*a.shape[:-2], least(*a.shape[-2:])), INT32)], _lu_tangents, lapack.lu, small.lu
+    "lu", lambda a: [a.type, Type((*a.shape[:-2], shorter(a.shape)), INT32)], _lu_tangents, lapack.lu, small.lu
 )
 
 
@@ -68,12 +80,12 @@ def _completed(full: Formula, thin: Formula, tangent: Formula) -> Formula:
 
 def _qr_types(a: Node, complete: bool) -> list[Type]:
     m, n = a.shape[-2:]
-    return [_beside(a, m, width := m if complete else least(m, n)), _beside(a, width, n)]
+    return [_beside(a, m, width := m if complete else shorter(a.shape)), _beside(a, width, n)]
 
 
 def _qr_tangents(da: Formula, whole_q: Formula, whole_r: Formula, complete: bool) -> list[Formula]:
     """Q' dQ is skew, and dR is triangular with a real diagonal."""
-    (m, n), k = da.shape[-2:], least(*da.shape[-2:])
+    (m, n), k = da.shape[-2:], shorter(da.shape)
     q, r = corner(whole_q, m, k), corner(whole_r, k, n)
     scaled = right_divided(corner(da, m, k), corner(r, k, k), lower=False)
     inner = q.adjoint @ scaled
@@ -117,7 +129,7 @@ eig = factorization(
 
 def _svd_types(a: Node, full: bool) -> list[Type]:
     left, right = lapack.svd_shapes(a.shape, full)
-    return [_beside(a, *left), Type((*a.shape[:-2], least(*a.shape[-2:])), a.dtype.real), _beside(a, *right)]
+    return [_beside(a, *left), Type((*a.shape[:-2], shorter(a.shape)), a.dtype.real), _beside(a, *right)]
 
 
 def _svd_tangents(da: Formula, whole_u: Formula, s: Formula, whole_vh: Formula, full: bool) -> list[Formula]:

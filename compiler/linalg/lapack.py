@@ -9,11 +9,11 @@ from collections.abc import Collection
 from typing import Any
 
 from .. import primitives as p
-from ..ir import FLOAT64, INT32, INT64, DType, Lengths, Type, greatest, least
+from ..ir import FLOAT64, INT32, INT64, DType, Lengths, Type, greatest
 from ..primitives.formulas import Formula, from_parts, select
 from ..regions.routines import ONE, lapack
 from . import matrices
-from .matrices import as_row, corner, diagonal, only_if
+from .matrices import as_row, corner, diagonal, only_if, shorter
 
 _BLOCK, _SPARE = 64, 4160  # what blocked code wants of its workspace: so much for each row, and one more block
 
@@ -69,7 +69,7 @@ def cholesky(a: Formula) -> list[Formula]:
 
 def lu(a: Formula) -> list[Formula]:
     call, (m, n) = _Call(a), a.shape[-2:]
-    arguments = m, n, call.updated(a.transposed), m, call.written(least(m, n), dtype=INT32), call.status()
+    arguments = m, n, call.updated(a.transposed), m, call.written(shorter(a.shape), dtype=INT32), call.status()
     transposed, pivots, _ = call("getrf", *arguments)
     return [transposed.transposed, pivots]
 
@@ -106,7 +106,7 @@ def solve(a: Formula, factors: Formula, pivots: Formula, b: Formula, adjoint: bo
 
 
 def qr(a: Formula, complete: bool) -> list[Formula]:
-    call, (m, n), k = _Call(a), a.shape[-2:], least(*a.shape[-2:])
+    call, (m, n), k = _Call(a), a.shape[-2:], shorter(a.shape)
     width, work = m if complete else k, call.work(_BLOCK * call.side + _SPARE)
     packed, tau, _ = call("geqrf", m, n, call.updated(a.transposed), m, call.written(k), *work, call.status())
     call, name = _Call(a), "ungqr" if call.is_complex else "orgqr"
@@ -127,12 +127,12 @@ def eigh(a: Formula, wanted: Collection[int] = (0, 1)) -> list[Formula]:
 
 def svd_shapes(shape: Lengths, full: bool) -> tuple[Lengths, Lengths]:
     """Of U and of V'."""
-    (m, n), k = shape[-2:], least(*shape[-2:])
+    (m, n), k = shape[-2:], shorter(shape)
     return ((m, m), (n, n)) if full else ((m, k), (k, n))
 
 
 def svd(a: Formula, full: bool, wanted: Collection[int] = (0, 1, 2)) -> list[Formula]:
-    (safe, is_finite), call, (m, n), k = _finite(a), _Call(a), a.shape[-2:], least(*a.shape[-2:])
+    (safe, is_finite), call, (m, n), k = _finite(a), _Call(a), a.shape[-2:], shorter(a.shape)
     has_vectors = 0 in wanted or 2 in wanted
     left, right = svd_shapes(a.shape, full) if has_vectors else ((1, 1), (1, 1))
     work = [*call.work(5 * k * k * has_vectors + k * k + _BLOCK * (m + n) + _SPARE)]

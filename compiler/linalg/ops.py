@@ -55,6 +55,10 @@ def factorization(
 ) -> Factorization:
     """`types` takes the operand, and `tangents` its tangent and then the results. Both take the parameters."""
 
+    def infer(a: Node, **params: Any) -> Type:
+        types(a, **params)  # for its guards
+        return TUPLE
+
     def jvp(node: Node, da: Node) -> list[Node | None]:
         found = tangents(Formula(da), *map(Formula, p.results(node)), **node.params)
         return [x and x.node for x in found]
@@ -62,7 +66,7 @@ def factorization(
     op: Factorization = Factorization(
         name,
         Kind.REGION,
-        infer=lambda a, **params: TUPLE,
+        infer=infer,
         numpy=lambda a, **params: op.evaluated(a, **params),
         jvp=jvp,
         batch=lambda node, a: p.results(op(a, **node.params)),

@@ -44,7 +44,7 @@ def _transformed(name: str, x: TensorLike, lengths: Any, axes: Any, norm: Norm, 
     steps = []
     for turn, (axis, length) in enumerate(zip(chosen, asked or [-1] * len(chosen), strict=True), start=1):
         own = kind if turn == len(chosen) else "complex"
-        whole = 2 * (node.shape[axis] - 1) if own == "to_real" else node.shape[axis]
+        whole = 2 * (node.shape[axis] - 1) if own == "to_real" and asked is None else node.shape[axis]
         steps.append((axis, own, checked_integer(name, "the length", whole if length == -1 else length, least=1)))
 
     node = p.convert(node, at_least_float32(node.dtype))

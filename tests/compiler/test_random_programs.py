@@ -41,6 +41,7 @@ def test_the_other_testers_find_nothing(name, count):
 
 
 MADE_BY_PASSES = {"copy", "fail_if_nonzero", "barrier", "unset", "verdict", "partial_argsort", "merge_sort"}
+MADE_BY_PASSES |= {"fft_pass"}
 NEEDS_RANKS = {"collective"}  # see on_every_rank.py
 
 

@@ -11,7 +11,8 @@ import functools
 import numpy as np
 
 from nabla_lite.compiler import primitives as p
-from nabla_lite.compiler.primitives import special
+from nabla_lite.compiler.linalg import factorizations, solves
+from nabla_lite.compiler.primitives import fourier, scientific, special
 
 ULPS = 4  # the bound on the math functions
 MARGIN = 4
@@ -57,6 +58,23 @@ def summation(rng, exact, result, *operands):
     return anything(rng, sizes > limits.max, either(rng, sizes == 0, result, -result))
 
 
+def special_function(rng, exact, result, x):
+    return math_function(rng, exact, math_function(rng, exact, math_function(rng, exact, result, x), x), x)
+
+
+def normwise(rng, result, *operands):
+    """For complex arithmetic, transforms and factorisations: each element is as exact as the largest on the way."""
+    if result.dtype.kind not in "fc":
+        return result
+    limits, numbers = (
+        np.finfo(result.dtype),
+        [abs(x[np.isfinite(x)]) for x in (result, *operands) if x.dtype.kind in "fc"],
+    )
+    size = ULPS * (limits.eps * max(float(x.max(initial=0)) for x in numbers) + limits.smallest_subnormal)
+    real, imag = (either(rng, x == 0, moved := nudged(rng, x, float(size)), -moved) for x in (result.real, result.imag))
+    return p.from_parts.numpy(real, imag) if result.dtype.kind == "c" else real
+
+
 def extreme(rng, exact, result, *operands):
     """Of 0 and -0, either may win."""
     signed = [np.where(x == 0, np.copysign(0.5, x), np.sign(x)) for x in operands]
@@ -75,6 +93,10 @@ NOISE = {
     **dict.fromkeys([p.exp, p.log, p.tanh, p.erf, p.sin, p.cos, p.power], math_function),
     **{getattr(special, name): math_function for name in SPECIAL.split()},
     special.logaddexp: logaddexp,
+    **{op: special_function for op in vars(scientific).values() if isinstance(op, p.Elementwise) and op.cost > 20},
+    **dict.fromkeys([p.multiply, p.divide, p.sqrt]),  # exact, unless they are complex
+    **dict.fromkeys([fourier.fft, solves.solve, solves.solve_triangular], normwise),
+    **{getattr(factorizations, name): normwise for name in ("cholesky", "lu", "qr", "eigh", "eig", "svd")},
     special.normal_cdf: lambda rng, exact, result, x: nudged(rng, result, np.finfo(result.dtype).eps),
     **dict.fromkeys([p.reduce_sum, p.cumsum, p.matmul, p.conv, p.scatter], summation),
     **dict.fromkeys([p.maximum, p.minimum, p.reduce_max, p.reduce_min], extreme),
@@ -88,8 +110,12 @@ def noise(seed):
 
     def noisy(op, *operands, **params):
         operands, exact = list(map(np.asarray, operands)), functools.partial(meanings[op], **params)
+        if isinstance(op, p.Region):
+            return [normwise(rng, np.asarray(result), *operands) for result in exact(*operands)]
         result = np.asarray(exact(*operands))
-        is_exact = operands[0].dtype.kind != "f" or params.get("accumulate") is False
+        if NOISE[op] is normwise or result.dtype.kind == "c":
+            return normwise(rng, result, *operands)
+        is_exact = not NOISE[op] or operands[0].dtype.kind != "f" or params.get("accumulate") is False
         return result if is_exact else NOISE[op](rng, exact, result, *operands)
 
     try:

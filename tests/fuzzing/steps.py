@@ -10,6 +10,8 @@ import numpy as np
 
 import nabla_lite as nb
 from nabla_lite._array.activations import normal_cdf
+from nabla_lite._tracing import read, record
+from nabla_lite.compiler.primitives.scientific import erfcx
 from nabla_lite.nn import functional
 
 LENGTHS = [1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 33, 64, 100, 130, 300, 600, 1030]
@@ -27,6 +29,9 @@ GENTLE = named("tanh sin cos erf sigmoid atan asinh negative relu abs")
 OF_FLOATS = named("exp expm1 log log1p log2 log10 sqrt rsqrt reciprocal tan asin acos sinh cosh acosh atanh")
 OF_FLOATS += named("floor ceil trunc round signbit isnan isinf isfinite")
 OF_FLOATS += [lambda x: normal_cdf(nb.tanh(x))]  # its far tail has few right digits
+SPECIAL = [getattr(nb.special, name) for name in ("erfc", "ndtr", "log_ndtr", "erfinv", "ndtri", "i0e", "i1e")]
+OF_POSITIVE = [nb.lgamma, nb.digamma, lambda x: nb.special.polygamma(2, x), lambda x: record(erfcx(read(x)))]
+OF_COMPLEX = named("exp sqrt log1p sin tanh square conj negative")
 OF_TWO_NUMBERS = named("add subtract multiply divide floor_divide remainder pow maximum minimum")
 OF_TWO_FLOATS = named("hypot atan2 logaddexp copysign nextafter")
 OF_TWO_INTEGERS = named("bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift")
@@ -336,6 +341,49 @@ class Builder:
             ]
         )()
 
+    def special(self, x):
+        function = self.choose([*SPECIAL, *OF_POSITIVE])
+        return function(self.floating(x) if function in SPECIAL else nb.abs(bounded(self.floating(x))) * 3)
+
+    def tame(self, x):
+        """For what is accurate only beside its largest element, and so is not for infinities or float16."""
+        x = bounded(self.floating(x))
+        return x.astype("float32") if x.dtype == nb.float16 else x
+
+    def rotate(self, x):
+        x, axis = self.axis(self.tame(x))
+        z, other = x + 1j * self.tame(self.like(x.shape, x.dtype)), self.tame(self.like(x.shape, x.dtype))
+        n = self.choose([x.shape[axis], 2, 9, 34])
+        z = self.choose(
+            [
+                lambda: self.choose(OF_COMPLEX)(z / 4 + 2),
+                lambda: z * z[::-1] / (other + 7j),
+                lambda: nb.scan(lambda total, y: (total + y, total), z[0], z)[1] if len(z) < self.most_steps else z,
+                lambda: self.choose([nb.fft.fft, nb.fft.ifft, nb.fft.irfft])(z, n, axis),
+                lambda: nb.fft.rfft(x, n, axis),
+            ]
+        )()
+        return nb.view_as_real(z) if z.is_complex() and self.chance(0.5) else self.choose([nb.real, nb.imag])(z)
+
+    def factorise(self, x):
+        """Of matrices whose diagonals keep them far from singular, and their eigenvalues apart."""
+        side, x = self.choose([1, 2, 3, 4, 7]), self.tame(x)
+        batch = self.choose([(), (self.length(side * side),)])
+        noise, b = (self.tame(self.like((*batch, side, n), x.dtype)) for n in (side, self.choose([1, 3, 9])))
+        a = noise / (20 * side) + nb.diag(nb.arange(2, 2 + side, dtype=x.dtype))
+        linalg = nb.linalg
+        return self.choose(
+            [
+                lambda: linalg.cholesky(a + a.mT),
+                lambda: linalg.solve(a[..., ::-1, :], b),
+                lambda: linalg.solve_triangular(a, b, upper=self.chance(0.5)),
+                lambda: linalg.lu_solve(*linalg.lu_factor(a[..., ::-1, :]), b),
+                lambda: self.choose([linalg.det, linalg.pinv, linalg.eigvalsh, linalg.svdvals])(a),
+                lambda: nb.sort(linalg.eigvals(a).real),
+                lambda: nb.matmul(*linalg.qr(a)),
+            ]
+        )()
+
     def extension(self, x):
         return self.choose([leaky, Doubled(), straight_through])(self.floating(x))
 
@@ -385,5 +433,5 @@ STEPS = [
     *("combine", "unary", "reduce", "normalise", "reshape", "permute", "matmul", "region"),  # these come twice
     *sorted(TAKE_EMPTY),
     *("locate", "normalise", "reshape", "shift", "gather", "scatter", "attend", "recur", "convolve", "pooling"),
-    *("extension", "region", "rewrite", "descend"),
+    *("extension", "region", "rewrite", "descend", "special", "rotate", "factorise"),
 ]

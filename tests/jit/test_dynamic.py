@@ -50,7 +50,7 @@ def compare(function, shapes_for, sizes=SIZES, device=None, traces=2):
     assert total == traces
 
 
-NEEDS_VALUES = ("prod", "searchsorted", "unstack")  # these take a number of steps that follows from a length
+NEEDS_VALUES = ("prod", "searchsorted", "unstack", "fft")  # the number of their steps follows from a length
 
 
 @pytest.mark.parametrize("op", OPS, ids=[op.name for op in OPS])
