@@ -104,9 +104,10 @@ class CostModel:
 
     # Linear algebra and FFTs
     small_matrix: int = 6  # the longest side of one that is written out entry by entry
+    small_complex_matrix: int = 4
     tiny_sides: range = range(2, 5)  # of matrices whose products are too, if there are many
     many_matrices: int = 64
-    threaded_matrix: int = 64  # LAPACK shares a larger one among its own threads
+    shared_matrix: int = 256  # our threads share a batch of these. LAPACK shares each larger one among its own.
     few_transforms: int = 4  # fewer leave most of a vector empty
     short_fft: int = 64  # is not worth dividing
     long_fft: int = 4096  # a vector of longer ones does not fit in the second cache

@@ -12,6 +12,8 @@ from typing import Any
 from .interruptions import uninterrupted
 
 PREFIX = "nabla_lite_scipy_"  # of their names in a kernel
+THREAD_COUNT = "blas_cpu_number"  # a variable: how many threads OpenBLAS shares a call among
+_ONE_THREAD = ctypes.c_int(1)
 _TIMEOUT, _SHORT = "OPENBLAS_THREAD_TIMEOUT", "19"  # 2**19 cycles
 
 _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
@@ -45,7 +47,10 @@ def _modules() -> list[Any]:
 
 @functools.cache
 def address_of(routine: str) -> int:
-    """Cython publishes each function of those modules in a capsule."""
+    """Cython publishes each function of those modules in a capsule. Any BLAS but OpenBLAS gets a count of its own."""
+    if routine == THREAD_COUNT:
+        library = ctypes.CDLL(_modules()[0].__file__)
+        return ctypes.addressof(ctypes.c_int.in_dll(library, routine) if hasattr(library, routine) else _ONE_THREAD)
     capsule = next(module.__pyx_capi__[routine] for module in _modules() if routine in module.__pyx_capi__)
     return int(_pointer_in(capsule, _name_of(capsule)))
 

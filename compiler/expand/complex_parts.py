@@ -66,6 +66,14 @@ def _is_zero(node: Node) -> bool:
     return bool(p.constant(node) == 0)
 
 
+def _apart(part: Node) -> Node:
+    """A matmul reads its operands many times, so one that lies between the other part's elements is copied out."""
+    source = part
+    while source.op in (p.reshape, p.permute):
+        source = source.inputs[0]
+    return p.copy(part) if source.op is p.slice_ and source.inputs[0].shape[-1] == 2 else part
+
+
 class _Splitter:
     def __init__(self, graph: Graph) -> None:
         self.copies: dict[Node, Node] = {}  # of a complex node, its pairs, if it has been given any
@@ -98,6 +106,8 @@ class _Splitter:
             return op(*map(self.whole, node.inputs), **self.region_params(node))
         if op is p.reshape and first in self.copies:
             return p.reshape(self.copies[first], shape=(*node.shape, 2))
+        if op is p.reduce_sum and first in self.copies and node.ndim - 1 not in node.params["axes"]:
+            return op(self.copies[first], **node.params)
         if op in (p.real, p.imag):
             return self.parts[first][op is p.imag]
         if op is p.from_parts:
@@ -145,7 +155,7 @@ class _Splitter:
 
     def product(self, node: Node) -> Parts:
         """Four real ones, or two if an operand was real."""
-        (a, b), (c, d) = map(self.parts.__getitem__, node.inputs)
+        (a, b), (c, d) = (map(_apart, self.parts[x]) for x in node.inputs)
 
         def times(x: Node, y: Node) -> Node:
             return node.op(x, y, **node.params)

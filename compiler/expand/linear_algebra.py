@@ -38,7 +38,8 @@ def expand_linear_algebra(graph: Graph, job: Job) -> Graph:
             results[node] = op.expanded(node, op.large, wanted=wanted[original])
         else:
             sides = (node.params["rows"],) if "rows" in node.params else node.inputs[0].shape[-2:]
-            is_small = all(side in range(job.costs.small_matrix + 1) for side in sides)
+            most = job.costs.small_complex_matrix if node.inputs[0].dtype.kind == "c" else job.costs.small_matrix
+            is_small = all(side in range(most + 1) for side in sides)
             results[node] = op.expanded(node, op.small if is_small else op.large)
         return node if isinstance(op, p.Region) else results[node][0]
 

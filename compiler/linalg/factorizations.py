@@ -18,7 +18,6 @@ from .matrices import (
     past_diagonal,
     positions,
     rows_picked,
-    shorter,
     upper,
 )
 from .ops import factorization, matrix_op
@@ -48,7 +47,7 @@ def _beside(a: Node, *shape: int) -> Type:
     return Type((*a.shape[:-2], *shape), a.dtype)
 
 
-def _lu_tangents(da: Formula, factors: Formula, pivots: Formula) -> list[Formula | None]:
+def _lu_tangents(da: Formula, factors: Formula, pivots: Formula, size: int) -> list[Formula | None]:
     """Both factors are made square, with ones on the rest of their diagonals."""
     *batch, m, n = da.shape
     left = lower(corner(factors, m, m), -1) + identity((*batch, m, m), da.dtype)
@@ -60,13 +59,13 @@ def _lu_tangents(da: Formula, factors: Formula, pivots: Formula) -> list[Formula
 
 # Both factors in one matrix, and the row, counted from 1, that each row in turn was swapped with
 lu = factorization(
-    "lu", lambda a: [a.type, Type((*a.shape[:-2], shorter(a.shape)), INT32)], _lu_tangents, lapack.lu, small.lu
+    "lu", lambda a, size: [a.type, Type((*a.shape[:-2], size), INT32)], _lu_tangents, lapack.lu, small.lu
 )
 
 
 def factored(a: Formula) -> list[Node]:
     """The operands that `solve` takes before its right-hand side."""
-    return [a.node, *p.results(lu(p.stop_gradient(a.node)))]
+    return [a.node, *(x.node for x in lu.of(Formula(p.stop_gradient(a.node))))]
 
 
 def _completed(full: Formula, thin: Formula, tangent: Formula) -> Formula:
@@ -78,14 +77,14 @@ def _completed(full: Formula, thin: Formula, tangent: Formula) -> Formula:
     return corner(tangent, rows, columns) + corner(rest, rows, columns, left=-known)
 
 
-def _qr_types(a: Node, complete: bool) -> list[Type]:
+def _qr_types(a: Node, complete: bool, size: int) -> list[Type]:
     m, n = a.shape[-2:]
-    return [_beside(a, m, width := m if complete else shorter(a.shape)), _beside(a, width, n)]
+    return [_beside(a, m, width := m if complete else size), _beside(a, width, n)]
 
 
-def _qr_tangents(da: Formula, whole_q: Formula, whole_r: Formula, complete: bool) -> list[Formula]:
+def _qr_tangents(da: Formula, whole_q: Formula, whole_r: Formula, complete: bool, size: int) -> list[Formula]:
     """Q' dQ is skew, and dR is triangular with a real diagonal."""
-    (m, n), k = da.shape[-2:], shorter(da.shape)
+    (m, n), k = da.shape[-2:], size
     q, r = corner(whole_q, m, k), corner(whole_r, k, n)
     scaled = right_divided(corner(da, m, k), corner(r, k, k), lower=False)
     inner = q.adjoint @ scaled
@@ -108,32 +107,34 @@ def _column_products(x: Formula, y: Formula) -> Formula:
     return (x.conj * y).sum(-2).reshape(*x.shape[:-2], x.shape[-1])
 
 
-def _eigh_tangents(da: Formula, values: Formula, vectors: Formula) -> list[Formula]:
+def _eigh_tangents(da: Formula, values: Formula, vectors: Formula, size: int) -> list[Formula]:
     moved = _hermitian(da) @ vectors
     return [_column_products(vectors, moved).real, vectors @ _over_gaps(vectors.adjoint @ moved, values)]
 
 
-eigh = factorization("eigh", lambda a: [Type(a.shape[:-1], a.dtype.real), a.type], _eigh_tangents, lapack.eigh, None)
+eigh = factorization(
+    "eigh", lambda a, size: [Type(a.shape[:-1], a.dtype.real), a.type], _eigh_tangents, lapack.eigh, None
+)
 
 
-def _eig_tangents(da: Formula, values: Formula, vectors: Formula) -> list[Formula]:
+def _eig_tangents(da: Formula, values: Formula, vectors: Formula, size: int) -> list[Formula]:
     inner = Formula(solve(*factored(vectors), (da.astype(vectors.dtype) @ vectors).node, adjoint=False))
     turn = vectors @ _over_gaps(inner, values)
     return [diagonal(inner), turn - vectors * as_row(_column_products(vectors, turn).real)]  # which keeps their lengths
 
 
 eig = factorization(
-    "eig", lambda a: [Type(x, a.dtype.complex) for x in (a.shape[:-1], a.shape)], _eig_tangents, lapack.eig, None
+    "eig", lambda a, size: [Type(x, a.dtype.complex) for x in (a.shape[:-1], a.shape)], _eig_tangents, lapack.eig, None
 )
 
 
-def _svd_types(a: Node, full: bool) -> list[Type]:
-    left, right = lapack.svd_shapes(a.shape, full)
-    return [_beside(a, *left), Type((*a.shape[:-2], shorter(a.shape)), a.dtype.real), _beside(a, *right)]
+def _svd_types(a: Node, full: bool, size: int) -> list[Type]:
+    left, right = lapack.svd_shapes(a.shape, size, full)
+    return [_beside(a, *left), Type((*a.shape[:-2], size), a.dtype.real), _beside(a, *right)]
 
 
-def _svd_tangents(da: Formula, whole_u: Formula, s: Formula, whole_vh: Formula, full: bool) -> list[Formula]:
-    (m, n), k = da.shape[-2:], s.shape[-1]
+def _svd_tangents(da: Formula, whole_u: Formula, s: Formula, whole_vh: Formula, full: bool, size: int) -> list[Formula]:
+    (m, n), k = da.shape[-2:], size
     u, v, across, down = corner(whole_u, m, k), corner(whole_vh, k, n).adjoint, as_row(s), as_column(s)
     moved = da @ v
     inner = u.adjoint @ moved

@@ -13,7 +13,7 @@ from ..ir import FLOAT64, INT32, INT64, DType, Lengths, Type, greatest
 from ..primitives.formulas import Formula, from_parts, select
 from ..regions.routines import ONE, lapack
 from . import matrices
-from .matrices import as_row, corner, diagonal, only_if, shorter
+from .matrices import as_row, corner, diagonal, only_if
 
 _BLOCK, _SPARE = 64, 4160  # what blocked code wants of its workspace: so much for each row, and one more block
 
@@ -67,17 +67,17 @@ def cholesky(a: Formula) -> list[Formula]:
     return [only_if(is_definite, matrices.lower(factor))]
 
 
-def lu(a: Formula) -> list[Formula]:
+def lu(a: Formula, size: int) -> list[Formula]:
     call, (m, n) = _Call(a), a.shape[-2:]
-    arguments = m, n, call.updated(a.transposed), m, call.written(shorter(a.shape), dtype=INT32), call.status()
+    arguments = m, n, call.updated(a.transposed), m, call.written(size, dtype=INT32), call.status()
     transposed, pivots, _ = call("getrf", *arguments)
     return [transposed.transposed, pivots]
 
 
-def permutation(pivots: Formula, rows: int) -> list[Formula]:
+def permutation(pivots: Formula, rows: int, step: int = 1) -> list[Formula]:
     order = as_row(matrices.positions(rows).astype(FLOAT64).broadcast_to((*pivots.shape[:-1], rows)))
     call = _Call(order)
-    (swapped,) = call("laswp", 1, call.updated(order), rows, 1, pivots.shape[-1], call.read(pivots), 1)
+    (swapped,) = call("laswp", 1, call.updated(order), rows, 1, pivots.shape[-1], call.read(pivots), step)
     return [swapped.reshape(*pivots.shape[:-1], rows).astype(INT64)]
 
 
@@ -91,22 +91,25 @@ def _is_transposed(x: Formula) -> bool:
 
 def solve_triangular(a: Formula, b: Formula, lower: bool, unit: bool) -> list[Formula]:
     """What LAPACK sees of `b` by rows is b', and a x = b is x' a' = b'. So neither operand has to move."""
-    call, a_fits, b_fits = _Call(b), _is_transposed(a), _is_transposed(b) or b.shape[-1] == 1
-    a, b = a.transposed if a_fits else a, b.transposed if b_fits else b
-    options = "RL"[b_fits], "UL"[lower == a_fits], "TN"[a_fits == b_fits], "NU"[unit]
-    (x,) = call("trsm", *options, *b.shape[:-3:-1], ONE, call.read(a), a.shape[-1], call.updated(b), b.shape[-1])
+    call, a_fits, b_fits, n = _Call(b), _is_transposed(a), _is_transposed(b), a.shape[-1]
+    triangle, kind = call.read(a.transposed if a_fits else a), "UL"[lower == a_fits]
+    if b.shape[-1] == 1:
+        return call("trsv", kind, "TN"[a_fits], "NU"[unit], n, triangle, n, call.updated(b), 1)
+    b, options = b.transposed if b_fits else b, ("RL"[b_fits], kind, "TN"[a_fits == b_fits], "NU"[unit])
+    (x,) = call("trsm", *options, *b.shape[:-3:-1], ONE, triangle, n, call.updated(b), b.shape[-1])
     return [x.transposed if b_fits else x]
 
 
 def solve(a: Formula, factors: Formula, pivots: Formula, b: Formula, adjoint: bool) -> list[Formula]:
-    call, (n, columns) = _Call(factors), b.shape[-2:]
-    arrays = call.read(factors.transposed), n, call.read(pivots), call.updated(b.transposed), n
-    x, _ = call("getrs", "NC"[adjoint], n, columns, *arrays, call.status())
-    return [only_if(as_row(diagonal(factors).differs(0)).min(-1), x).transposed]
+    """Not by `getrs`, which in OpenBLAS wakes all its threads for the smallest matrix."""
+    (order,), both = permutation(pivots, b.shape[-2], -1 if adjoint else 1), factors.adjoint if adjoint else factors
+    (x,) = solve_triangular(both, b if adjoint else matrices.rows_picked(b, order), lower=True, unit=not adjoint)
+    (x,) = solve_triangular(both, x, lower=False, unit=adjoint)
+    return [only_if(as_row(diagonal(factors).differs(0)).min(-1), matrices.rows_picked(x, order) if adjoint else x)]
 
 
-def qr(a: Formula, complete: bool) -> list[Formula]:
-    call, (m, n), k = _Call(a), a.shape[-2:], shorter(a.shape)
+def qr(a: Formula, complete: bool, size: int) -> list[Formula]:
+    call, (m, n), k = _Call(a), a.shape[-2:], size
     width, work = m if complete else k, call.work(_BLOCK * call.side + _SPARE)
     packed, tau, _ = call("geqrf", m, n, call.updated(a.transposed), m, call.written(k), *work, call.status())
     call, name = _Call(a), "ungqr" if call.is_complex else "orgqr"
@@ -114,8 +117,8 @@ def qr(a: Formula, complete: bool) -> list[Formula]:
     return [q.transposed, matrices.upper(corner(packed.transposed, width, n))]
 
 
-def eigh(a: Formula, wanted: Collection[int] = (0, 1)) -> list[Formula]:
-    (safe, is_finite), call, n = _finite(matrices.lower(a)), _Call(a), a.shape[-1]
+def eigh(a: Formula, size: int, wanted: Collection[int] = (0, 1)) -> list[Formula]:
+    (safe, is_finite), call, n = _finite(matrices.lower(a)), _Call(a), size
     squares = 2 * n * n * (1 in wanted)
     work = [*call.work(squares + _BLOCK * n + _SPARE), *call.work(squares + 5 * n + 1, a.dtype.real) * call.is_complex]
     arguments = "NV"[1 in wanted], "L", n, call.updated(safe.transposed), n, call.written(n, dtype=a.dtype.real)
@@ -125,16 +128,16 @@ def eigh(a: Formula, wanted: Collection[int] = (0, 1)) -> list[Formula]:
     return [only_if(has_converged, values), only_if(has_converged, vectors).transposed]
 
 
-def svd_shapes(shape: Lengths, full: bool) -> tuple[Lengths, Lengths]:
+def svd_shapes(shape: Lengths, size: int, full: bool) -> tuple[Lengths, Lengths]:
     """Of U and of V'."""
-    (m, n), k = shape[-2:], shorter(shape)
+    (m, n), k = shape[-2:], size
     return ((m, m), (n, n)) if full else ((m, k), (k, n))
 
 
-def svd(a: Formula, full: bool, wanted: Collection[int] = (0, 1, 2)) -> list[Formula]:
-    (safe, is_finite), call, (m, n), k = _finite(a), _Call(a), a.shape[-2:], shorter(a.shape)
+def svd(a: Formula, full: bool, size: int, wanted: Collection[int] = (0, 1, 2)) -> list[Formula]:
+    (safe, is_finite), call, (m, n), k = _finite(a), _Call(a), a.shape[-2:], size
     has_vectors = 0 in wanted or 2 in wanted
-    left, right = svd_shapes(a.shape, full) if has_vectors else ((1, 1), (1, 1))
+    left, right = svd_shapes(a.shape, size, full) if has_vectors else ((1, 1), (1, 1))
     work = [*call.work(5 * k * k * has_vectors + k * k + _BLOCK * (m + n) + _SPARE)]
     work += call.work(7 * k + has_vectors * k * (5 * k + 2 * call.side), a.dtype.real)[: call.is_complex]
     arguments = "SA"[full] if has_vectors else "N", m, n, call.updated(safe.transposed), m
@@ -146,8 +149,8 @@ def svd(a: Formula, full: bool, wanted: Collection[int] = (0, 1, 2)) -> list[For
     return [u.transposed, values, vh.transposed]
 
 
-def eig(a: Formula, wanted: Collection[int] = (0, 1)) -> list[Formula]:
-    (safe, is_finite), call, n = _finite(a), _Call(a), a.shape[-1]
+def eig(a: Formula, size: int, wanted: Collection[int] = (0, 1)) -> list[Formula]:
+    (safe, is_finite), call, n = _finite(a), _Call(a), size
     arguments = [*("N", "NV"[1 in wanted], n, call.updated(safe.transposed), n), call.written(n)]
     arguments += [] if call.is_complex else [call.written(n)]
     arguments += [*call.work(1), call.written(n, n), n, *call.work(3 * _BLOCK * n + _SPARE)]

@@ -5,17 +5,10 @@ import math
 from collections.abc import Callable
 
 from .. import primitives as p
-from ..ir import DType, Lengths, possibly, require, typical
+from ..ir import DType, Lengths, least
 from ..primitives.formulas import Formula, select
 from ..primitives.indexing import picked_along
 from ..primitives.windows import every
-
-
-def shorter(shape: Lengths) -> int:
-    """Of a matrix's two sides. In a trace this adds a guard, so that the typical one is the right one from then on."""
-    short, long = sorted(shape[-2:], key=typical)
-    require(possibly(short <= long), "the sides have changed places")
-    return short
 
 
 def positions(length: int) -> Formula:
@@ -48,7 +41,7 @@ def diagonal(a: Formula) -> Formula:
     """In a matrix that has been flattened, it is every (columns + 1)th element."""
     *batch, rows, columns = a.shape
     flat = every(a.reshape(*batch, rows * columns).node, len(batch), columns + 1)
-    return Formula(p.framed(flat, len(batch), [0], [shorter(a.shape)]))
+    return Formula(p.framed(flat, len(batch), [0], [least(rows, columns)]))
 
 
 def as_row(x: Formula) -> Formula:

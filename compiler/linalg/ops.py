@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .. import primitives as p
-from ..ir import TUPLE, Array, Graph, Kind, Node, Primitive, Type
+from ..ir import TUPLE, Array, Graph, Kind, Node, Primitive, Type, possibly, require
 from ..ir.evaluate import evaluate, watch
 from ..primitives.formulas import Formula
 from .matrices import identity
@@ -36,10 +36,13 @@ class MatrixOp(Primitive):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Factorization(MatrixOp, p.Region):
-    """One with several results. Its reverse derivative is its `jvp` transposed, as for any primitive."""
+    """One with several results. Its reverse derivative is its `jvp` transposed, as for any primitive.
+
+    Its parameter `size` is the matrix's shorter side, which a pass could not tell if the two are symbolic.
+    """
 
     def of(self, a: Formula, **params: Any) -> list[Formula]:
-        return list(map(Formula, p.results(self(a.node, **params))))
+        return list(map(Formula, p.results(self(a.node, size=min(a.shape[-2:]), **params))))
 
 
 def matrix_op(name: str, infer: Callable[..., Type], large: Method, small: Method, **rules: Any) -> MatrixOp:
@@ -56,7 +59,8 @@ def factorization(
     """`types` takes the operand, and `tangents` its tangent and then the results. Both take the parameters."""
 
     def infer(a: Node, **params: Any) -> Type:
-        types(a, **params)  # for its guards
+        size, sides = params["size"], a.shape[-2:]
+        require(size in sides and all(possibly(size <= side) for side in sides), "that is not the shorter side")
         return TUPLE
 
     def jvp(node: Node, da: Node) -> list[Node | None]:

@@ -77,25 +77,20 @@ def _swap(rows: Entries, k: int, pivot: Formula) -> None:
         rows[i] = [select(is_chosen, new, old) for new, old in zip(original, rows[i], strict=True)]
 
 
-def _eliminated(a: Formula) -> tuple[Entries, list[Formula]]:
+def lu(a: Formula, size: int) -> list[Formula]:
     x, pivots = entries(a), []
-    for k in range(min(a.shape[-2:])):
+    for k in range(size):
         first, *sizes = (abs(row[k].real) + abs(row[k].imag) if a.dtype.kind == "c" else abs(row[k]) for row in x[k:])
         pivot = Formula(p.full(first.shape, k + 1, INT32))
-        for i, size in enumerate(sizes, start=k + 2):
-            pivot, first = select(size > first, i, pivot), select(size > first, size, first)
+        for i, other in enumerate(sizes, start=k + 2):
+            pivot, first = select(other > first, i, pivot), select(other > first, other, first)
         pivots.append(pivot)
         _swap(x, k, pivot)
         divisor = select(x[k][k].equals(0), 1, x[k][k])  # all below it are 0 too
         for row in x[k + 1 :]:
             row[k] = row[k] / divisor
             row[k + 1 :] = [entry - row[k] * above for entry, above in zip(row[k + 1 :], x[k][k + 1 :], strict=True)]
-    return x, pivots
-
-
-def lu(a: Formula) -> list[Formula]:
-    factors, pivots = _eliminated(a)
-    return [matrix(factors), _stacked(pivots)]
+    return [matrix(x), _stacked(pivots)]
 
 
 def permutation(pivots: Formula, rows: int) -> list[Formula]:
@@ -131,9 +126,9 @@ def solve(a: Formula, factors: Formula, pivots: Formula, b: Formula, adjoint: bo
     return [matrix([[only_if(is_regular, entry) for entry in row] for row in x])]
 
 
-def qr(a: Formula, complete: bool) -> list[Formula]:
+def qr(a: Formula, complete: bool, size: int) -> list[Formula]:
     """By Householder's reflections, I - tau v v'."""
-    r, (rows, columns), reflections = entries(a), a.shape[-2:], []
+    r, rows, reflections = entries(a), a.shape[-2], []
 
     def reflect(x: Entries, k: int, v: list[Formula], tau: Formula, start: int) -> None:
         for j in range(start, len(x[0])):
@@ -141,7 +136,7 @@ def qr(a: Formula, complete: bool) -> list[Formula]:
             for part, row in zip(v, x[k:], strict=True):
                 row[j] = row[j] - along * part
 
-    for k in range(min(rows, columns)):
+    for k in range(size):
         head, tail = r[k][k], [row[k] for row in r[k + 1 :]]
         rest = functools.reduce(hypot, map(abs, tail), abs(head.imag))
         is_done = rest.equals(0)

@@ -6,7 +6,7 @@ import enum
 class Refusal(enum.StrEnum):
     NEVER_FUSES = "a sort, cumsum, scatter or long concat always has kernels of its own"
     LIBRARY = "cuBLAS runs a matmul by itself"
-    REGION = "a loop, a branch or a call to Python takes and gives its values in memory"
+    REGION = "a loop, a branch, an FFT or a call to LAPACK or Python takes and gives its values in memory"
     TOO_LARGE = "one kernel would be too large to compile quickly"
     UNFINISHED = "it needs a reduction over all of that kernel's tiles"
     NEEDS_ALL = "each of its tiles reads from many of that kernel's tiles"

@@ -16,7 +16,7 @@ def routine_kernel(node: Node, inputs: Sequence[Buffer], outputs: Sequence[Buffe
     if node.op is lapack:
         address_of(params["name"])  # loads SciPy before the compiler starts its threads
         calls, work = params["count"], typical(params["side"]) ** 2 * (typical(params["side"]) // 4 + 8) + 500
-        is_shared = typical(params["side"]) <= costs.threaded_matrix and typical(calls) > 1
+        is_shared = typical(params["side"]) <= costs.shared_matrix and typical(calls) >= costs.several_rows
         spaces = [Buffer(x.dtype, x.shape.size, is_shared) for x in params["arguments"] if isinstance(x, Type)]
     else:
         matrices, rows, columns, *_ = node.inputs[0].shape

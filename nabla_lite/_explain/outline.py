@@ -112,7 +112,7 @@ class Outline:
         entry.bytes, entry.flops, entry.apart = summary.bytes, summary.flops, _why_apart(entry, previous, refused)
 
         # Layers of different widths are worth telling apart, and an optimiser's updates of different tensors are not.
-        operations = frozenset((node.origin, node.op) for node in working(entry.nodes))
+        operations = frozenset((node.origin, node.op, node.params.get("name")) for node in working(entry.nodes))
         products = tuple((node.type, node.inputs[0].type) for node in entry.nodes if node.op is p.matmul)
         first = self._originals.setdefault((operations, products), entry)
         if first is not entry:

@@ -40,7 +40,9 @@ def rows_of(nodes: Sequence[Node]) -> list[Row]:
         operations.sort(key=lambda own: own[-1].serial)
     rows = []
     for line, operations in by_line.items():
-        for type, group in itertools.groupby(operations, key=lambda own: own[-1].type):
+        for type, group in itertools.groupby(
+            operations, key=lambda own: own[-1].params.get("types", [own[-1].type])[0]
+        ):
             alike = list(group)
             counted = Counter(map(_operation, alike)).items()
             texts = tuple(f"{count} x {text}" if count > 1 else text for text, count in counted)

@@ -6,16 +6,17 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from .. import tree
+from .. import linalg, special, tree
 from .._array import elementwise
 from .._array.creation import tensor
 from .._array.devices import Device, DeviceLike, check_device, cpu, cuda
-from .._array.dtypes import DTypeLike
+from .._array.dtypes import DTypeLike, at_least_float32
 from .._array.interchange import asarray
 from .._array.matmul import matmul
 from .._array.operands import TensorLike, as_node
 from .._tracing import Tensor, no_grad, record
 from .._tracing.placement import gpu_in
+from ..compiler import primitives as p
 
 
 def as_tensor(data: TensorLike, dtype: DTypeLike = None, device: DeviceLike = None) -> Tensor:
@@ -59,6 +60,15 @@ def _typed(dtype: str, data: TensorLike) -> Tensor:
     return tensor(data, dtype=dtype)
 
 
+def _complex(real: TensorLike, imag: TensorLike) -> Tensor:
+    parts = elementwise.aligned("complex", real, imag, kinds="f", adjust=at_least_float32)
+    return record(p.from_parts(*parts))
+
+
+def _polar(abs: TensorLike, angle: TensorLike) -> Tensor:
+    return _complex(elementwise.cos(angle) * abs, elementwise.sin(angle) * abs)
+
+
 _METHODS = "amax amin chunk flatten gather masked_fill norm numel permute repeat_interleave unbind unflatten unsqueeze"
 
 # Served by the package's `__getattr__`, and not exported, since `import *` would then hide `int` and `float`.
@@ -68,5 +78,7 @@ SPELLINGS: dict[str, Any] = {
     **{"double": np.float64, "dot": _dot, "mm": matmul, "bmm": matmul, "array": _array},
     **{"sub": elementwise.subtract, "mul": elementwise.multiply, "div": elementwise.divide},
     **{"FloatTensor": functools.partial(_typed, "float32"), "LongTensor": functools.partial(_typed, "int64")},
+    **{"complex": _complex, "polar": _polar, "cholesky_solve": linalg.cholesky_solve, "matrix_exp": linalg.matrix_exp},
+    **{name: getattr(special, name) for name in ("logit", "polygamma", "xlogy")},
     **{"device": _device, "device_put": _method("to_device"), "inference_mode": no_grad, "tree_map": tree.map},
 }

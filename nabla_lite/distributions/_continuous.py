@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 from .._array import namespace as xp
 from .._array.operands import TensorLike
@@ -13,9 +14,10 @@ from ._family import POSITIVE, REAL, Family, parameter
 
 class _LocationScale(Family):
     loc, scale = parameter("loc"), parameter("scale")
+    _constraints: ClassVar = {"loc": REAL, "scale": POSITIVE}
 
     def __init__(self, loc: TensorLike, scale: TensorLike, validate_args: bool | None = None) -> None:
-        super().__init__(validate_args, loc=(loc, REAL), scale=(scale, POSITIVE))
+        super().__init__(validate_args, loc=loc, scale=scale)
 
     def _standard(self, x: Tensor) -> Tensor:
         return (x - self.loc) / self.scale
@@ -82,9 +84,10 @@ class HalfNormal(Family):
     mean = property(lambda self: self.scale * math.sqrt(2 / math.pi))
     mode = property(lambda self: self._everywhere(0))
     variance = property(lambda self: self.scale**2 * (1 - 2 / math.pi))
+    _constraints: ClassVar = {"scale": POSITIVE}
 
     def __init__(self, scale: TensorLike, validate_args: bool | None = None) -> None:
-        super().__init__(validate_args, scale=(scale, POSITIVE))
+        super().__init__(validate_args, scale=scale)
 
     @property
     def base_dist(self) -> Normal:
@@ -157,9 +160,10 @@ class Exponential(Family):
     mean = stddev = property(lambda self: 1 / self.rate)
     mode = property(lambda self: self._everywhere(0))
     variance = property(lambda self: self.mean**2)
+    _constraints: ClassVar = {"rate": POSITIVE}
 
     def __init__(self, rate: TensorLike, validate_args: bool | None = None) -> None:
-        super().__init__(validate_args, rate=(rate, POSITIVE))
+        super().__init__(validate_args, rate=rate)
 
     def _possible(self, x: Tensor) -> Tensor:
         return x >= 0
@@ -184,9 +188,10 @@ class Uniform(Family):
     mean = property(lambda self: (self.low + self.high) / 2)
     mode = property(lambda self: self._everywhere(math.nan))
     variance = property(lambda self: (self.high - self.low) ** 2 / 12)
+    _constraints: ClassVar = {"low": REAL, "high": REAL}
 
     def __init__(self, low: TensorLike, high: TensorLike, validate_args: bool | None = None) -> None:
-        super().__init__(validate_args, low=(low, REAL), high=(high, REAL))
+        super().__init__(validate_args, low=low, high=high)
 
     def _requirements(self) -> list[tuple[str, Tensor]]:
         return [("low must be below high", self.low < self.high)]

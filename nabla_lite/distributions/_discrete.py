@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 from .._array import namespace as xp
 from .._array.activations import softplus
@@ -33,11 +34,11 @@ class _Discrete(Family):
 class _Trials(_Discrete):
     """Has a chance of success, which is given as `probs` or as `logits`."""
 
-    def __init__(
-        self, probs: TensorLike, logits: TensorLike, validate_args: bool | None, **more: tuple[TensorLike, Constraint]
-    ) -> None:
+    _constraints: ClassVar = {"probs": FRACTION, "logits": REAL, "total_count": COUNT}
+
+    def __init__(self, probs: TensorLike, logits: TensorLike, validate_args: bool | None, **more: TensorLike) -> None:
         name, given = one_of(self, probs=probs, logits=logits)
-        super().__init__(validate_args, 0, **more, **{name: (given, FRACTION if name == "probs" else REAL)})
+        super().__init__(validate_args, 0, **more, **{name: given})
 
     @property
     def probs(self) -> Tensor:
@@ -98,7 +99,7 @@ class Binomial(_Trials):
         logits: TensorLike = None,
         validate_args: bool | None = None,
     ) -> None:
-        super().__init__(probs, logits, validate_args, total_count=(total_count, COUNT))
+        super().__init__(probs, logits, validate_args, total_count=total_count)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         trials, success, failure = (
@@ -128,9 +129,10 @@ class Poisson(_Discrete):
 
     rate = mean = variance = parameter("rate")
     mode = property(lambda self: xp.floor(self.rate))
+    _constraints: ClassVar = {"rate": NONNEGATIVE}
 
     def __init__(self, rate: TensorLike, validate_args: bool | None = None) -> None:
-        super().__init__(validate_args, rate=(rate, NONNEGATIVE))
+        super().__init__(validate_args, rate=rate)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return _samplers.poisson(self._for_drawing(self.rate, sample_shape)).astype(self._dtype)
@@ -155,10 +157,11 @@ class Categorical(_Discrete):
 
     mean = variance = property(lambda self: self._everywhere(math.nan))
     mode = property(lambda self: self.probs.argmax(-1))
+    _constraints = _WEIGHTS
 
     def __init__(self, probs: TensorLike = None, logits: TensorLike = None, validate_args: bool | None = None) -> None:
         name, given = one_of(self, probs=probs, logits=logits)
-        super().__init__(validate_args, 0, **{name: (given, _WEIGHTS[name])})
+        super().__init__(validate_args, 0, **{name: given})
 
     @property
     def probs(self) -> Tensor:

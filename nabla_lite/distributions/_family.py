@@ -9,7 +9,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from .. import _tree, tree
 from .._array import namespace as xp
@@ -63,11 +63,12 @@ class Family(Distribution):
     """A subclass gives `_log_prob` for the values that are `_possible`. Its defaults are for all numbers."""
 
     has_rsample = True
+    _constraints: ClassVar[dict[str, Constraint]]
     _harmless: Any = 1  # a value to work on in place of an impossible one, whose gradient could be NaN
 
-    def __init__(self, validate_args: bool | None, event_axes: int = 0, **given: tuple[TensorLike, Constraint]) -> None:
-        self._given = {name: _kept(x) for name, (x, _) in given.items()}
-        self._constraints, self._also = {name: constraint for name, (_, constraint) in given.items()}, list[DType]()
+    def __init__(self, validate_args: bool | None, event_axes: int = 0, **given: TensorLike) -> None:
+        self._given = {name: _kept(x) for name, x in given.items()}
+        self._also: list[DType] = []  # of the values that it is meeting
         name, shapes = type(self).__name__, {name: as_node(x).shape for name, x in self._given.items()}
         for key, shape in shapes.items():
             require_real(name, as_node(self._given[key]))
@@ -92,7 +93,8 @@ class Family(Distribution):
         return given if given.shape == shape else xp.broadcast_to(given, shape)
 
     def _requirements(self) -> list[tuple[str, Tensor]]:
-        return [(f"{name} must be {x.words}", x.holds(self._parameter(name))) for name, x in self._constraints.items()]
+        constraints = ((name, self._constraints[name]) for name in self._given)
+        return [(f"{name} must be {x.words}", x.holds(self._parameter(name))) for name, x in constraints]
 
     def _if_valid(self, x: Tensor) -> Tensor:
         """A traced function cannot raise, so there a bad parameter gives NaN."""

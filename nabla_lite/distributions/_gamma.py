@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 from .._array import namespace as xp
 from .._array.operands import TensorLike
@@ -36,9 +37,10 @@ class Gamma(Family):
     mean = property(lambda self: self.concentration / self.rate)
     mode = property(lambda self: xp.clip((self.concentration - 1) / self.rate, 0))
     variance = property(lambda self: self.mean / self.rate)
+    _constraints: ClassVar = {"concentration": POSITIVE, "rate": POSITIVE}
 
     def __init__(self, concentration: TensorLike, rate: TensorLike, validate_args: bool | None = None) -> None:
-        super().__init__(validate_args, concentration=(concentration, POSITIVE), rate=(rate, POSITIVE))
+        super().__init__(validate_args, concentration=concentration, rate=rate)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         draw = xp.exp(_log_draw(self.concentration, self._extended_shape(sample_shape)))
@@ -66,10 +68,10 @@ class Dirichlet(Family):
     concentration = parameter("concentration")
     mean = property(lambda self: self.concentration / self.concentration.sum(-1, keepdims=True))
     variance = property(lambda self: self.mean * (1 - self.mean) / (self.concentration.sum(-1, keepdims=True) + 1))
+    _constraints: ClassVar = {"concentration": Constraint("above 0", lambda x: (x > 0).all(-1), axes=1)}
 
     def __init__(self, concentration: TensorLike, validate_args: bool | None = None) -> None:
-        constraint = Constraint("above 0", lambda x: (x > 0).all(-1), axes=1)
-        super().__init__(validate_args, 1, concentration=(concentration, constraint))
+        super().__init__(validate_args, 1, concentration=concentration)
 
     @property
     def mode(self) -> Tensor:
@@ -100,13 +102,12 @@ class Beta(Family):
     mode = property(lambda self: self._dirichlet.mode[..., 0])
     variance = property(lambda self: self._dirichlet.variance[..., 0])
     _harmless = 0.5
+    _constraints: ClassVar = {"concentration1": POSITIVE, "concentration0": POSITIVE}
 
     def __init__(
         self, concentration1: TensorLike, concentration0: TensorLike, validate_args: bool | None = None
     ) -> None:
-        super().__init__(
-            validate_args, concentration1=(concentration1, POSITIVE), concentration0=(concentration0, POSITIVE)
-        )
+        super().__init__(validate_args, concentration1=concentration1, concentration0=concentration0)
 
     @property
     def _dirichlet(self) -> Dirichlet:
@@ -131,11 +132,12 @@ class StudentT(Family):
 
     df, loc, scale, mode = parameter("df"), parameter("loc"), parameter("scale"), parameter("loc")
     mean = property(lambda self: xp.where(self.df > 1, self.loc, math.nan))
+    _constraints: ClassVar = {"df": POSITIVE, "loc": REAL, "scale": POSITIVE}
 
     def __init__(
         self, df: TensorLike, loc: TensorLike = 0.0, scale: TensorLike = 1.0, validate_args: bool | None = None
     ) -> None:
-        super().__init__(validate_args, df=(df, POSITIVE), loc=(loc, REAL), scale=(scale, POSITIVE))
+        super().__init__(validate_args, df=df, loc=loc, scale=scale)
 
     @property
     def variance(self) -> Tensor:

@@ -1,6 +1,7 @@
 """The normal distribution over vectors."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from .. import linalg
 from .._array import namespace as xp
@@ -27,6 +28,12 @@ class MultivariateNormal(Family):
 
     loc = mean = mode = parameter("loc")
     variance = property(lambda self: (self.scale_tril**2).sum(-1))
+    _constraints: ClassVar = {
+        "loc": _VECTOR,
+        "covariance_matrix": _MATRIX,
+        "precision_matrix": _MATRIX,
+        "scale_tril": _MATRIX,
+    }
 
     def __init__(
         self,
@@ -38,7 +45,7 @@ class MultivariateNormal(Family):
     ) -> None:
         forms = {"covariance_matrix": covariance_matrix, "precision_matrix": precision_matrix, "scale_tril": scale_tril}
         self._form, matrix = one_of(self, **forms)
-        super().__init__(validate_args, 1, loc=(loc, _VECTOR), **{self._form: (matrix, _MATRIX)})
+        super().__init__(validate_args, 1, loc=loc, **{self._form: matrix})
 
     @property
     def _matrix(self) -> Tensor:

@@ -4,6 +4,7 @@ from .._array.activations import softplus
 from .._array.elementwise import where
 from .._array.operands import TensorLike, as_node, common_shape, stretched
 from .._tracing import Tensor, record, warn
+from ..compiler.ir import require_real
 from ._operands import narrowed, require_choice, shaped, widened
 
 _LEAST_LOG = -100  # these two keep `binary_cross_entropy` and its gradient finite at 0 and 1
@@ -23,7 +24,10 @@ def _error(name: str, input: TensorLike, target: TensorLike) -> Tensor:
     if x.shape != y.shape:
         shape = common_shape(name, [x.shape, y.shape])
         warn(f"{name}: the input's shape {x.shape} is not the target's {y.shape}, so both broadcast to {shape}")
-    return x - y
+    error = x - y
+    if name != "l1_loss":  # the others would square a complex number, and not its size
+        require_real(name, as_node(error))
+    return error
 
 
 def mse_loss(input: TensorLike, target: TensorLike, *, reduction: str = "mean") -> Tensor:

@@ -166,4 +166,4 @@ def normalize(input: TensorLike, p: float = 2.0, dim: Axes = 1, eps: float = 1e-
 def cosine_similarity(x1: TensorLike, x2: TensorLike, dim: int = 1, eps: float = 1e-8) -> Tensor:
     common_shape("cosine_similarity", [as_tensor(x1).shape, as_tensor(x2).shape])
     a, b = (_unit(x, 2, dim, eps) for x in broadcast_arrays(widened(x1), widened(x2)))
-    return narrowed((a * b).sum(dim), x1, x2)
+    return narrowed(((a.conj() if a.is_complex() else a) * b).sum(dim), x1, x2)

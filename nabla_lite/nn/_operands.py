@@ -28,7 +28,8 @@ def shared_dtype(*operands: TensorLike) -> DType:
 
 
 def narrowed(result: Tensor, *operands: TensorLike) -> Tensor:
-    return result.astype(shared_dtype(*operands), copy=False)
+    dtype = shared_dtype(*operands)
+    return result.astype(dtype if result.dtype.kind == "c" else dtype.real, copy=False)
 
 
 def shaped(name: str, what: str, x: TensorLike, *allowed: Lengths) -> Tensor:

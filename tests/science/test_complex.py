@@ -112,6 +112,7 @@ def test_dtypes():
     assert_same(nb.ones(1, dtype=nb.float64) * 0.1j, np.array([0.1j]))
     assert_same(nb.linspace(0, 1j, 3), np.complex64([0, 0.5j, 1j]))
     assert_same(nb.unique_values(nb.tensor([1j, 1, 1j, -1j])), np.complex64([-1j, 1j, 1]))
+    assert_close(nb.polar(2, np.pi / 2) + nb.complex(1, np.inf).real, np.complex64(1 + 2j))
     assert complex(nb.view_as_complex(nb.view_as_real(nb.tensor(1 + 2j)))) == 1 + 2j
     assert nb.jit(lambda x, t: x * nb.exp(-1j * t * x))(nb.ones(1), 0.0).item() == 1
     assert abs(nb.randn(20_000, dtype=nb.complex64).var().item() - 1) < 0.05
@@ -122,6 +123,7 @@ def test_dtypes():
     [
         *(nb.floor, nb.sort, nb.max, nb.argmin, nb.sigmoid, nb.relu, nb.softmax, nb.erf, nb.logsumexp, nb.median),
         *(lambda z: z < 1, lambda z: z % 2, lambda z: z.clip(0, 1), lambda z: z.float(), lambda z: nb.maximum(z, z)),
+        lambda z: nb.nn.functional.mse_loss(z, z),
         lambda z: nb.zeros(2).copy_(z),
         lambda z: nb.zeros(2).fill_(1j),
         lambda z: nb.tensor(z.numpy(), dtype=nb.float32),

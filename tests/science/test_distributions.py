@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import pickle
 
 import mpmath
 import numpy as np
@@ -190,6 +191,7 @@ def test_numbers_take_the_dtype_of_the_value_and_updates_are_seen():
     assert_same(ours.Normal(0, 0.1).log_prob(np.float64(0.3)), stats.norm(0, 0.1).logpdf(0.3))
     distribution = ours.Independent(ours.Normal(loc := nb.zeros(2, 3), 1), 1)
     loc += 1
+    distribution = pickle.loads(pickle.dumps(distribution))
     assert_same(distribution.log_prob(nb.ones(3)), np.full(2, 3 * stats.norm.logpdf(0), "float32"))
     assert (distribution.batch_shape, distribution.event_shape) == ((2,), (3,))
 

@@ -253,7 +253,7 @@ def test_a_matrix_is_factorised_once(rng):
     a, b = (nb.tensor(x[0]) for x in operands(rng, 80, "float64"))
     assert nb.xpr(nb.grad(lambda a: linalg.solve(a, b).sum()), a, stage="loops").count("getrf(") == 1
     text = nb.xpr(stepped, a, b, stage="optimized")
-    assert text.index("dgetrf") < text.index("scan(") < text.index("dgetrs")
+    assert text.index("dgetrf") < text.index("scan(") < text.index("dtrsm")
 
 
 def test_the_graph_says_what_goes_through_the_host(capsys):
@@ -284,3 +284,17 @@ def test_any_size_is_one_trace(rng):
 def test_mistakes(mistake, kind, message):
     with pytest.raises(kind, match=message):
         mistake()
+
+
+def test_without_jit_a_tall_matrix_may_be_followed_by_a_wide_one(rng):
+    for shape in [(9, 8), (12, 9), (10, 7), (14, 9), (15, 11), (8, 12), (3, 2), (9, 9)]:
+        a = rng.standard_normal(shape)
+        assert_close(linalg.svdvals(a), np.linalg.svdvals(a))
+        assert_close(linalg.qr(a).R, np.linalg.qr(a).R)
+
+
+def test_a_shared_batch_leaves_scipy_its_threads(rng):
+    threadpoolctl, a = pytest.importorskip("threadpoolctl"), operands(rng, 40, "float64", 200)[0]
+    before = threadpoolctl.threadpool_info()
+    assert_close(nb.jit(linalg.inv)(a), np.linalg.inv(a), slack=1e4)
+    assert threadpoolctl.threadpool_info() == before

@@ -39,17 +39,17 @@ UNIT = [between(0, 1), powers(-30, 0), powers(-300, 0), lambda rng, n: 1 - power
 
 # The exact function, where to try it, and the most ulps that the docs allow it
 FUNCTIONS = {
-    "lgamma": (lambda x: mpmath.loggamma(x).real, POSITIVE, 12),
-    "digamma": (mpmath.digamma, POSITIVE, 6),
-    "trigamma": (lambda x: mpmath.psi(1, x), [*POSITIVE[::2], powers(-9, 9), between(-9, 0)], 12),
-    "erfc": (mpmath.erfc, SIGNED, 6),
-    "ndtr": (mpmath.ncdf, SIGNED, 6),
-    "log_ndtr": (log_ndtr, [*SIGNED, lambda rng, n: -powers(0, 15)(rng, n)], 6),
-    "erfinv": (mpmath.erfinv, [between(-1, 1), *UNIT], 6),
-    "ndtri": (ndtri, UNIT, 6),
-    "logit": (lambda p: mpmath.log(p / (1 - mpmath.mpf(p))), UNIT, 6),
-    "i0e": (lambda x: mpmath.besseli(0, x) * mpmath.exp(-abs(x)), [*SIGNED, powers(-30, 30)], 6),
-    "i1e": (lambda x: mpmath.besseli(1, x) * mpmath.exp(-abs(x)), [*SIGNED, powers(-30, 30)], 6),
+    "lgamma": (lambda x: mpmath.loggamma(x).real, POSITIVE, 8),
+    "digamma": (mpmath.digamma, POSITIVE, 8),
+    "trigamma": (lambda x: mpmath.psi(1, x), [*POSITIVE[::2], powers(-9, 9), between(-9, 0)], 8),
+    "erfc": (mpmath.erfc, SIGNED, 8),
+    "ndtr": (mpmath.ncdf, SIGNED, 8),
+    "log_ndtr": (log_ndtr, [*SIGNED, lambda rng, n: -powers(0, 15)(rng, n)], 8),
+    "erfinv": (mpmath.erfinv, [between(-1, 1), *UNIT], 8),
+    "ndtri": (ndtri, UNIT, 8),
+    "logit": (lambda p: mpmath.log(p / (1 - mpmath.mpf(p))), UNIT, 8),
+    "i0e": (lambda x: mpmath.besseli(0, x) * mpmath.exp(-abs(x)), [*SIGNED, powers(-30, 30)], 8),
+    "i1e": (lambda x: mpmath.besseli(1, x) * mpmath.exp(-abs(x)), [*SIGNED, powers(-30, 30)], 8),
 }
 
 

@@ -7,7 +7,7 @@ In a program with symbolic sizes, the symbols' values follow the addresses in `a
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 from ...ir import INT64, UINT8
@@ -20,7 +20,7 @@ from ...loops.fingerprint import fingerprint
 from ...loops.ir import Buffer, Call, GridStride, Kernel, Loop, Matmul, Recurrence, Sort, Stage, aligned, reads
 from .dot_products import emit_dot_products
 from .fft import FftEmitter
-from .lapack import emit_lapack
+from .lapack import emit_lapack, without_its_threads
 from .matmul import MatmulEmitter, pack_early
 from .matmul_plan import MatmulPlan
 from .merge_sort import emit_merge_sort, merge_scratch_bytes
@@ -139,7 +139,11 @@ class CpuKernel:
         return str(code.module)
 
     def _emit_call(self, stage: Call, scope: Scope) -> None:
-        with count(scope.code, scope.extent(stage.loop)) as step:
+        is_shared_lapack = stage.routine == "lapack" and self.kernel.grid
+        with (
+            without_its_threads(scope.code) if is_shared_lapack else nullcontext(),
+            count(scope.code, scope.extent(stage.loop)) as step,
+        ):
             inner = scope.bind(stage.loop.var, step)
             if stage.routine == "lapack":
                 emit_lapack(stage, inner)

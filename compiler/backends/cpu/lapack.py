@@ -1,14 +1,31 @@
 """Emits a call of LAPACK, which takes every argument by its address. The runtime links it to SciPy's function."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from ...ir import INT32, Type
+from ...llvm.builder import Function
 from ...llvm.memory import Pointer
 from ...llvm.scope import Scope
 from ...llvm.values import Value, constant, scalar_type
 from ...loops.ir import Call
 from ...regions.routines import ONE
-from ...scipy_symbols import PREFIX
+from ...scipy_symbols import PREFIX, THREAD_COUNT
+
+
+@contextmanager
+def without_its_threads(code: Function) -> Iterator[None]:
+    """While ours share a batch. Whoever lowers the count puts it back, so it ends as it began, however they overlap."""
+    name = PREFIX + THREAD_COUNT
+    code.module.globals[name] = f"@{name} = external global i32"
+    threads = Pointer(code, f"@{name}", INT32)
+    before = threads.load()
+    with code.when(before > 1):
+        threads.store(before.like(1))
+    yield
+    with code.when(before > 1):
+        threads.store(before)
 
 
 def emit_lapack(call: Call, scope: Scope) -> None:
