@@ -1,7 +1,7 @@
 """Functions of a complex number x + iy, in real arithmetic. Each gives the real and the imaginary part.
 
-The formulas are Kahan's, from "Branch Cuts for Complex Elementary Functions" (1987), which neither overflow nor cancel
-on the way. The sign of a zero picks the side of a cut, and infinities and NaN give what C99 asks for.
+The formulas are Kahan's, which neither overflow nor cancel on the way. The sign of a zero picks the side of a cut, and
+infinities and NaN give what C99 asks for.
 """
 
 import math

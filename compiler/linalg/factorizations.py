@@ -1,7 +1,6 @@
 """The factorisations, and their derivatives. In the comments, ' is the conjugate transpose.
 
-Each rule moves the tangent into the basis of the factors, where it is plain which part belongs to which. See Giles, "An
-extended collection of matrix derivative results" (2008), and Townsend, "Differentiating the SVD" (2016).
+Each rule moves the tangent into the basis of the factors, where it is plain which part belongs to which.
 """
 
 from .. import primitives as p

@@ -50,10 +50,7 @@ def _by_minors(a: Formula) -> Formula:
 
 
 def _nudged_from_singular(a: Node, factors: Node, pivots: Node) -> Formula:
-    """The gradient is det(a) inv(a)', which stays accurate however small a pivot is, as long as it is not 0.
-
-    See Stewart, "On the adjugate matrix" (1998).
-    """
+    """The gradient is det(a) inv(a)', which stays accurate however small a pivot is, as long as it is not 0."""
     both = Formula(factors)
     size = as_row(abs(diagonal(both))).max(-1)
     least = select(size.equals(0), 1, size) * precision(both.dtype)
