@@ -29,6 +29,7 @@ class CostModel:
     core_cache: int = 2**20  # a larger value is worth prefetching, and worth computing twice to save memory
     last_cache: int = 12 * 2**20  # larger results are streamed past the caches
     colliding_stride: int = 2**10  # reaches only a few of the first cache's sets
+    prefetch_distance: int = 2**11
     scratch: int = 2**62  # tiles shrink until their scratch fits
     worth_threads: int = 100_000  # work: about ten microseconds
 
@@ -80,10 +81,9 @@ class CostModel:
     smallest_matmul_tile: tuple[int, int] = (48, 64)
     few_rows: int = 16  # a matmul with no more is bound by reading its right operand
     few_dot_rows: int = 50  # up to so many, dot products beat packing a transposed operand
-    dot_depths: tuple[int, int] = (
-        256,
-        2**14,
-    )  # shorter, adding up their lanes costs too much; longer, their error grows
+    few_decoding_rows: int = 6  # the same for a narrow operand, which packing decodes only once
+    # Shorter, adding up a dot product's lanes costs too much. Longer, its error grows.
+    dot_depths: tuple[int, int] = (256, 2**14)
     thin_tile_widths: tuple[int, int] = (384, 2048)  # so that it reads that in long runs
     enough_matmul_tiles: int = 8
     balanced_threads: int = 4  # tiles come in multiples of this, where that costs little

@@ -15,7 +15,7 @@ from .expand.collectives import chain_collectives
 from .expand.complex_parts import split_complex
 from .expand.depthwise import convolve_directly
 from .expand.fourier import plan_ffts
-from .expand.half import widen_half
+from .expand.half import widen_half, widen_last
 from .expand.im2col import im2col
 from .expand.inlining import inline_calls
 from .expand.linear_algebra import expand_linear_algebra
@@ -90,6 +90,7 @@ PASSES: list[Pass] = [
     choose_layouts,
     rematerialize_maps,
     _optional(predicate_updates),
+    _optional(widen_last),
     # Graph -> Schedule
     choose_storage,
     fuse,

@@ -9,6 +9,8 @@ from tokenizers import Tokenizer
 
 import nabla_lite as nb
 
+WEIGHTS = "model.safetensors"
+
 
 def model_file(model: str, name: str) -> Path:
     """`model` is a folder, or else a name on the hub, whose files are downloaded once and then kept."""
@@ -22,6 +24,13 @@ def model_file(model: str, name: str) -> Path:
         raise OSError(f"{model} is not a folder, and the Hugging Face Hub gave no {name} for it:\n{error}") from None
 
 
+def optional_file(model: str, name: str) -> Path | None:
+    try:
+        return model_file(model, name)
+    except OSError:
+        return None
+
+
 def read_config(model: str) -> dict[str, Any]:
     path = model_file(model, "config.json")
     try:
@@ -30,8 +39,12 @@ def read_config(model: str) -> dict[str, Any]:
         raise ValueError(f"{path} is not JSON: {error}") from None
 
 
-def read_weights(model: str) -> dict[str, nb.Tensor]:
-    return nb.load(model_file(model, "model.safetensors"))
+def read_weights(model: str, widen: bool = True) -> dict[str, nb.Tensor]:
+    """From one file, or from the shards that an index names."""
+    index = None if optional_file(model, WEIGHTS) else optional_file(model, f"{WEIGHTS}.index.json")
+    for shard in set(json.loads(index.read_bytes())["weight_map"].values()) if index else ():
+        model_file(model, shard)
+    return nb.load(index or model_file(model, WEIGHTS), widen=widen)
 
 
 def read_tokenizer(model: str) -> Tokenizer:

@@ -1,4 +1,4 @@
-"""Training a GPT to predict the next token, in a way that can stop after any step and go on exactly."""
+"""Training a language model to predict the next token, in a way that can stop after any step and go on exactly."""
 
 import dataclasses
 import math
@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from gpt import GPT
 from tqdm import tqdm
 
 import nabla_lite as nb
@@ -51,7 +50,7 @@ def split_into_windows(tokens: Sequence[int], plan: Plan) -> tuple[np.ndarray, n
 
 
 class Trainer:
-    def __init__(self, model: GPT, tokens: Sequence[int], plan: Plan) -> None:
+    def __init__(self, model: nb.nn.Module, tokens: Sequence[int], plan: Plan) -> None:
         self.model, self.plan = model, plan
         windows, self.held_out = split_into_windows(tokens, plan)
         share, left_over = divmod(plan.batch_size, distributed.world_size())
@@ -60,9 +59,10 @@ class Trainer:
                 f"--batch-size {plan.batch_size} must be a multiple of the {distributed.world_size()} ranks"
             )
         self.loader = nb.data.DataLoader(windows, share, shuffle=True, drop_last=True)
+        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
         groups = [
-            {"params": [matrix for matrix in model.parameters() if matrix.ndim == 2], "weight_decay": WEIGHT_DECAY},
-            {"params": [vector for vector in model.parameters() if vector.ndim == 1], "weight_decay": 0.0},
+            {"params": [matrix for matrix in trained if matrix.ndim == 2], "weight_decay": WEIGHT_DECAY},
+            {"params": [vector for vector in trained if vector.ndim == 1], "weight_decay": 0.0},
         ]
         self.optimizer = nb.optim.AdamW(groups, lr=plan.learning_rate, betas=(0.9, 0.99))
         distributed.data_parallel(model, self.optimizer)  # which does nothing without mpiexec

@@ -9,6 +9,7 @@ from . import _methods, _released, data, distributed, distributions, fft, linalg
 from ._array import namespace as _namespace
 from ._array.devices import cuda, set_float32_matmul_precision
 from ._array.dtypes import get_default_dtype, set_default_dtype
+from ._array.mixed_precision import autocast
 from ._array.namespace import *  # noqa: F403
 from ._checkpoints.reading import load
 from ._checkpoints.writing import save
@@ -44,7 +45,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "GPUDisabledException", "Op", "Tensor", "TensorOp", "TensorTuple", "TensorTupleOp", "as_tensor", "associative_scan",
-    "checkpoint", "compute_gradients", "cond", "cuda", "custom_jvp", "custom_vjp", "data", "debug_print",
+    "autocast", "checkpoint", "compute_gradients", "cond", "cuda", "custom_jvp", "custom_vjp", "data", "debug_print",
     "detect_anomaly", "distributed", "distributions", "elementwise", "enable_grad", "fft", "find_topo_sort",
     "fori_loop", "from_torch", "get_default_dtype", "get_rng_state", "grad", "hessian", "is_grad_enabled", "is_tensor",
     "jacfwd", "jacrev", "jit", "jvp", "linalg", "load", "manual_seed", "multinomial", "nn", "no_grad", "ops", "optim",

@@ -28,7 +28,7 @@ from ._tracing.tensor import Tensor, adopt
 from ._tracing.turns import updates_in_place
 from .compiler import primitives as p
 from .compiler.ir import Lengths, Node
-from .compiler.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT64, DType, extremes
+from .compiler.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT64, DType, extremes, float_info
 from .compiler.primitives.random import high_product, threefry
 
 
@@ -127,7 +127,7 @@ def bits(shape: Lengths) -> Node:
 
 def _fraction(random: Node, dtype: DType) -> Node:
     """From 0 up to but not including 1, from the lowest bits: as many as `dtype` holds exactly."""
-    steps = 2 ** (np.finfo(dtype).nmant + 1)
+    steps = 2 ** (float_info(dtype).nmant + 1)
     whole = p.bitwise_and(p.convert(random, INT64 if dtype == FLOAT64 else INT32), steps - 1)
     return p.multiply(p.convert(whole, dtype), 1 / steps)
 

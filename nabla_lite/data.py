@@ -14,6 +14,7 @@ from ._array.operands import from_array
 from ._collate import as_array, collate
 from ._tracing import new_tensor, record, require_untraced
 from .compiler.ir import UINT64, Array
+from .compiler.ir.dtypes import kind_of
 from .compiler.primitives.random import threefry
 from .runtime.mpi.world import World, world
 
@@ -223,6 +224,6 @@ def _batch(source: Any, indices: Array) -> Any:
         source = source.tensors
     if isinstance(source, tuple | dict):
         return _each_column(_batch, source, indices)
-    if hasattr(source, "__dlpack__") and (array := as_array(source)).dtype.kind in "biufc":
+    if hasattr(source, "__dlpack__") and kind_of((array := as_array(source)).dtype) in "biufc":
         return new_tensor(placed("DataLoader", from_array(array[indices]), None))
     return collate([source[index] for index in indices.tolist()])

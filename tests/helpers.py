@@ -16,7 +16,7 @@ from nabla_lite.compiler.backends.cpu.backend import host
 from nabla_lite.compiler.pipeline import build_program
 
 ROOT = Path(__file__).parent.parent
-TOLERANCE = {"float16": 2e-3, "float32": 2e-6, "float64": 1e-14}
+TOLERANCE = {"bfloat16": 1.6e-2, "float16": 2e-3, "float32": 2e-6, "float64": 1e-14}
 
 
 def assert_same(tensor, expected, slack=1, terms=0):
@@ -26,8 +26,10 @@ def assert_same(tensor, expected, slack=1, terms=0):
     """
     got, expected = np.asarray(tensor), np.asarray(expected)
     assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
-    if expected.dtype.kind in "fc":
+    if expected.dtype.kind in "fc" or expected.dtype == nb.bfloat16:
         tolerance = slack * TOLERANCE[expected.real.dtype.name]
+        if expected.dtype == nb.bfloat16:
+            got, expected = got.astype(np.float32), expected.astype(np.float32)
         floor = tolerance * (np.asarray(terms, float) + np.finfo(expected.dtype).tiny)
         with np.errstate(invalid="ignore"):
             got = np.where(abs(got * np.float64(1) - expected) <= floor + tolerance * abs(expected), expected, got)

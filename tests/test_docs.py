@@ -29,7 +29,10 @@ def test_code_blocks(page, capsys, tmp_path, monkeypatch):
 
 def test_every_public_name_is_documented():
     text = "".join(page.read_text() for page in ALL_PAGES[1:])
-    names = [*nb.__all__, *(name for x in (nb.distributed, nb.linalg, nb.fft, nb.special, nb.distributions) for name in x.__all__)]
+    names = [
+        *nb.__all__,
+        *(name for x in (nb.distributed, nb.linalg, nb.fft, nb.special, nb.distributions) for name in x.__all__),
+    ]
     assert [name for name in names if not re.search(rf"`(nb\.)?{name}[`(.]", text)] == []
 
 

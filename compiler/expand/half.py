@@ -1,24 +1,42 @@
-"""Type promotion: computes float16 operations in float32, rounding after each.
+"""Type promotion: computes float16 and bfloat16 operations in float32, rounding after each.
 
     before:  z: f16 = x * y
     after:   z = f16(f32(x) * f32(y))
 
-Afterwards float16 is only moved or converted, so no back end needs arithmetic for it.
+Afterwards halves are only moved or converted, so no back end needs arithmetic for them.
 """
 
 from .. import primitives as p
 from ..backend import Job
-from ..ir import FLOAT16, FLOAT32, Graph, Kind, Node, rewrite
+from ..ir import FLOAT32, HALVES, Graph, Kind, Node, rewrite
 
 _COMPUTES = (Kind.MAP, Kind.REDUCE, Kind.ORDERED, Kind.MATMUL, Kind.SCATTER)
 
 
 def widen_half(graph: Graph, job: Job) -> Graph:
-    return rewrite(graph, _widen) if any(node.dtype == FLOAT16 for node in (*graph.inputs, *graph.nodes)) else graph
+    return rewrite(graph, _widen) if any(node.dtype in HALVES for node in (*graph.inputs, *graph.nodes)) else graph
 
 
 def _widen(node: Node) -> Node:
-    if node.op.kind not in _COMPUTES or node.op in (p.cast, p.where) or all(x.dtype != FLOAT16 for x in node.inputs):
+    only_moves = node.op in (p.cast, p.where, p.copy) or (node.op is p.scatter and not node.params["accumulate"])
+    if node.op.kind not in _COMPUTES or only_moves or all(x.dtype not in HALVES for x in node.inputs):
         return node
-    operands = (p.cast(x, dtype=FLOAT32) if x.dtype == FLOAT16 else x for x in node.inputs)
+    operands = (p.cast(x, dtype=FLOAT32) if x.dtype in HALVES else x for x in node.inputs)
     return p.convert(node.op(*operands, **node.params), node.dtype)
+
+
+def widen_last(graph: Graph, job: Job) -> Graph:
+    """Moves a matmul's conversions after its operands' views. A library can then read the halves, and convert them."""
+    return rewrite(graph, _widened_last) if any(node.dtype in HALVES for node in (*graph.inputs, *graph.nodes)) else graph
+
+
+def _widened_last(node: Node) -> Node:
+    halves = list(filter(None, map(_as_half, node.inputs))) if node.op is p.matmul and node.dtype == FLOAT32 else []
+    return p.matmul(*(p.cast(half, dtype=FLOAT32) for half in halves)) if len(halves) == 2 else node
+
+
+def _as_half(node: Node) -> Node | None:
+    if node.op is p.cast:
+        return node.inputs[0] if node.inputs[0].dtype in HALVES else None
+    half = _as_half(node.inputs[0]) if node.op.kind is Kind.VIEW else None
+    return half and node.op(half, *node.inputs[1:], **node.params)

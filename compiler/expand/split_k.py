@@ -10,6 +10,7 @@ from .. import primitives as p
 from ..backend import Job
 from ..costs import CostModel
 from ..ir import Graph, Node, divides, is_symbolic, rewrite, typical
+from ..primitives.decoding import decoding
 
 _PIECES = range(16, 1, -1)
 
@@ -20,6 +21,8 @@ def split_k(graph: Graph, job: Job) -> Graph:
 
 def _pieces(node: Node, costs: CostModel) -> int | None:
     if node.op is not p.matmul or not 0 < typical(node.size) <= costs.split_k_result or costs.sums_rows(node):
+        return None
+    if typical(node.shape[-1]) >= costs.long_columns and decoding(node.inputs[1]):  # its columns are shared out instead
         return None
     inner = node.inputs[0].shape[-1]
     counts = [n for n in _PIECES if typical(inner) >= n * costs.split_k_piece]

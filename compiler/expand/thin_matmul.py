@@ -8,14 +8,16 @@ It uses each element of its larger operand once, so a register tile would gain n
 
 from .. import primitives as p
 from ..backend import Job
+from ..costs import CostModel
 from ..ir import Graph, Node, rewrite, typical
+from ..primitives.decoding import decoding
 
 
 def unfold_thin_matmuls(graph: Graph, job: Job) -> Graph:
     def is_chosen(node: Node) -> bool:
         if job.backend.calls_blas:  # which has no integers
             return _is_thin(node) or (node.op is p.matmul and node.dtype.kind != "f")
-        return _is_thin(node) and not _goes_down_columns(node, job.costs.long_columns)
+        return _is_thin(node) and not (_goes_down_columns(node, job.costs.long_columns) or _decodes(node, job.costs))
 
     return rewrite(graph, lambda x: _unfold(x) if is_chosen(x) else x) if any(map(is_chosen, graph.nodes)) else graph
 
@@ -30,8 +32,14 @@ def _goes_down_columns(node: Node, length: int) -> bool:
     return min(map(typical, right.shape[-2:])) >= length and not _is_transposed(right)
 
 
+def _decodes(node: Node, costs: CostModel) -> bool:
+    """And only a matmul unrolls its loop to suit a narrow format."""
+    depth, columns = map(typical, node.inputs[1].shape[-2:])
+    return depth >= costs.dot_depths[0] and columns >= costs.smallest_matmul_tile[1] and bool(decoding(node.inputs[1]))
+
+
 def _is_transposed(x: Node) -> bool:
-    while x.op in (p.reshape, p.broadcast) and x.inputs[0].shape[-2:] == x.shape[-2:]:
+    while x.op in (p.reshape, p.broadcast, p.cast) and x.inputs[0].shape[-2:] == x.shape[-2:]:
         x = x.inputs[0]
     return x.op is p.permute and x.params["axes"][-1] != x.ndim - 1
 

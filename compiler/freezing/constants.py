@@ -9,6 +9,7 @@ from collections.abc import Collection, Container
 from .. import primitives as p
 from ..ir import Graph, Kind, Node, Type, is_symbolic
 from ..ir.resizing import resized
+from ..primitives.decoding import decodings
 
 
 def is_constant(node: Node, constants: Container[Node]) -> bool:
@@ -31,13 +32,15 @@ def constants_in(graph: Graph, frozen: Collection[int]) -> set[Node]:
 def split_off_constants(graph: Graph, frozen: Collection[int]) -> tuple[Graph, Graph]:
     """The prelude takes the frozen inputs. The main graph takes all the inputs, and then the prelude's results.
 
-    Views stay in the main graph, where they cost nothing. So does what reads no input, such as a causal mask.
+    Views stay in the main graph, where they cost nothing. So does what reads no input, such as a causal mask,
+    and the decoding of narrow weights.
     """
     constants, weighty = constants_in(graph, frozen), set(graph.inputs)
     for node in graph.nodes:
         if not weighty.isdisjoint(node.inputs):
             weighty.add(node)
     hoisted = {x for x in graph.nodes if x in constants and x in weighty and x.op.kind is not Kind.VIEW}
+    hoisted -= decodings(graph)
     early, late = ([x for x in graph.effects if (x in hoisted) == is_early] for is_early in (True, False))
     reached = Graph((*graph.inputs, *hoisted), graph.outputs, tuple(late))
     read = {*graph.outputs, *(operand for node in reached.nodes for operand in node.inputs)}

@@ -10,6 +10,7 @@ from .. import primitives as p
 from ..backend import Job
 from ..expand.im2col import as_matmul
 from ..ir import Graph, Node, stamp, typical
+from ..primitives.decoding import decoding
 from .constants import constants_in
 from .winograd import suits_winograd, winograd
 
@@ -42,7 +43,8 @@ def _gains(product: Node, job: Job) -> bool:
     """One row reads the weights in order as they are. A matrix that is broadcast would be stored many times."""
     right = product.inputs[1]
     is_wide = min(right.shape[-2:]) > job.costs.short_axis and typical(product.shape[-2]) > 1
-    return is_wide and not job.backend.calls_blas and right.dtype.itemsize >= 4 and right.op is not p.broadcast
+    is_narrow = right.dtype.itemsize < 4 or decoding(right)
+    return is_wide and not job.backend.calls_blas and not is_narrow and right.op is not p.broadcast
 
 
 def _in_panels(right: Node, width: int) -> Node:

@@ -1,6 +1,21 @@
 """The graph IR: types, nodes and graphs, with their printer, verifier, rewriter and NumPy evaluator."""
 
-from .dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INEXACT, INT32, INT64, UINT8, UINT32, UINT64, Array, DType
+from .dtypes import (
+    BFLOAT16,
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    HALVES,
+    INEXACT,
+    INT32,
+    INT64,
+    UINT8,
+    UINT32,
+    UINT64,
+    Array,
+    DType,
+)
 from .graph import Graph, Kind, Node, Origin, Primitive, ancestry, new_node, require, require_real, stamp
 from .ops import Elementwise, Reduction
 from .rewriting import rewrite, substitute

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 
 Array: TypeAlias = np.ndarray[Any, Any]
@@ -13,7 +14,7 @@ class DType:
     """There is one object for each. NumPy accepts it wherever it takes a dtype, and finds it equal to its own."""
 
     name: str
-    kind: str  # "b", "i", "u", "f" or "c"
+    kind: str  # "b", "i", "u", "f" or "c". NumPy's own is "V" for bfloat16.
     itemsize: int
     dtype: np.dtype[Any]  # what holds its elements in an array, and what users see
 
@@ -52,21 +53,32 @@ _NAMES = [
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
 ]
 _BY_NUMPY = {held: DType(held.name, held.kind, held.itemsize, held) for held in map(np.dtype, _NAMES)}
+BFLOAT16 = _BY_NUMPY[np.dtype(ml_dtypes.bfloat16)] = DType("bfloat16", "f", 2, np.dtype(ml_dtypes.bfloat16))
 SUPPORTED = frozenset(_BY_NUMPY.values())
 REAL = frozenset(dtype for dtype in SUPPORTED if dtype.kind != "c")  # all that kernels know of
 INEXACT = "fc"  # the kinds that have derivatives
 
 BOOL, INT32, INT64, UINT8, UINT32, UINT64 = map(DType.of, ("bool", "int32", "int64", "uint8", "uint32", "uint64"))
 FLOAT16, FLOAT32, FLOAT64 = map(DType.of, ("float16", "float32", "float64"))
+HALVES = (FLOAT16, BFLOAT16)  # which are stored, but computed in float32
+
+
+def kind_of(dtype: DType | np.dtype[Any]) -> str:
+    """For a dtype that may be NumPy's, as a tensor's or an array's is."""
+    return "f" if dtype.kind == "V" and dtype == BFLOAT16.dtype else dtype.kind
 
 
 def short_name(dtype: DType) -> str:
-    return "bool" if dtype == BOOL else f"{dtype.kind}{8 * dtype.itemsize}"
+    return "bool" if dtype == BOOL else "bf16" if dtype == BFLOAT16 else f"{dtype.kind}{8 * dtype.itemsize}"
+
+
+def float_info(dtype: DType | np.dtype[Any]) -> np.finfo[Any]:
+    return ml_dtypes.finfo(np.dtype(dtype))  # type: ignore[no-untyped-call]
 
 
 def extremes(dtype: DType | np.dtype[Any]) -> tuple[float, float]:
     """The least and the greatest value of `dtype`."""
-    if dtype.kind == "f":
+    if kind_of(dtype) == "f":
         return -np.inf, np.inf
     if dtype == BOOL:
         return False, True
@@ -75,7 +87,7 @@ def extremes(dtype: DType | np.dtype[Any]) -> tuple[float, float]:
 
 def widest(dtype: DType | np.dtype[Any]) -> np.dtype[Any]:
     """In which a long sum of floats loses least. Integers stay as they are."""
-    return np.result_type(dtype, FLOAT64) if dtype.kind in INEXACT else np.dtype(dtype)
+    return np.result_type(dtype, FLOAT64) if kind_of(dtype) in INEXACT else np.dtype(dtype)
 
 
 def scalar_of(number: Any, dtype: DType) -> Array:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .dtypes import kind_of
 from .graph import Graph, Kind, Node
 from .text import called, source_code
 
@@ -67,7 +68,7 @@ def _call_site(node: Node) -> object:
 def _floats(values: Sequence[Any]) -> list[Any]:
     """A region's value is a list of arrays."""
     arrays = (array for value in values for array in (value if isinstance(value, list | tuple) else [value]))
-    return [array for array in map(np.asarray, arrays) if array.dtype.kind in "fc"]
+    return [array for array in map(np.asarray, arrays) if kind_of(array.dtype) in "fc"]
 
 
 def _first(causes: dict[Node, _Cause], nodes: Sequence[Node]) -> _Cause | None:

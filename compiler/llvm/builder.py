@@ -9,7 +9,8 @@ NEXT_MODULE = "\n; linked with\n"
 
 
 class Module:
-    def __init__(self) -> None:
+    def __init__(self, converts_float16: bool = False) -> None:
+        self.converts_float16 = converts_float16  # whether the target has instructions for that
         self.functions: dict[str, Function] = {}
         self.globals: dict[str, str] = {}  # declarations and constants, by name
         self.linked: dict[str, str] = {}  # other modules' text, by the function that each defines

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from operator import add
+from operator import add, mul
 from typing import Any, Self
 
 from ..ir import (
@@ -24,7 +24,7 @@ from ..ir import (
     surely,
     typical,
 )
-from ..loops.index import Expr, Index, Quotient, Var
+from ..loops.index import Expr, Index, Quotient, Var, ordered
 from ..loops.ir import Apply, Buffer, Constant, Indirect, Load, Loop, Position, Within
 from .builder import Function
 from .casts import cast
@@ -50,6 +50,12 @@ def _divided(number: Value, divisor: int, most: int) -> Value:
     """For a number from 0 to `most`. A division of 32 bits is several times as fast as one of 64."""
     is_narrow = surely(most < 2**31) and surely(divisor < 2**31)
     return cast(cast(number, UINT32 if is_narrow else UINT64) / divisor, INT64)
+
+
+def _evaluated(index: Index, number: int) -> int:
+    """Where its one variable is `number`."""
+    values = (_evaluated(x.index, number) // x.divisor if isinstance(x, Quotient) else number for x in index.terms)
+    return index.constant + sum(map(mul, values, index.terms.values()))
 
 
 class Scope:
@@ -185,6 +191,8 @@ class Scope:
 
         assert self.vector is not None
         mask, lanes = self.vector.mask, self.vector.lanes
+        if stride is None and mask is None and not guarded and (offsets := self._lane_pattern(index)):
+            return self._shuffled(buffer, index, offsets)
         if stride and stride != 1 and mask is None:
             return (
                 self._guarded_strided_load(buffer, index, stride) if guarded else self._strided(buffer, index, stride)
@@ -208,14 +216,29 @@ class Scope:
             return self.address(buffer, index).load(lanes, mask)
         return pointer.gather(self._all_lanes(index), mask)
 
+    def _lane_pattern(self, index: Index) -> list[int]:
+        """Each lane's distance from the first, if those are known and small, as they are for two numbers to a byte."""
+        assert self.vector is not None
+        var, lanes = self.vector.var, self.vector.lanes
+        varying = Index({term: factor for term, factor in index.terms.items() if var in term.variables})
+        is_known = all(expr is var or isinstance(expr, Quotient) for expr in ordered(varying.terms))
+        if not is_known or self[var].name != "0":
+            return []
+        offsets = [_evaluated(varying, lane) - _evaluated(varying, 0) for lane in range(lanes)]
+        return [] if any(map(is_symbolic, offsets)) or max(offsets) - min(offsets) >= 2 * lanes else offsets
+
+    def _shuffled(self, buffer: Buffer, index: Index, offsets: list[int]) -> Value:
+        """Load the whole span, and keep some of it."""
+        first = self.pointers[buffer] + self.first_lane(index).lane(0)
+        span = (first + min(offsets)).load(max(offsets) - min(offsets) + 1)
+        return span.spread(len(offsets)) if span.lanes == 1 else span.shuffle([x - min(offsets) for x in offsets])
+
     def _strided(self, buffer: Buffer, index: Index, stride: int) -> Value:
         assert self.vector is not None
-        first, lanes = self.address(buffer, index), self.vector.lanes
-        if abs(stride) <= self.widest_shuffled_stride:  # load the whole span, and keep some of it
-            lowest = min(0, (lanes - 1) * stride)
-            span = (first + lowest).load((lanes - 1) * abs(stride) + 1)
-            return span.shuffle([lane * stride - lowest for lane in range(lanes)])
-        loaded = constant(self.code, 0, buffer.dtype, lanes)
+        lanes = self.vector.lanes
+        if abs(stride) <= self.widest_shuffled_stride:
+            return self._shuffled(buffer, index, [lane * stride for lane in range(lanes)])
+        first, loaded = self.address(buffer, index), constant(self.code, 0, buffer.dtype, lanes)
         for lane in range(lanes):
             loaded = loaded.with_lane(lane, (first + lane * stride).load())
         return loaded

@@ -12,15 +12,15 @@ from contextlib import contextmanager
 from typing import TypeAlias
 
 from ..ir import is_symbolic, surely
-from ..ir.dtypes import BOOL, FLOAT16, INT32, INT64, DType, scalar_of
+from ..ir.dtypes import BOOL, HALVES, INT32, INT64, DType, scalar_of
 from .builder import Function
 
 Operand: TypeAlias = "Value | float"
 
 
 def scalar_type(dtype: DType) -> str:
-    """float16 is held as its bits: it is only ever moved or converted."""
-    if dtype.kind == "f" and dtype != FLOAT16:
+    """A half is held as its bits: it is only ever moved or converted."""
+    if dtype.kind == "f" and dtype not in HALVES:
         return "float" if dtype.itemsize == 4 else "double"
     return "i1" if dtype == BOOL else f"i{8 * dtype.itemsize}"
 
@@ -41,7 +41,7 @@ def constant(code: Function, number: float, dtype: DType, lanes: int = 1) -> Val
         wide = Value(code, code.value_of_size(number), INT64)
         return (wide.bits_as(dtype) if dtype.itemsize == 8 else wide.convert("trunc", dtype)).spread(lanes)
     held = scalar_of(number, dtype)
-    if dtype == FLOAT16:
+    if dtype in HALVES:
         text = str(held.view("u2"))
     elif dtype.kind == "f":
         text = "0x" + struct.pack(">d", held).hex()

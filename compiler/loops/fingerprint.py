@@ -39,7 +39,7 @@ def fingerprint(kernel: Kernel) -> str:
         if isinstance(value, tuple | dict):
             return list(map(encoded, value.items() if isinstance(value, dict) else value))
         if isinstance(value, np.generic | float):  # by its bits: its text depends on NumPy's print options
-            return np.asarray(value).dtype.str, np.asarray(value).tobytes()
+            return np.asarray(value).dtype.name, np.asarray(value).tobytes()
         if isinstance(value, Index):
             return [encoded(getattr(value, name)) for name in Index.__slots__]
         if id(value) not in numbers:

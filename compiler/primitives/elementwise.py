@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..ir import BOOL, Array, DType, Elementwise, Kind, Node, Primitive, Type, full_like, require, require_real
+from ..ir.dtypes import float_info
 from ..ir.graph import IRError
 from ..llvm import arithmetic, casts, exponential, trigonometric
 from ..llvm.values import Value, select
@@ -193,7 +194,7 @@ cos: Elementwise = define(
 def _has_no_reciprocal(x: Node) -> Node:
     if x.dtype.kind == "c":
         return equal(x, 0)
-    return bitwise_not(less_equal(float(np.finfo(x.dtype).tiny), absolute(x)))
+    return bitwise_not(less_equal(float(float_info(x.dtype).tiny), absolute(x)))
 
 
 def _power_by_base(dx: Node, out: Node, x: Node, y: Node) -> Node:

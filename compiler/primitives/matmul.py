@@ -2,9 +2,7 @@
 
 from functools import reduce
 
-import numpy as np
-
-from ..ir import Kind, Node, Primitive, Type, require
+from ..ir import FLOAT32, HALVES, Array, Kind, Node, Primitive, Type, require
 from .elementwise import add, conjugate
 from .shapes import lifted, permute, reshape
 
@@ -14,6 +12,12 @@ def _type(a: Node, b: Node) -> Type:
     require(a.ndim == b.ndim >= 2 and a.shape[:-2] == b.shape[:-2], "the batch axes differ")
     require(a.shape[-1] == b.shape[-2], "the inner lengths differ")
     return Type((*a.shape[:-1], b.shape[-1]), a.dtype)
+
+
+def _numpy(a: Array, b: Array) -> Array:
+    wide = FLOAT32 if a.dtype in HALVES else a.dtype
+    product: Array = a.astype(wide, copy=False) @ b.astype(wide, copy=False)
+    return product.astype(a.dtype, copy=False)
 
 
 def swapped(x: Node) -> Node:
@@ -42,4 +46,4 @@ def _batch(node: Node, a: Node, b: Node) -> Node:
     return matmul(*lifted(node, (a, b)))
 
 
-matmul: Primitive = Primitive("matmul", Kind.MATMUL, _type, np.matmul, _jvp, _transpose, batch=_batch)
+matmul: Primitive = Primitive("matmul", Kind.MATMUL, _type, _numpy, _jvp, _transpose, batch=_batch)

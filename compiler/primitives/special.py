@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import BOOL, FLOAT16, Array, Elementwise, Kind, Node, Reduction, full
+from ..ir import BOOL, HALVES, Array, DType, Elementwise, Kind, Node, Reduction, full
 from ..llvm import angles, bits, exponential, floats, hyperbolic, trigonometric
 from ..llvm.values import Value, select
 from .elementwise import add, define, divide, equal, exp, multiply, negative, sqrt, subtract, where
@@ -146,16 +146,21 @@ def _unless_arrived(dx: Node, out: Node, x: Node, towards: Node) -> Node:
 
 nextafter = define("nextafter", "f", np.nextafter, bits.next_after, _unless_arrived, _flat, cost=10)
 
-# float16 is computed in float32, where a step is so short that rounding would undo it.
-nextafter_half = define(
-    "nextafter_half",
-    "f",
-    lambda x, towards: np.nextafter(x.astype(FLOAT16), towards.astype(FLOAT16)).astype(x.dtype),
-    partial(bits.next_after, among=FLOAT16),
-    _unless_arrived,
-    _flat,
-    cost=40,
-)
+
+def _nextafter_among(half: DType) -> Elementwise:
+    """A half is computed in float32, where a step is so short that rounding would undo it."""
+    return define(
+        f"nextafter_{half}",
+        "f",
+        lambda x, towards: np.nextafter(x.astype(half), towards.astype(half)).astype(x.dtype),
+        partial(bits.next_after, among=half),
+        _unless_arrived,
+        _flat,
+        cost=40,
+    )
+
+
+nextafter_in_halves = {half: _nextafter_among(half) for half in HALVES}
 
 shift_left = define("shift_left", "iu", np.left_shift, bits.shift_left, cost=3)
 shift_right = define("shift_right", "iu", np.right_shift, bits.shift_right, cost=3)

@@ -5,7 +5,8 @@ import math
 from collections.abc import Container, Mapping
 from typing import NamedTuple
 
-from ..ir import Node, possibly, surely
+from .. import primitives as p
+from ..ir import FLOAT32, HALVES, Node, possibly, surely
 from ..loops.elements import probe
 from ..loops.ir import Buffer, Load
 from ..loops.program import Gemm, Matrices
@@ -40,6 +41,13 @@ def suits_library(operand: Node, stored: Container[Node]) -> bool:
     return _layout(operand, stored) is not None
 
 
+def library_operands(product: Node, stored: Container[Node]) -> tuple[Node, ...]:
+    """If both are converted from one kind of half, it takes the halves. That is what reaches the tensor cores."""
+    halves = tuple(x.inputs[0] for x in product.inputs if x.op is p.cast and x not in stored)
+    is_narrow = len(halves) == 2 and halves[0].dtype == halves[1].dtype in HALVES and product.dtype == FLOAT32
+    return halves if is_narrow else product.inputs
+
+
 def lower_gemm(node: Node, stored: Container[Node], memory: Mapping[Node, Buffer]) -> Gemm:
     def matrices(operand: Node) -> Matrices:
         layout = _layout(operand, stored)
@@ -48,6 +56,6 @@ def lower_gemm(node: Node, stored: Container[Node], memory: Mapping[Node, Buffer
         window = Buffer(whole.dtype, whole.size - layout.start, base=whole, start=layout.start)
         return Matrices(window, layout.leading, layout.batch_stride, layout.transposed)
 
-    left, right = map(matrices, node.inputs)
+    left, right = map(matrices, library_operands(node, stored))
     *batch, rows, columns = node.shape
     return Gemm(left, right, memory[node], (rows, columns, node.inputs[0].shape[-1], math.prod(batch)), node)

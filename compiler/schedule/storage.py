@@ -4,8 +4,9 @@
     after:   stored: e, sum(e), y           inlined: a
 
 An inlined node is computed afresh wherever it is read. Results, reductions, sorts, matmuls and scatters are always
-stored. So is a value that is dear and would otherwise be computed more than once. Stored need not mean in main memory:
-fusion may yet keep the value in a tile or a register.
+stored. So is a value that is dear and would otherwise be computed more than once, and a matmul's operand, unless that
+is decoded from narrower data (`primitives/decoding.py`). Stored need not mean in main memory: fusion may yet keep the
+value in a tile or a register.
 """
 
 from collections import Counter, defaultdict
@@ -17,8 +18,9 @@ from ..costs import CostModel
 from ..ir import Graph, Kind, Node, typical
 from ..loops.elements import probe
 from ..loops.index import Quotient
+from ..primitives.decoding import decodings, is_narrowing
 from ..primitives.shapes import behind_reshapes
-from .blas import suits_library
+from .blas import library_operands, suits_library
 from .definitions import is_assembled, is_packed, is_stack
 from .schedule import Schedule
 
@@ -62,12 +64,18 @@ def stored_nodes(graph: Graph, job: Job) -> set[Node]:
         if node.op.kind is Kind.REGION:  # its operands and results are passed in memory
             stored.update((node, *map(behind_reshapes, node.inputs)))
     work = _inlined_work(graph, stored, job.costs)
+    decoded = _read_by_library(graph, stored) if job.backend.calls_blas else decodings(graph, stored)
 
     uses: defaultdict[Node, set[_Use]] = defaultdict(set)
     sizes: Counter[Node] = Counter()
     for node in reversed(graph.nodes):
         own = uses.pop(node, set())
-        if node not in stored and node.inputs and _should_store(node, own, work[node], sizes, job.costs):
+        if (
+            node not in stored
+            and node not in decoded
+            and node.inputs
+            and _should_store(node, own, work[node], sizes, job.costs)
+        ):
             stored.add(node)
         sizes.update(use.root for use in own if node.inputs)
         for position, operand in enumerate(node.inputs if node.op.kind is not Kind.REGION else ()):
@@ -76,8 +84,14 @@ def stored_nodes(graph: Graph, job: Job) -> set[Node]:
             if (node.op.kind in (Kind.VIEW, Kind.SELECT) or node.op is p.scatter) and not keeps_the_index:
                 incoming = {use._replace(views=(*use.views, (node, position))) for use in incoming}
             uses[operand] |= incoming
-    _store_awkward_operands(graph, stored, job.backend.calls_blas)
+    _store_awkward_operands(graph, stored, decoded, job.backend.calls_blas)
     return stored
+
+
+def _read_by_library(graph: Graph, stored: set[Node]) -> set[Node]:
+    """The conversions of halves that it does by itself."""
+    products = (node for node in graph.nodes if node.op is p.matmul)
+    return {x for node in products if library_operands(node, stored) != node.inputs for x in node.inputs}
 
 
 def _as_root(node: Node, operand: Node) -> _Use:
@@ -100,7 +114,9 @@ def _should_store(node: Node, uses: set[_Use], cost: int, sizes: Counter[Node], 
         return True
     if node.op.kind is Kind.VIEW:
         return _is_strided(node) and sum(use.evaluations for use in uses) >= costs.often * typical(node.size)
-    if node.op is not p.cast and any(use.root.op is p.matmul for use in uses):
+    if any(use.root.op is p.matmul for use in uses):
+        return True
+    if is_narrowing(node) and typical(node.size) >= costs.large and len({use.root for use in uses}) > 1:
         return True
     is_fussy = isinstance(node.op, p.Elementwise) and not node.op.accepts_filler
     if is_fussy and any(view.op in (p.concat, p.update_slice) for use in uses for view, _ in use.views):
@@ -121,7 +137,7 @@ def _is_strided(view: Node) -> bool:
     return view.op is p.slice_ and typical(view.size) > 1 and view.shape[-1] == 1 != view.inputs[0].shape[-1]
 
 
-def _store_awkward_operands(graph: Graph, stored: set[Node], calls_blas: bool) -> None:
+def _store_awkward_operands(graph: Graph, stored: set[Node], decoded: set[Node], calls_blas: bool) -> None:
     """A matmul reads each element many times, so an operand should be a load with plain strides.
 
     Storing one changes how another view of it lies, hence the rounds.
@@ -130,8 +146,9 @@ def _store_awkward_operands(graph: Graph, stored: set[Node], calls_blas: bool) -
     operands = [
         operand
         for node in graph.nodes
-        for position, operand in enumerate(node.inputs if node.op is p.matmul else ())
-        if calls_blas or not (is_packed(operand) if position else _shows_overlapping_windows(operand))
+        if node.op is p.matmul
+        for position, operand in enumerate(library_operands(node, stored) if calls_blas else node.inputs)
+        if calls_blas or not (operand in decoded or (is_packed if position else _shows_overlapping_windows)(operand))
     ]
     while awkward := [operand for operand in operands if not suits(operand, stored)]:
         chosen = set()

@@ -10,10 +10,12 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 
+from .. import primitives as p
 from ..backend import Backend, Job
 from ..costs import CostModel, at_most
-from ..ir import DType, Kind, divides, is_symbolic, typical
+from ..ir import DType, Kind, Node, divides, is_symbolic, typical
 from ..loops.ir import ALIGNMENT
+from ..primitives.decoding import decoding
 from .accesses import Accesses
 from .definitions import Definition, is_packed
 from .schedule import Group, Schedule, Tiling
@@ -96,6 +98,9 @@ def _tile_matmul(group: Group, backend: Backend) -> Tiling:
     extents = [product.matrices, *product.domain[-3:-1]]
     (matrices, rows, columns), inner = map(typical, extents), typical(product.domain[-1])
     whole_rows, packs = group.rows != product.node.size, not all(is_packed(x.node.inputs[1]) for x in group.products)
+    if rows <= costs.few_decoding_rows and not whole_rows and _decodes_rows(product.node.inputs[1]):
+        count = costs.balanced_threads * -(-columns * inner // (costs.balanced_threads * costs.small_matmul))
+        return Tiling(extents, [1, rows, _evened(extents[2], max(costs.outer_run, -(-columns // count)), 8)])
     narrowest, widest = costs.thin_tile_widths if packs and rows <= costs.few_rows else (smallest[1], largest[1])
     height, width = min(rows, largest[0]), columns if whole_rows else min(columns, widest)
     if whole_rows:
@@ -116,6 +121,11 @@ def _tile_matmul(group: Group, backend: Backend) -> Tiling:
     if matrices * rows * columns * inner > 4 * costs.small_matmul and not any(map(is_symbolic, extents)):
         sizes = _balanced(extents, sizes, product.node.dtype, whole_rows, packs, backend)
     return Tiling(extents[:2], sizes[:2]) if whole_rows else Tiling(extents, sizes)
+
+
+def _decodes_rows(right: Node) -> bool:
+    """Whether each column is decoded from a run of memory, so that a narrow tile loses nothing."""
+    return any(node.op is p.permute for node in decoding(right))
 
 
 def _balanced(

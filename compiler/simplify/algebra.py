@@ -14,7 +14,7 @@ import numpy as np
 
 from .. import primitives as p
 from ..backend import Job
-from ..ir import Graph, Kind, Lengths, Node, Primitive, rewrite
+from ..ir import FLOAT32, HALVES, Graph, Kind, Lengths, Node, Primitive, rewrite
 from .folding import fold
 
 
@@ -100,7 +100,10 @@ def _logic(node: Node) -> Node | None:
 
 
 def _cast(node: Node) -> Node | None:
-    return node.inputs[0] if node.inputs[0].dtype == node.dtype else None
+    (x,) = node.inputs
+    if x.op is p.cast and x.inputs[0].dtype == node.dtype in HALVES and x.dtype == FLOAT32:  # there and back
+        return x.inputs[0]
+    return x if x.dtype == node.dtype else None
 
 
 def _reshape_or_broadcast(node: Node) -> Node | None:

@@ -18,6 +18,7 @@ from ..expand.checks import expand_checks
 from ..expand.inlining import inline_calls
 from ..expand.linear_algebra import expand_linear_algebra
 from ..ir import Graph, Kind, Node, ancestry, rewrite, stamp, substitute, typical
+from ..primitives.decoding import decodings
 from ..primitives.indexing import as_scatter, is_small_part
 from ..primitives.matmul import swapped
 from ..primitives.shapes import behind_reshapes
@@ -226,12 +227,13 @@ def _worth_hoisting(graph: Graph, invariant: set[Node], costs: CostModel) -> lis
     varying = [node for node in graph.nodes if node not in invariant]
     # A transposed weight would be packed again at each step.
     chosen = {x.inputs[1] for x in varying if x.op is p.matmul and x.shape[-2] != 1 and x.inputs[1].op is p.permute}
-    chosen = {node for node in chosen & invariant if node.ndim == 2 and typical(node.size) <= source[node]}
+    decoded = decodings(graph)  # which would be stored at its full width
+    chosen = {node for node in chosen & invariant - decoded if node.ndim == 2 and typical(node.size) <= source[node]}
     wanted = {*graph.outputs, *(x for node in varying for x in node.inputs)}
     for node in reversed(graph.nodes):
         if node in wanted and node in invariant and node not in chosen:
             is_small = typical(node.nbytes) > 0 and typical(node.size) <= max(source[node], costs.large)
-            if node.op.kind is not Kind.VIEW and work[node] > costs.cheap and is_small:
+            if node.op.kind is not Kind.VIEW and work[node] > costs.cheap and is_small and node not in decoded:
                 chosen.add(node)
             else:
                 wanted.update(node.inputs)

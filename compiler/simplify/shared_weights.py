@@ -14,6 +14,7 @@ from functools import reduce
 from .. import primitives as p
 from ..backend import Job
 from ..ir import Graph, Node, stamp, typical
+from ..primitives.decoding import decoding
 from ..primitives.matmul import swapped
 
 
@@ -23,6 +24,7 @@ def share_weights(graph: Graph, job: Job) -> Graph:
         return graph
     readers = Counter(itertools.chain(graph.outputs, *(node.inputs for node in graph.nodes)))
     turned = Counter(node.inputs[1] for node in graph.nodes if _is_thin(node) and node.inputs[1].op is p.permute)
+    turned = Counter({node: count for node, count in turned.items() if not decoding(node)})
     sums = _sums_of_shallow_products(graph, readers, many)
     if not sums and max(turned.values(), default=0) < many:
         return graph

@@ -12,8 +12,10 @@ import opt_einsum  # type: ignore[import-untyped]
 
 from .._tracing import Tensor, record
 from ..compiler import primitives as p
-from ..compiler.ir import BOOL, FLOAT16, FLOAT32, INT64, Lengths, Node, typical
+from ..compiler.ir import BOOL, FLOAT32, INT64, Lengths, Node, typical
+from ..compiler.ir.dtypes import HALVES
 from .axes import ShapeLike, checked_axes, checked_axis, checked_integer, checked_shape
+from .mixed_precision import autocasted
 from .operands import TensorLike, common_shape, promoted
 from .shifting import sliced
 
@@ -92,9 +94,14 @@ def _path(inputs: tuple[Labels, ...], output: Labels, shapes: tuple[Lengths, ...
 
 def contract(name: str, operands: Sequence[Term], output: Labels) -> Tensor:
     """The operands have one dtype, and the axes with one label have one length, or length 1."""
-    dtype = operands[0].node.dtype
-    working = {BOOL: INT64, FLOAT16: FLOAT32}.get(dtype, dtype)
-    terms = [_diagonal(_without_ones(Term(p.convert(node, working), labels))) for node, labels in operands]
+    nodes = [term.node for term in operands]
+    nodes = autocasted(nodes) if len(nodes) > 1 else nodes
+    dtype = nodes[0].dtype
+    working = INT64 if dtype == BOOL else FLOAT32 if dtype in HALVES else dtype
+    terms = [
+        _diagonal(_without_ones(Term(p.convert(node, working), x.labels)))
+        for node, x in zip(nodes, operands, strict=True)
+    ]
     kept = tuple(label for label in output if any(label in term.labels for term in terms))
     for step in _path(
         tuple(term.labels for term in terms), kept, tuple(tuple(map(typical, x.node.shape)) for x in terms)

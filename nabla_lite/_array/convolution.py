@@ -6,6 +6,7 @@ from .._tracing import Tensor, record
 from ..compiler import primitives as p
 from ..compiler.ir import BOOL, Lengths, Node
 from .axes import checked_integer
+from .mixed_precision import autocasted
 from .operands import TensorLike, promoted
 
 Padding = Sequence[tuple[int, int]]  # before and after, on each axis
@@ -13,7 +14,7 @@ Padding = Sequence[tuple[int, int]]  # before and after, on each axis
 
 def _grouped(name: str, x: TensorLike, w: TensorLike, groups: int, is_transposed: bool) -> tuple[Node, Node]:
     """Both with the groups as a first axis."""
-    images, kernel = promoted([x, w])
+    images, kernel = autocasted(promoted([x, w]))
     if images.dtype == BOOL:
         raise TypeError(f"{name}: needs numbers, not bool")
     examples, channels, *space = images.shape

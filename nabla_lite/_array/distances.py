@@ -1,8 +1,10 @@
 """How far apart values are."""
 
 from .._tracing import Tensor, record
+from ..compiler.ir.dtypes import kind_of
 from .dtypes import at_least_float32, floating
 from .elementwise import aligned, isnan, where
+from .mixed_precision import full_precision
 from .operands import TensorLike, common_shape, promoted
 from .rounding import isfinite
 from .statistics import vector_norm
@@ -16,7 +18,7 @@ def isclose(
 ) -> Tensor:
     """Where `abs(input - other) <= atol + rtol * abs(other)`. An infinity is close only to itself."""
     a, b = map(record, aligned("isclose", input, other))
-    x, y = (each.astype(at_least_float32(each.dtype) if each.dtype.kind in "fc" else "float64") for each in (a, b))
+    x, y = (each.astype(at_least_float32(each.dtype) if kind_of(each.dtype) in "fc" else "float64") for each in (a, b))
     close = (a == b) | (isfinite(x - y) & ((x - y).abs() <= atol + rtol * y.abs()))
     return close | (isnan(a) & isnan(b)) if equal_nan else close
 
@@ -28,6 +30,7 @@ def allclose(
     return bool(isclose(input, other, rtol, atol, equal_nan).all())
 
 
+@full_precision
 def cdist(x1: TensorLike, x2: TensorLike, p: float = 2.0, compute_mode: str = _MODES[0]) -> Tensor:
     """The `p`-norm distance from each row of `x1` to each row of `x2`.
 
@@ -42,7 +45,7 @@ def cdist(x1: TensorLike, x2: TensorLike, p: float = 2.0, compute_mode: str = _M
     common_shape("cdist", [a.shape[:-2], b.shape[:-2]], [a.shape, b.shape])
     if (
         p == 2
-        and a.dtype.kind == "f"
+        and kind_of(a.dtype) == "f"
         and compute_mode != _MODES[2]
         and (compute_mode == _MODES[1] or max(a.shape[-2], b.shape[-2]) > _FEW_POINTS)
     ):

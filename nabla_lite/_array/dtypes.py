@@ -7,6 +7,7 @@ import numpy as np
 
 from .._tracing import require_untraced
 from ..compiler.ir import BOOL, FLOAT32, FLOAT64, INEXACT, INT64, UINT64, DType
+from ..compiler.ir.dtypes import HALVES, kind_of
 
 DTypeLike: TypeAlias = Any  # a NumPy dtype, a type or a string
 
@@ -21,17 +22,18 @@ def as_dtype(spec: DTypeLike) -> DType:
     except KeyError:
         name = np.dtype(spec).name
     raise TypeError(
-        f"dtype {name} is not supported: use bool, (u)int8 to (u)int64, float16 to float64, complex64 or complex128"
+        f"dtype {name} is not supported: use bool, (u)int8 to (u)int64, bfloat16, float16 to float64, or complex"
     )
 
 
 def common_dtype(tensors: Sequence[DTypeLike], scalars: Sequence[type] = ()) -> DType:
     """NumPy 2's rules, except that integers never widen a float, and that a Python float alone gets the default."""
-    floats = [DType.of(dtype).real for dtype in tensors if dtype.kind in INEXACT]
+    floats = [DType.of(dtype).real for dtype in tensors if kind_of(dtype) in INEXACT]
     if complex in scalars or any(dtype.kind == "c" for dtype in tensors):
         return common_dtype(floats, [float]).complex
     if floats:
-        return DType.of(max(floats, key=lambda dtype: dtype.itemsize))
+        widest = max(floats, key=lambda dtype: dtype.itemsize)
+        return FLOAT32 if widest in HALVES and len(set(floats)) > 1 else widest  # neither half holds the other
     if float in scalars:
         return PYTHON_DEFAULTS[float]
     common = DType.of(np.result_type(BOOL, *tensors))
@@ -43,11 +45,11 @@ def default_dtype(scalar: type) -> DType:
 
 
 def floating(dtype: DType) -> DType:
-    return dtype if dtype.kind in INEXACT else PYTHON_DEFAULTS[float]
+    return dtype if kind_of(dtype) in INEXACT else PYTHON_DEFAULTS[float]
 
 
 def at_least_float32(dtype: DTypeLike) -> DType:
-    """What a function of several steps works in, so that it rounds to float16 only at its end."""
+    """What a function of several steps works in, so that it rounds to a half only at its end."""
     inexact = floating(DType.of(dtype))
     return inexact if inexact.itemsize >= FLOAT32.itemsize else FLOAT32
 

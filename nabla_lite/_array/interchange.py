@@ -6,7 +6,7 @@ import numpy as np
 
 from .._tracing import Tensor, new_tensor, record
 from ..compiler.ir import Node
-from ..runtime.cuda.interchange import DLPACK_CPU, DLPACK_CUDA
+from ..runtime import dlpack
 from .creation import from_numpy
 from .devices import DeviceLike, placed
 from .dtypes import DTypeLike, as_dtype
@@ -71,9 +71,9 @@ def from_dlpack(x: Any, /, *, device: DeviceLike = None, copy: bool | None = Non
     """Like `asarray`, for any object with a `__dlpack__` method. The result has no history."""
     if not hasattr(x, "__dlpack__"):
         raise TypeError(f"from_dlpack: a {type(x).__name__} has no __dlpack__ method; use nb.asarray")
-    kind, gpu = x.__dlpack_device__() if hasattr(x, "__dlpack_device__") else (DLPACK_CPU, 0)
-    if kind == DLPACK_CUDA:
+    kind, gpu = x.__dlpack_device__() if hasattr(x, "__dlpack_device__") else (dlpack.CPU, 0)
+    if kind == dlpack.CUDA:
         found = _from_gpu("from_dlpack", BufferError, shared_node(x, gpu), None, copy)
     else:
-        found = _converted("from_dlpack", BufferError, np.from_dlpack(x), None, copy)
+        found = _converted("from_dlpack", BufferError, dlpack.to_array(x.__dlpack__), None, copy)
     return _on("from_dlpack", BufferError, found, device, copy)

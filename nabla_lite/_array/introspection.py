@@ -6,7 +6,7 @@ import numpy as np
 
 from .._tracing import Tensor
 from .._tracing.recording import MOST_AXES
-from ..compiler.ir.dtypes import INT64, SUPPORTED, DType
+from ..compiler.ir.dtypes import BFLOAT16, FLOAT16, HALVES, INT64, SUPPORTED, DType, float_info
 from .devices import Device, DeviceLike, check_device, cpu, cuda
 from .dtypes import DTypeLike, as_dtype, common_dtype, default_dtype, get_default_dtype
 from .operands import python_type
@@ -42,7 +42,7 @@ def finfo(type: Any, /) -> FloatInfo:
     dtype = _dtype_of(type).real
     if dtype.kind != "f":
         raise TypeError(f"finfo: {dtype} is not a floating-point dtype")
-    info = np.finfo(dtype)
+    info = float_info(dtype)
     return FloatInfo(
         info.bits, float(info.eps), float(info.max), float(info.min), float(info.smallest_normal), dtype.dtype
     )
@@ -64,7 +64,12 @@ def can_cast(from_: Any, to: DTypeLike, /) -> bool:
 
 def isdtype(dtype: DTypeLike, kind: Kinds) -> bool:
     """Whether `dtype` is that dtype, is of the kind of that name, or matches any of a tuple of these."""
-    return np.isdtype(as_dtype(dtype).dtype, kind)
+    if isinstance(kind, tuple):
+        return any(isdtype(dtype, each) for each in kind)
+    given = as_dtype(dtype)
+    if not isinstance(kind, str) and BFLOAT16 in (given, kind):  # which NumPy does not know
+        return given == as_dtype(kind)
+    return np.isdtype((FLOAT16 if given == BFLOAT16 else given).dtype, kind)
 
 
 def result_type(*arrays_and_dtypes: Any) -> np.dtype[Any]:
@@ -91,9 +96,9 @@ class NamespaceInfo:
         return floats | {"integral": INT64.dtype, "indexing": INT64.dtype}
 
     def dtypes(self, *, device: DeviceLike = None, kind: Kinds = None) -> dict[str, np.dtype[Any]]:
-        """By name. The standard asks for its own dtypes only, and float16 is not one."""
+        """By name. The standard asks for its own dtypes only, and the halves are not among them."""
         check_device("dtypes", device)
-        standard = sorted(SUPPORTED - {as_dtype("float16")}, key=lambda dtype: (dtype.kind, dtype.itemsize))
+        standard = sorted(SUPPORTED - set(HALVES), key=lambda dtype: (dtype.kind, dtype.itemsize))
         return {dtype.name: dtype.dtype for dtype in standard if kind is None or isdtype(dtype, kind)}
 
 

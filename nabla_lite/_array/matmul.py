@@ -5,12 +5,13 @@ import math
 from .._tracing import Tensor, record
 from ..compiler import primitives as p
 from ..compiler.ir import BOOL, INT64
+from .mixed_precision import autocasted
 from .operands import TensorLike, common_shape, promoted
 
 
 def matmul(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """As in NumPy: a vector is a row on the left and a column on the right, and leading axes broadcast."""
-    a, b = promoted([x1, x2])
+    a, b = autocasted(promoted([x1, x2]))
     shapes, dtype = [a.shape, b.shape], a.dtype
     if not (a.ndim and b.ndim):
         raise ValueError(f"matmul: shapes {a.shape} and {b.shape} include a scalar; use * to scale")

@@ -2,11 +2,10 @@
 
 import math
 
-import numpy as np
-
 from .._tracing import Tensor, record
 from ..compiler import primitives as p
-from ..compiler.ir import FLOAT16, Primitive
+from ..compiler.ir import Primitive
+from ..compiler.ir.dtypes import float_info
 from ..compiler.primitives import special
 from ..compiler.primitives.formulas import Formula, from_parts, select
 from .dtypes import floating
@@ -59,7 +58,7 @@ def copysign(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 def nextafter(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """The float next to `x1` in the direction of `x2`."""
     start, towards = aligned("nextafter", x1, x2, adjust=floating)
-    return record((special.nextafter_half if start.dtype == FLOAT16 else special.nextafter)(start, towards))
+    return record(special.nextafter_in_halves.get(start.dtype, special.nextafter)(start, towards))
 
 
 def _inexact(x: TensorLike) -> Formula:
@@ -85,7 +84,7 @@ def nan_to_num(
         return record(p.from_parts(*map(as_node, parts)))
     if node.dtype.kind != "f":
         return record(node)
-    given, greatest = record(node), float(np.finfo(node.dtype.dtype).max)
+    given, greatest = record(node), float(float_info(node.dtype).max)
     finite = where(given == -math.inf, -greatest if neginf is None else neginf, given)
     finite = where(given == math.inf, greatest if posinf is None else posinf, finite)
     return where(given != given, 0.0 if nan is None else nan, finite)

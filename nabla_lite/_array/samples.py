@@ -12,6 +12,7 @@ from .axes import Axes, one_spelling
 from .dtypes import at_least_float32, floating
 from .elementwise import clip, isnan, where
 from .manipulation import concat, moveaxis
+from .mixed_precision import full_precision
 from .operands import TensorLike, as_node, promoted, python_type
 from .ordering import argsort, searchsorted, sort
 from .reductions import Request
@@ -80,6 +81,7 @@ def median(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, **spelli
     return _quantile(Request("median", x, axis, keepdims, spellings), 0.5, "linear")
 
 
+@full_precision
 def cov(
     m: TensorLike,
     /,

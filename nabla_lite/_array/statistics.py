@@ -6,12 +6,11 @@ import numbers
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from .._tracing import Tensor
 from .._tracing.floats import TracedFloat
 from ..compiler import primitives as p
 from ..compiler.ir import BOOL, INT64, Node
+from ..compiler.ir.dtypes import float_info
 from ..compiler.primitives.formulas import Formula
 from .axes import Axes
 from .operands import TensorLike, number
@@ -48,7 +47,7 @@ def moments(x: Node, axes: tuple[int, ...], count: int) -> tuple[Node, Node, Nod
     mean = p.divide(p.reduce_sum(x, axes=axes), count)
     deviations = p.subtract(x, p.broadcast_to(mean, x.shape))
     error = p.divide(p.reduce_sum(p.stop_gradient(deviations), axes=axes), count)
-    excess = p.minimum(p.multiply(p.multiply(error, error), count), float(np.finfo(x.dtype).max))
+    excess = p.minimum(p.multiply(p.multiply(error, error), count), float(float_info(x.dtype).max))
     squares = p.subtract(p.reduce_sum(p.multiply(deviations, deviations), axes=axes), excess)
     return mean, p.subtract(deviations, p.broadcast_to(error, x.shape)), p.where(p.less(squares, 0), 0, squares)
 

@@ -16,7 +16,7 @@ _FIELDS = ("version", "structure", "structure_checksum", "checksums")
 def checksum(array: Array) -> int:
     """It covers the type too, since one changed letter in the header turns F32 into I32."""
     heading = " ".join([array.dtype.name, *map(str, array.shape)])
-    return zlib.crc32(array.reshape(-1).data, zlib.crc32(heading.encode()))
+    return zlib.crc32(array.reshape(-1).view("u1").data, zlib.crc32(heading.encode()))
 
 
 class Metadata(NamedTuple):

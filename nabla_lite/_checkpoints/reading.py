@@ -1,11 +1,12 @@
 """Reading a checkpoint, or any other safetensors file.
 
 The safetensors library parses and checks the header. The bytes are read here, straight into the tensors' buffers: the
-library's own arrays would be a second copy, and it has none for bfloat16.
+library's own arrays would be a second copy.
 """
 
 import math
 import os
+from functools import partial
 from io import BufferedReader
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +22,7 @@ from ..runtime.buffers import allocate, block_size
 from . import shards, structure
 from .metadata import checksum, from_header
 
-_DTYPES = {short_name(dtype).upper(): dtype for dtype in SUPPORTED} | {"BF16": FLOAT32}
+_DTYPES = {short_name(dtype).upper(): dtype for dtype in SUPPORTED}
 
 _PICKLE = (
     "it is a pickle, as from torch.save, which could run any code. Write it again with safetensors.torch.save_file"
@@ -34,25 +35,27 @@ _OTHER_FORMATS = {
 }
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: str | os.PathLike[str], *, widen: bool = True) -> Any:
     """The state that `save` wrote, or a dict of the tensors in any other safetensors file. It never runs code.
 
-    `path` may also be the index of a sharded checkpoint, or the folder that holds a checkpoint.
+    `path` may also be the index of a sharded checkpoint, or the folder that holds a checkpoint. bfloat16 becomes
+    float32, which is exact, unless `widen` is False.
     """
     require_untraced("nb.load()")
     path = os.fspath(path)
     if os.path.isdir(path):
         path = os.fspath(shards.checkpoint_in(Path(path)))
-    return shards.load(Path(path), _load_file) if shards.is_index(path) else _load_file(path)
+    load_file = partial(_load_file, widen=widen)
+    return shards.load(Path(path), load_file) if shards.is_index(path) else load_file(path)
 
 
-def _load_file(path: str) -> Any:
+def _load_file(path: str, widen: bool) -> Any:
     while True:
         with open(path, "rb") as file:
             try:
                 header, entries = _index(path, file)
                 if os.path.samestat(os.fstat(file.fileno()), os.stat(path)):  # else a save came between the two opens
-                    return _Reader(file, header, entries).state()
+                    return _Reader(file, header, entries, widen).state()
             except ValueError as error:
                 raise ValueError(f"load: cannot read {path}: {error}.") from None
 
@@ -75,7 +78,7 @@ def _index(path: str, file: BufferedReader) -> tuple[dict[str, str], dict[str, _
             code, shape = stored.get_dtype(), tuple(stored.get_shape())
             if code not in _DTYPES:
                 raise ValueError(f"the tensor {name!r} has dtype {code}, which is not supported")
-            start -= math.prod(shape) * (2 if code == "BF16" else _DTYPES[code].itemsize)
+            start -= math.prod(shape) * _DTYPES[code].itemsize
             entries[name] = _Entry(code, shape, start)
         return opened.metadata() or {}, entries
 
@@ -90,9 +93,9 @@ def _diagnosis(beginning: bytes, error: Exception) -> str:
 
 
 class _Reader:
-    def __init__(self, file: BufferedReader, header: dict[str, str], entries: dict[str, _Entry]) -> None:
+    def __init__(self, file: BufferedReader, header: dict[str, str], entries: dict[str, _Entry], widen: bool) -> None:
         self._file, self._entries, self._metadata = file, entries, from_header(header)
-        self._unread = set(entries)
+        self._unread, self._dtypes = set(entries), _DTYPES | ({"BF16": FLOAT32} if widen else {})
 
     def state(self) -> Any:
         if self._metadata is None:
@@ -107,7 +110,7 @@ class _Reader:
             raise ValueError(f"it is damaged: the tensor {name!r} is missing")
         code, shape, _ = self._entries[name]
         is_paired = self._metadata and name in self._metadata.pairs and (code, shape[-1:]) == ("F64", (2,))
-        return Type(shape[:-1], _DTYPES[code].complex) if is_paired else Type(shape, _DTYPES[code])
+        return Type(shape[:-1], _DTYPES[code].complex) if is_paired else Type(shape, self._dtypes[code])
 
     def _tensor(self, name: str) -> Tensor:
         type = self._type(name)
@@ -121,13 +124,14 @@ class _Reader:
         return array
 
     def _fill(self, array: Array, name: str) -> None:
-        entry, flat = self._entries[name], array.reshape(-1)
-        stored = np.empty(array.size, np.uint16) if entry.code == "BF16" else flat
+        entry = self._entries[name]
+        is_widened = self._dtypes[entry.code] != _DTYPES[entry.code]
+        stored = np.empty(array.shape, _DTYPES[entry.code]) if is_widened else array
         self._file.seek(entry.start, os.SEEK_END)
-        if self._file.readinto(stored.view(np.uint8).data) != stored.nbytes:
+        if self._file.readinto(stored.reshape(-1).view(np.uint8).data) != stored.nbytes:
             raise ValueError(f"it was cut short while the tensor {name!r} was read")
-        if entry.code == "BF16":  # the upper half of a float32
-            np.left_shift(stored, 16, out=flat.view(np.uint32), dtype=np.uint32)
-        if self._metadata is not None and self._metadata.checksums.get(name) != checksum(array):
+        if is_widened:
+            array[...] = stored
+        if self._metadata is not None and self._metadata.checksums.get(name) != checksum(stored):
             raise ValueError(f"it is damaged: the tensor {name!r} does not match its checksum")
         self._unread.discard(name)

@@ -87,7 +87,7 @@ def _way_out(value: Any) -> str:
     if hasattr(value, "state_dict"):
         return "Save its state_dict()."
     if type(value).__module__.partition(".")[0] == "torch" and hasattr(value, "detach"):
-        return "It is PyTorch's: convert it with nb.tensor(t.detach().cpu()), after t.float() if it is bfloat16."
+        return "It is PyTorch's: convert it with nb.from_dlpack(t.detach())."
     if hasattr(value, "__array__"):
         return "Convert it with nb.tensor()."
     for base in (dict, list, tuple, int, float, str):

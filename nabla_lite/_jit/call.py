@@ -37,7 +37,7 @@ def variable(name: str) -> str:
 
 
 # The settings that a trace depends on
-SETTINGS = ("modes.grad_enabled", "defaults[float]", variable("NABLA_LITE_BACKEND"))
+SETTINGS = ("modes.grad_enabled", "modes.autocast", "defaults[float]", variable("NABLA_LITE_BACKEND"))
 
 # All that a trace can learn about an outside tensor, down to its name and the user's other attributes
 SIGNATURE = (

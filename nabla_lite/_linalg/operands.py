@@ -6,7 +6,8 @@ from .._array.dtypes import at_least_float32, floating
 from .._array.operands import TensorLike, common_shape, promoted
 from .._tracing import Tensor, record
 from ..compiler import primitives as p
-from ..compiler.ir import FLOAT16, DType, Lengths, Node
+from ..compiler.ir import DType, Lengths, Node
+from ..compiler.ir.dtypes import HALVES
 from ..compiler.primitives.formulas import Formula
 
 _MOST_ELEMENTS = 2**28  # LAPACK counts its workspace, of several matrices' worth, in 32 bits
@@ -26,9 +27,9 @@ class Matrices:
         self.batch = shape[:-2]
 
     def result(self, x: Formula | Node) -> Tensor:
-        """Back in float16, if the operands were."""
+        """Back in a half, if the operands were."""
         node = x.node if isinstance(x, Formula) else x
-        return record(p.convert(node, FLOAT16) if self.dtype == FLOAT16 and node.dtype.kind == "f" else node)
+        return record(p.convert(node, self.dtype) if self.dtype in HALVES and node.dtype.kind == "f" else node)
 
     def results(self, xs: Sequence[Formula]) -> list[Tensor]:
         return list(map(self.result, xs))

@@ -4,6 +4,7 @@ import math
 
 from .._array import namespace as xp
 from .._array.axes import checked_integer
+from .._array.mixed_precision import full_precision
 from .._array.operands import TensorLike
 from .._tracing import Tensor, record
 from .._transforms.control import while_loop
@@ -20,6 +21,7 @@ def _identity_like(a: Tensor) -> Tensor:
     return xp.broadcast_to(xp.eye(a.shape[-1], dtype=a.dtype, device=a.device), a.shape)
 
 
+@full_precision
 def matrix_power(x: TensorLike, n: int, /) -> Tensor:
     """By repeated squaring. A negative `n` gives a power of the inverse."""
     Matrices("matrix_power", x)
@@ -42,6 +44,7 @@ def _series_less_one(a: Tensor, blocks: int) -> Tensor:
     return total
 
 
+@full_precision
 def matrix_exp(x: TensorLike, /) -> Tensor:
     """The matrix exponential, by scaling and squaring. NaN for a matrix whose 1-norm is past 2**64."""
     given = Matrices("matrix_exp", x)

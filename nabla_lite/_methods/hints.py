@@ -17,7 +17,7 @@ _IN_THE_PACKAGE = {
     "random PRNGKey": _NO_KEYS,
     "lax": "Use nb.scan, nb.cond, nb.while_loop and nb.stop_gradient.",
     "numpy": "The array functions are at the top level, as in nb.exp.",
-    "bfloat16 amp autocast": "There is no bfloat16 and no mixed precision. Use nb.float32.",
+    "amp": "Use nb.autocast. In bfloat16 it needs no GradScaler.",
     "pmap shard_map": "Use nb.distributed, and start the script with mpiexec.",
     "tree_util": "Use nb.tree.map.",
     "debug": "Use nb.debug_print.",

@@ -14,6 +14,7 @@ from .._tracing import Tensor, here, tensor_methods, updates
 from .._tracing.lost_writes import warns_if_lost
 from .._tracing.turns import updates_in_place
 from ..compiler import primitives as p
+from ..compiler.ir.dtypes import FLOAT32
 from .gradients import Gradients
 
 Function = Callable[[TensorLike, TensorLike], "Tensor"]
@@ -32,7 +33,7 @@ def _operators(function: Function) -> tuple[Operator, Operator, Operator]:
         old, new = here(self)._node, function(self, other)._node
         if new.shape != old.shape:
             raise ValueError(f"{function.__name__}: a result of shape {new.shape} cannot update shape {old.shape}")
-        if not np.can_cast(new.dtype, old.dtype, "same_kind"):
+        if not np.can_cast(new.dtype, FLOAT32 if old.dtype.kind == "f" else old.dtype, "same_kind"):
             raise TypeError(f"{function.__name__}: a {new.dtype} result cannot update an {old.dtype} tensor")
         updates.update(self, p.convert(new, old.dtype), by_tracked=isinstance(other, Tensor) and other.requires_grad)
         return self

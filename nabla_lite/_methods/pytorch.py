@@ -34,6 +34,7 @@ from .._array.operands import TensorLike, as_node
 from .._tracing import Tensor, record, tensor_methods
 from .._tracing.lost_writes import warns_if_lost
 from .._tracing.turns import updates_in_place
+from ..compiler.ir.dtypes import kind_of
 from ..compiler.primitives import reduce_max, reduce_min, windows
 from .operators import Operators
 
@@ -297,7 +298,7 @@ class PyTorchMethods(Tensor):
     def _become(self, name: str, result: Tensor) -> Self:
         if result.shape != self.shape:
             raise ValueError(f"{name}: a result of shape {result.shape} cannot update shape {self.shape}")
-        if result.dtype.kind == "f" != self.dtype.kind:
+        if kind_of(result.dtype) == "f" != kind_of(self.dtype):
             raise TypeError(f"{name}: a {result.dtype} result cannot update an {self.dtype} tensor")
         return self.copy_(result)
 
@@ -332,6 +333,9 @@ class PyTorchMethods(Tensor):
 
     def cuda(self, device: Int = 0) -> Tensor:
         return self.to_device(cuda(device))
+
+    def bfloat16(self) -> Tensor:
+        return self.astype("bfloat16")
 
     def half(self) -> Tensor:
         return self.astype("float16")

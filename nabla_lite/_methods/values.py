@@ -12,6 +12,7 @@ from .._array.dtypes import DTypeLike
 from .._tracing import Tensor, backward, here, lazy, recording, tensor_methods, warn
 from .._tracing.modes import modes
 from ..compiler.ir import Array
+from ..runtime import dlpack
 from ..runtime.cuda import interchange
 
 _lent: dict[
@@ -59,15 +60,16 @@ class Values(Tensor):
 
     def __dlpack__(self, **options: Any) -> Any:
         gpu = self._gpu
-        if gpu is None or options.get("dl_device") == (interchange.DLPACK_CPU, 0):
-            return self._array("DLPack", None, None if gpu is None else options.get("copy")).__dlpack__(**options)
+        if gpu is None or options.get("dl_device") == (dlpack.CPU, 0):
+            array = self._array("DLPack", None, None if gpu is None else options.get("copy"))
+            return dlpack.with_dtype(array.view(dlpack.carrier(array.dtype)).__dlpack__(**options), array.dtype)
         node = recording.unshared(self.clone() if options.get("copy") else self, "DLPack")
         return interchange.to_dlpack(
             interchange.lend(node.value, node.type), options.get("stream"), options.get("max_version")
         )
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return (interchange.DLPACK_CPU, 0) if self._gpu is None else (interchange.DLPACK_CUDA, self._gpu)
+        return (dlpack.CPU, 0) if self._gpu is None else (dlpack.CUDA, self._gpu)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from .._transforms.derivatives import vjp
 from .._transforms.region import Pytree
 from ..compiler import primitives as p
 from ..compiler.ir import INEXACT, Array, Node, Type, is_symbolic
+from ..compiler.ir.dtypes import kind_of
 from ..compiler.regions.callback import callback
 
 
@@ -187,7 +188,7 @@ class Composed(Op):
 
     def gradient(self, out_grad: Any, out_node: Any = None, node: Any = None) -> Any:
         leaves, structure = _tree.flatten(tuple((node if out_node is None else out_node).inputs))
-        floats = [position for position, leaf in enumerate(leaves) if leaf.dtype.kind in INEXACT]
+        floats = [position for position, leaf in enumerate(leaves) if kind_of(leaf.dtype) in INEXACT]
 
         def replaced(values: Sequence[Any], others: Sequence[Any]) -> Any:
             chosen = dict(zip(floats, values, strict=True))

@@ -10,8 +10,9 @@ import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ..compiler.ir import Array, Lengths
-from ..compiler.ir.dtypes import REAL
+from ..compiler.ir.dtypes import BFLOAT16, REAL
 from ..compiler.primitives.windows import span_of
+from ..runtime import dlpack
 from ..runtime.buffers import Buffer
 
 DTYPES = {getattr(torch, dtype.name): dtype for dtype in REAL}
@@ -60,4 +61,10 @@ class Borrowed(Buffer):
 
 def lent(buffer: Buffer, shape: Lengths, dtype: np.dtype[Any], byte_strides: Lengths) -> Any:
     """A PyTorch tensor, whose memory goes back to our pool when it dies."""
-    return torch.from_numpy(np.ndarray(shape, dtype, np.asarray(buffer.expose()), 0, byte_strides))
+    if dtype == BFLOAT16:  # which PyTorch does not take from NumPy
+        return torch.from_dlpack(dlpack.with_dtype(_array(buffer, shape, "u2", byte_strides).__dlpack__(), dtype))
+    return torch.from_numpy(_array(buffer, shape, dtype, byte_strides))
+
+
+def _array(buffer: Buffer, shape: Lengths, dtype: Any, byte_strides: Lengths) -> Array:
+    return np.ndarray(shape, dtype, np.asarray(buffer.expose()), 0, byte_strides)

@@ -14,6 +14,7 @@ from .._array.interchange import asarray
 from .._tracing import Tensor, no_grad
 from .._tracing.modes import untraced
 from ..nn import Module, Parameter
+from ..runtime import dlpack
 from .exporting import exported
 from .layouts import DTYPES
 from .translation import translated
@@ -22,7 +23,7 @@ from .translation import translated
 def _copied(name: str, value: torch.Tensor) -> Tensor:
     if value.dtype not in DTYPES:
         raise TypeError(f"from_torch: {name} has dtype {value.dtype}, which is not supported. Convert it with float().")
-    return tensor(value.numpy(force=True))
+    return tensor(dlpack.to_array(value.detach().cpu().resolve_neg().__dlpack__))
 
 
 class Part(Module):

@@ -14,8 +14,8 @@ from .._array.creation import zeros
 from .._array.devices import ANYWHERE
 from .._tracing import Tensor
 from .._tracing.modes import modes
-from ..compiler.ir import FLOAT16, FLOAT32, DType, Origin, is_symbolic, require
-from ..compiler.ir.dtypes import extremes
+from ..compiler.ir import FLOAT32, DType, Origin, is_symbolic, require
+from ..compiler.ir.dtypes import HALVES, extremes
 from .aten import TABLE, Operands
 from .layouts import DTYPES
 
@@ -120,7 +120,7 @@ def _each(convert: Callable[[Tensor], Tensor], argument: Any) -> Any:
 
 
 def _widened(x: Tensor) -> Tensor:
-    return x.astype(FLOAT32) if x.dtype == FLOAT16 else x
+    return x.astype(FLOAT32) if x.dtype in HALVES else x
 
 
 def _converted(dtype: DType, x: Tensor) -> Tensor:
@@ -136,11 +136,12 @@ def _value_parameters(op: Any) -> set[int | str]:
 
 
 def _wrapped(dtype: DType, operands: Operands, operand: Any) -> Any:
-    """A Python number as PyTorch takes it. An integer wraps round, and only a comparison rounds to float16."""
+    """A Python number as PyTorch takes it. An integer wraps round, and only a comparison rounds to a half."""
     if not isinstance(operand, int | float) or is_symbolic(operand):
         return operand
     if dtype.kind == "f":
-        return float(torch.tensor(operand).half()) if dtype == FLOAT16 and operands is Operands.COMPARED else operand
+        is_rounded = dtype in HALVES and operands is Operands.COMPARED
+        return float(torch.tensor(operand).to(getattr(torch, dtype.name))) if is_rounded else operand
     low, high = map(int, extremes(dtype))
     return bool(operand) if dtype.kind == "b" else (int(operand) - low) % (high - low + 1) + low
 

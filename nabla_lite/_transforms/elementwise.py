@@ -8,7 +8,8 @@ from .._array.dtypes import floating
 from .._array.operands import TensorLike, broadcast_together, promoted
 from .._tracing import record
 from ..compiler import primitives as p
-from ..compiler.ir import FLOAT16, FLOAT32, DType, Node
+from ..compiler.ir import FLOAT32, DType, Node
+from ..compiler.ir.dtypes import HALVES
 from ..compiler.primitives.scalar_function import scalar_function
 
 Derivatives = Callable[..., Any] | Sequence[Callable[..., Any] | None] | None
@@ -28,7 +29,7 @@ class ElementwiseFunction:
     def _apply(self, nodes: Sequence[Node]) -> Node:
         """Numba widens to float64 at the first Python float, so a float result goes back to the operands' dtype."""
         given = nodes[0].dtype
-        key = FLOAT32 if given == FLOAT16 else given, len(nodes)
+        key = FLOAT32 if given in HALVES else given, len(nodes)
         if key not in self._primitives:
             partials: list[Any] = [functools.partial(self._partial, position) for position in range(len(nodes))]
             self._primitives[key] = scalar_function(self._function, key[0], partials)

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from .. import linalg
 from .._array import namespace as xp
+from .._array.mixed_precision import full_precision
 from .._array.operands import TensorLike
 from .._tracing import Tensor
 from ._distribution import LOG_TAU
@@ -85,6 +86,7 @@ class MultivariateNormal(Family):
         return self._for_the_batch(self._factor)
 
     @property
+    @full_precision
     def covariance_matrix(self) -> Tensor:
         return self._for_the_batch(
             self._matrix if self._form == "covariance_matrix" else self._factor @ self._factor.mT
@@ -97,6 +99,7 @@ class MultivariateNormal(Family):
         identity = xp.eye(self.event_shape[0], dtype=self._dtype, device=self._matrix.device)
         return self._for_the_batch(linalg.cholesky_solve(identity, self._factor))
 
+    @full_precision
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         noise = self._standard_normal(self._extended_shape(sample_shape))
         return (noise[..., None, :] @ self._factor.mT)[..., 0, :] + self.loc

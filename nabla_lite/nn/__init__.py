@@ -72,6 +72,7 @@ from ._pooling import (
     MaxPool2d,
     MaxPool3d,
 )
+from ._quantization import quantize
 from ._recurrent import GRU, LSTM, RNN
 from ._resampling import Upsample
 from ._shapes import Flatten, Identity, Unflatten
@@ -174,6 +175,7 @@ __all__ = [
     "Upsample",
     "functional",
     "init",
+    "quantize",
     "utils",
 ]  # fmt: skip
 

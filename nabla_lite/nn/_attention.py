@@ -7,11 +7,13 @@ from .._array.devices import ANYWHERE, DeviceLike
 from .._array.dtypes import DTypeLike
 from .._array.elementwise import where
 from .._array.manipulation import concat
+from .._array.mixed_precision import autocast_dtype, full_precision
 from .._array.operands import TensorLike, as_node, common_shape, stretched
 from .._array.repetition import repeat
 from .._tracing import Tensor, record
 from ..compiler import primitives as p
 from ..compiler.ir import typical
+from ..compiler.ir.dtypes import kind_of
 from ._dropout import dropout
 from ._initializers import xavier_normal_, xavier_uniform_, zeros_
 from ._layer import new_parameter
@@ -28,11 +30,12 @@ def causal_mask(queries: int, keys: int) -> Tensor:
 
 def _checked_mask(name: str, mask: TensorLike) -> Tensor:
     checked = as_tensor(mask)
-    if checked.dtype.kind not in "bf":
+    if kind_of(checked.dtype) not in "bf":
         raise TypeError(f"{name}: a mask must be bool or floating-point, not {checked.dtype} (shape {checked.shape})")
     return checked
 
 
+@full_precision
 def attention_scores(q: Tensor, k: Tensor, masks: list[Tensor], scale: float | None) -> Tensor:
     """A bool mask is True where attention is allowed, and a float mask is added."""
     scores = widened(q) @ widened(k).mT * (1 / math.sqrt(max(q.shape[-1], 1)) if scale is None else scale)
@@ -53,6 +56,8 @@ def _attend(
     q: Tensor, k: Tensor, v: Tensor, masks: list[Tensor], dropout_p: float, scale: float | None
 ) -> tuple[Tensor, Tensor]:
     """The result and the weights."""
+    if dtype := autocast_dtype([as_node(x) for x in (q, k, v)]):
+        q, k, v = (x.astype(dtype, copy=False) for x in (q, k, v))
     _, weights, total = softmax_parts(attention_scores(q, k, masks, scale))
     share, weights = 1 / total, dropout(weights, dropout_p)
     # Scaling after the product touches fewer elements, and so does its gradient.

@@ -12,9 +12,10 @@ from .._array.elementwise import where
 from .._array.indexing import take
 from .._array.operands import TensorLike
 from .._tracing import Tensor
+from ..compiler.ir.dtypes import kind_of
 from ._embedding import class_numbers
 from ._losses import reduced
-from ._operands import as_tensor, narrowed, require_fraction, shaped, widened
+from ._operands import as_tensor, narrowed_unless_autocast, require_fraction, shaped, widened
 
 
 class _Classes:
@@ -63,7 +64,9 @@ def nll_loss(
     """`input` holds log-probabilities, and `target` labels."""
     scores = widened(input)
     classes = _Classes("nll_loss", scores, weight)
-    return narrowed(classes.label_loss(scores, zeros(()), as_tensor(target), ignore_index, reduction), input)
+    return narrowed_unless_autocast(
+        classes.label_loss(scores, zeros(()), as_tensor(target), ignore_index, reduction), input
+    )
 
 
 def cross_entropy(
@@ -81,8 +84,10 @@ def cross_entropy(
     classes = _Classes("cross_entropy", logits, weight)
     scores = logits - logits.detach().max(classes.axis, keepdims=True)
     log_total = scores.exp().sum(classes.axis, keepdims=True).log()
-    if target.shape != logits.shape or target.dtype.kind != "f":
-        return narrowed(classes.label_loss(scores, log_total, target, ignore_index, reduction, label_smoothing), input)
+    if target.shape != logits.shape or kind_of(target.dtype) != "f":
+        return narrowed_unless_autocast(
+            classes.label_loss(scores, log_total, target, ignore_index, reduction, label_smoothing), input
+        )
 
     if ignore_index >= 0:
         raise ValueError("cross_entropy: ignore_index needs labels, and the target holds probabilities")
@@ -91,4 +96,4 @@ def cross_entropy(
         wanted = wanted * (1 - label_smoothing) + label_smoothing / classes.count
     is_ruled_out = (wanted == 0) & (surprise == math.inf)  # such a class adds 0, not 0 * inf
     losses = classes.weighted_sum(wanted * where(is_ruled_out, 0, surprise))
-    return narrowed(reduced("cross_entropy", losses, reduction), input, target)
+    return narrowed_unless_autocast(reduced("cross_entropy", losses, reduction), input, target)

@@ -13,7 +13,7 @@ from .._tracing import Tensor
 from ..compiler.ir import Lengths
 from ._layer import init_by_fan_in, listed, new_parameter, settings
 from ._module import Module
-from ._operands import as_tensor, require_choice, shaped, warn_if_widening
+from ._operands import as_tensor, biased, require_choice, shaped, warn_if_widening
 from ._shapes import pad
 from ._spatial import Size, images, named, per_axis
 
@@ -36,7 +36,7 @@ def _layer(name: str, rank: int, input: TensorLike, weight: TensorLike, bias: Te
     warn_if_widening(name, x, kernel)
     result: Tensor = core(x if x.ndim == kernel.ndim else x.unsqueeze(0), kernel)
     if bias is not None:
-        result = result + shaped(name, "the bias", bias, result.shape[1:2]).reshape(-1, *[1] * rank)
+        result = biased(result, shaped(name, "the bias", bias, result.shape[1:2]).reshape(-1, *[1] * rank))
     return result if x.ndim == kernel.ndim else result.squeeze(0)
 
 

@@ -6,7 +6,7 @@ from .._array.operands import TensorLike
 from .._tracing import Tensor
 from ._layer import init_by_fan_in, listed, new_parameter, settings
 from ._module import Module
-from ._operands import as_tensor, shaped, warn_if_widening
+from ._operands import as_tensor, biased, shaped, warn_if_widening
 
 
 def linear(input: TensorLike, weight: TensorLike, bias: TensorLike = None) -> Tensor:
@@ -19,7 +19,7 @@ def linear(input: TensorLike, weight: TensorLike, bias: TensorLike = None) -> Te
         )
     warn_if_widening("linear", x, weight)
     product: Tensor = x @ weight.t()
-    return product if bias is None else product + shaped("linear", "the bias", bias, weight.shape[:-1], ())
+    return product if bias is None else biased(product, shaped("linear", "the bias", bias, weight.shape[:-1], ()))
 
 
 class Linear(Module):

@@ -5,7 +5,7 @@ from .._array.elementwise import where
 from .._array.operands import TensorLike, as_node, common_shape, stretched
 from .._tracing import Tensor, record, warn
 from ..compiler.ir import require_real
-from ._operands import narrowed, require_choice, shaped, widened
+from ._operands import narrowed_unless_autocast, require_choice, shaped, widened
 
 _LEAST_LOG = -100  # these two keep `binary_cross_entropy` and its gradient finite at 0 and 1
 _LEAST_VARIANCE = 1e-12
@@ -32,12 +32,12 @@ def _error(name: str, input: TensorLike, target: TensorLike) -> Tensor:
 
 def mse_loss(input: TensorLike, target: TensorLike, *, reduction: str = "mean") -> Tensor:
     error = _error("mse_loss", input, target)
-    return narrowed(reduced("mse_loss", error.square(), reduction), input, target)
+    return narrowed_unless_autocast(reduced("mse_loss", error.square(), reduction), input, target)
 
 
 def l1_loss(input: TensorLike, target: TensorLike, *, reduction: str = "mean") -> Tensor:
     error = _error("l1_loss", input, target)
-    return narrowed(reduced("l1_loss", error.abs(), reduction), input, target)
+    return narrowed_unless_autocast(reduced("l1_loss", error.abs(), reduction), input, target)
 
 
 def _rounded_abs(error: Tensor, width: float) -> Tensor:
@@ -51,14 +51,14 @@ def smooth_l1_loss(input: TensorLike, target: TensorLike, *, reduction: str = "m
         raise ValueError(f"smooth_l1_loss: beta must not be negative, and is {beta}")
     error = _error("smooth_l1_loss", input, target)
     losses = _rounded_abs(error, beta) if beta > 0 else error.abs()
-    return narrowed(reduced("smooth_l1_loss", losses, reduction), input, target)
+    return narrowed_unless_autocast(reduced("smooth_l1_loss", losses, reduction), input, target)
 
 
 def huber_loss(input: TensorLike, target: TensorLike, reduction: str = "mean", delta: float = 1.0) -> Tensor:
     if not delta > 0:
         raise ValueError(f"huber_loss: delta must be positive, and is {delta}")
     losses = delta * _rounded_abs(_error("huber_loss", input, target), delta)
-    return narrowed(reduced("huber_loss", losses, reduction), input, target)
+    return narrowed_unless_autocast(reduced("huber_loss", losses, reduction), input, target)
 
 
 def _alike(name: str, input: TensorLike, target: TensorLike) -> tuple[Tensor, Tensor]:
@@ -82,7 +82,7 @@ def binary_cross_entropy(
     losses = (y - 1) * (-inner).log1p().clip(_LEAST_LOG) - y * inner.log().clip(_LEAST_LOG)
     # This adds 0, and gives the edges the slope (x - y) / (x (1 - x)) with a floor under the divisor.
     losses = losses + where(at_edge, (x - fixed) * (fixed - y) / _LEAST_VARIANCE, 0)
-    return narrowed(reduced(name, _weighted(name, losses, weight), reduction), input, target)
+    return narrowed_unless_autocast(reduced(name, _weighted(name, losses, weight), reduction), input, target)
 
 
 def binary_cross_entropy_with_logits(
@@ -100,7 +100,7 @@ def binary_cross_entropy_with_logits(
     tail = softplus(where(is_negative, x, -x))
     if_zero, if_one = tail + where(is_negative, 0, x), tail + where(is_negative, -x, 0)
     losses = (1 - y) * if_zero + _weighted(name, y, pos_weight) * if_one
-    return narrowed(reduced(name, _weighted(name, losses, weight), reduction), input, target)
+    return narrowed_unless_autocast(reduced(name, _weighted(name, losses, weight), reduction), input, target)
 
 
 def kl_div(input: TensorLike, target: TensorLike, *, reduction: str = "mean", log_target: bool = False) -> Tensor:
@@ -110,5 +110,5 @@ def kl_div(input: TensorLike, target: TensorLike, *, reduction: str = "mean", lo
     common_shape("kl_div", [x.shape, y.shape])
     losses = y.exp() * (y - x) if log_target else y * (where(y == 0, 1, y).log() - x)
     if reduction == "batchmean":
-        return narrowed(losses.sum() / (x.shape[0] if x.ndim else 1), input, target)
-    return narrowed(reduced("kl_div", losses, reduction), input, target)
+        return narrowed_unless_autocast(losses.sum() / (x.shape[0] if x.ndim else 1), input, target)
+    return narrowed_unless_autocast(reduced("kl_div", losses, reduction), input, target)

@@ -18,6 +18,7 @@ from .._array.operands import TensorLike
 from .._guards.logged import LoggedAttributes
 from .._tracing import Tensor, here, no_grad
 from .._tracing.updates import commit, repointing, revised
+from ..compiler.ir.dtypes import kind_of
 from . import _advice
 from ._parameter import Parameter
 
@@ -248,11 +249,11 @@ class Module(LoggedAttributes):
     def to(self, *target: Any, non_blocking: bool = False, **options: Any) -> Self:
         """Move to a device, or convert the floating-point tensors to a dtype. Each stays the same object."""
         example = tensor(0.0).to(*target, **options)
-        if example.dtype.kind != "f":
+        if kind_of(example.dtype) != "f":
             raise TypeError(f"to: a module can be converted only to a floating-point dtype, not {example.dtype}")
         for member in itertools.chain(self.parameters(), self.buffers()):
             converted = member.to(*target, **options)
-            member._move_to(converted if member.dtype.kind == "f" else member.to(converted.device))
+            member._move_to(converted if kind_of(member.dtype) == "f" else member.to(converted.device))
         return self
 
     def cuda(self, device: int = 0) -> Self:
@@ -260,6 +261,9 @@ class Module(LoggedAttributes):
 
     def cpu(self) -> Self:
         return self.to("cpu")
+
+    def bfloat16(self) -> Self:
+        return self.to("bfloat16")
 
     def half(self) -> Self:
         return self.to("float16")
@@ -305,7 +309,9 @@ class Module(LoggedAttributes):
         ]
         given = {key: state_dict[key] for key in own if key in state_dict}
         for key, value in given.items():
-            if not hasattr(value, "__array__") or (isinstance(value, np.ndarray) and value.dtype.kind not in "biufc"):
+            if not hasattr(value, "__array__") or (
+                isinstance(value, np.ndarray) and kind_of(value.dtype) not in "biufc"
+            ):
                 faults.append(f"{key!r} is a {type(value).__name__}, not a tensor")
             elif tuple(value.shape) != own[key].shape:
                 faults.append(f"size mismatch for {key!r}: it has shape {tuple(value.shape)}, not {own[key].shape}")

@@ -11,7 +11,7 @@ from .._array.operands import TensorLike, common_shape
 from .._array.statistics import moments
 from .._tracing import Tensor, no_grad, read, record
 from ..compiler.ir import Lengths, typical
-from ._operands import as_tensor, narrowed, shaped, warn_if_widening, widened
+from ._operands import as_tensor, narrowed_unless_autocast, shaped, warn_if_widening, widened
 
 
 def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
@@ -51,7 +51,9 @@ def layer_norm(
     x = widened(input)
     shape, axes = _last_axes("layer_norm", x, normalized_shape)
     _, centred, variance = _moments(x, axes)
-    return narrowed(_rescaled("layer_norm", centred, variance + eps, weight, bias, shape, shape), input, weight, bias)
+    return narrowed_unless_autocast(
+        _rescaled("layer_norm", centred, variance + eps, weight, bias, shape, shape), input, weight, bias
+    )
 
 
 def rms_norm(
@@ -61,7 +63,7 @@ def rms_norm(
     x = widened(input)
     shape, axes = _last_axes("rms_norm", x, normalized_shape)
     power = x.square().mean(axes, keepdims=True) + (float(np.finfo(x.dtype).eps) if eps is None else eps)
-    return narrowed(_rescaled("rms_norm", x, power, weight, None, shape, shape), input, weight)
+    return narrowed_unless_autocast(_rescaled("rms_norm", x, power, weight, None, shape, shape), input, weight)
 
 
 def _channels(name: str, x: Tensor) -> int:
@@ -82,7 +84,7 @@ def group_norm(
     groups = num_groups, channels // num_groups
     _, centred, variance = _moments(x.view(x.shape[0], *groups, math.prod(x.shape[2:])), (2, 3))
     result = _rescaled("group_norm", centred, variance + eps, weight, bias, (channels,), (*groups, 1))
-    return narrowed(result.view(x.shape), input, weight, bias)
+    return narrowed_unless_autocast(result.view(x.shape), input, weight, bias)
 
 
 def batch_norm(
@@ -123,7 +125,7 @@ def batch_norm(
             unbiased = variance * (count / (count - 1))
             for kept, old, new in zip((running_mean, running_var), running, (mean, unbiased), strict=True):
                 kept[...] = (old * (1 - momentum) + new * momentum).view(channels)
-    return narrowed(result, input, weight, bias)
+    return narrowed_unless_autocast(result, input, weight, bias)
 
 
 def instance_norm(
@@ -151,7 +153,7 @@ def instance_norm(
             if kept is not None and x.size:
                 old = widened(shaped("instance_norm", "a running statistic", kept, (channels,)))
                 kept[...] = old * (1 - momentum) + new.mean(0).view(channels) * momentum
-    return narrowed(result, input, weight, bias)
+    return narrowed_unless_autocast(result, input, weight, bias)
 
 
 def _unit(x: Tensor, p: float, dim: Axes, eps: float) -> Tensor:
@@ -160,10 +162,10 @@ def _unit(x: Tensor, p: float, dim: Axes, eps: float) -> Tensor:
 
 def normalize(input: TensorLike, p: float = 2.0, dim: Axes = 1, eps: float = 1e-12) -> Tensor:
     """`input` over its `p`-norm along `dim`, or over `eps` if that is greater."""
-    return narrowed(_unit(widened(input), p, dim, eps), input)
+    return narrowed_unless_autocast(_unit(widened(input), p, dim, eps), input)
 
 
 def cosine_similarity(x1: TensorLike, x2: TensorLike, dim: int = 1, eps: float = 1e-8) -> Tensor:
     common_shape("cosine_similarity", [as_tensor(x1).shape, as_tensor(x2).shape])
     a, b = (_unit(x, 2, dim, eps) for x in broadcast_arrays(widened(x1), widened(x2)))
-    return narrowed(((a.conj() if a.is_complex() else a) * b).sum(dim), x1, x2)
+    return narrowed_unless_autocast(((a.conj() if a.is_complex() else a) * b).sum(dim), x1, x2)

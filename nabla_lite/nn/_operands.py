@@ -5,6 +5,7 @@ from collections.abc import Collection
 from .._array.dtypes import at_least_float32, common_dtype, floating
 from .._array.elementwise import where
 from .._array.indexing import checked_indices
+from .._array.mixed_precision import autocast_dtype
 from .._array.operands import TensorLike, as_node
 from .._tracing import Tensor, record, warn
 from ..compiler.ir import FLOAT32, FLOAT64, INT64, DType, Lengths
@@ -17,7 +18,7 @@ def as_tensor(x: TensorLike) -> Tensor:
 
 
 def widened(x: TensorLike) -> Tensor:
-    """In float32 or float64, so that a function of several steps rounds to float16 only at its end."""
+    """In float32 or float64, so that a function of several steps rounds to a half only at its end."""
     given = as_tensor(x)
     return given.astype(at_least_float32(given.dtype), copy=False)
 
@@ -30,6 +31,18 @@ def shared_dtype(*operands: TensorLike) -> DType:
 def narrowed(result: Tensor, *operands: TensorLike) -> Tensor:
     dtype = shared_dtype(*operands)
     return result.astype(dtype if result.dtype.kind == "c" else dtype.real, copy=False)
+
+
+def narrowed_unless_autocast(result: Tensor, *operands: TensorLike) -> Tensor:
+    """For norms and losses."""
+    return result if autocast_dtype([as_node(result)]) else narrowed(result, *operands)
+
+
+def biased(product: Tensor, bias: Tensor) -> Tensor:
+    """Under `autocast`, it stays as narrow as the product."""
+    dtype = autocast_dtype([as_node(product), as_node(bias)])
+    total: Tensor = product + (bias if dtype is None else bias.astype(dtype, copy=False))
+    return total
 
 
 def shaped(name: str, what: str, x: TensorLike, *allowed: Lengths) -> Tensor:

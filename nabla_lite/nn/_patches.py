@@ -8,6 +8,7 @@ from .._array.operands import TensorLike, as_node
 from .._tracing import Tensor, record
 from ..compiler import primitives as p
 from ..compiler.ir import Lengths, Node
+from ..compiler.ir.dtypes import kind_of
 from ..compiler.transforms.autodiff import transposed
 from ._layer import FunctionLayer
 from ._operands import as_tensor
@@ -70,7 +71,7 @@ def fold(
     x, space = as_node(input), per_axis("fold", "output_size", output_size, 2)
     patches = _Patches("fold", space, kernel_size, dilation, padding, stride)
     area, count = math.prod(patches.sizes), math.prod(patches.counts)
-    if x.ndim not in (2, 3) or x.shape[-2] % area or x.shape[-1] != count or x.dtype.kind != "f":
+    if x.ndim not in (2, 3) or x.shape[-2] % area or x.shape[-1] != count or kind_of(x.dtype) != "f":
         raise ValueError(f"fold: needs floats of shape (N, C * {area}, {count}), not {x.dtype} of shape {x.shape}")
     return record(transposed(patches.of, (*x.shape[:-2], x.shape[-2] // area, *space), x))
 

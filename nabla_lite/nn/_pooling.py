@@ -5,14 +5,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from .._array.dtypes import as_dtype
+from .._array.dtypes import at_least_float32
 from .._array.operands import TensorLike, as_node
 from .._tracing import Tensor, record
 from ..compiler import primitives as p
 from ..compiler.ir import Lengths, Node, divides, known_factor
-from ..compiler.ir.dtypes import FLOAT32, INT32, INT64, extremes
+from ..compiler.ir.dtypes import INT32, INT64, extremes, kind_of
 from ..compiler.primitives.indexing import picked_along
 from ..compiler.primitives.windows import along, every
 from ._layer import settings
@@ -106,9 +104,9 @@ def _largest(x: Node, rank: int, cut: Cut, return_indices: bool) -> Any:
 
 def _mean(name: str, x: Node, rank: int, cut: Cut, widths: Sequence[Node | int]) -> Tensor:
     """A window's divisor is the product of its `widths`: for each axis, one for all the windows or one for each."""
-    if x.dtype.kind != "f":
+    if kind_of(x.dtype) != "f":
         raise TypeError(f"{name}: needs a floating-point input, not {x.dtype}")
-    windows = cut(p.convert(x, as_dtype(np.promote_types(x.dtype, FLOAT32))), 0)
+    windows = cut(p.convert(x, at_least_float32(x.dtype)), 0)
     axes, shape = _within_windows(windows, rank)
     total = p.reshape_to(p.reduce_sum(windows, axes=axes), shape)
     area = p.full((), math.prod(width for width in widths if not isinstance(width, Node)), total.dtype)

@@ -11,6 +11,7 @@ from .._array.creation import arange, ones_like
 from .._array.devices import ANYWHERE
 from .._array.elementwise import where
 from .._array.manipulation import broadcast_arrays, moveaxis, stack
+from .._array.mixed_precision import full_precision
 from .._array.operands import TensorLike, as_node
 from .._array.repetition import repeat
 from .._array.rounding import nan_to_num
@@ -194,6 +195,7 @@ def grid_sample(
     return narrowed(moveaxis(_weighted_sum(terms), -1, 1), input, grid)
 
 
+@full_precision
 def affine_grid(theta: TensorLike, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
     """The grid for `grid_sample` that maps an output of shape `size` through each matrix of `theta`."""
     if (rank := len(size) - 2) not in (2, 3):

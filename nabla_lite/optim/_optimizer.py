@@ -10,6 +10,7 @@ from .._array.dtypes import DTypeLike
 from .._guards.logged import LoggedAttributes, LoggedDict
 from .._tracing import Tensor, require_untraced
 from .._tracing.modes import untraced
+from ..compiler.ir.dtypes import kind_of
 from ..nn._module import clear_gradients
 
 Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[dict[str, Any]]
@@ -191,6 +192,6 @@ def copied(entries: Mapping[str, Any], device: DeviceLike = None, dtype: DTypeLi
         if not getattr(value, "ndim", False) and not isinstance(value, Tensor) and not hasattr(value, "__dlpack__"):
             return value
         own = tensor(value, device=device)
-        return own.astype(dtype) if dtype is not None and own.ndim and own.dtype.kind == "f" else own
+        return own.astype(dtype) if dtype is not None and own.ndim and kind_of(own.dtype) == "f" else own
 
     return {key: tree.map(copy, value) for key, value in entries.items()}

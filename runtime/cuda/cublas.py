@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...compiler.ir import FLOAT32, FLOAT64, DType
+from ...compiler.ir import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, HALVES, DType
 from . import bindings
 from .driver import Device
 from .errors import CudaError, GPUDisabledException
@@ -42,12 +42,12 @@ _STATUS_NAMES = {
     14: "INTERNAL_ERROR",
     15: "NOT_SUPPORTED",
 }
-_ELEMENT_TYPES = {FLOAT32: 0, FLOAT64: 1}
+_ELEMENT_TYPES = {FLOAT32: 0, FLOAT64: 1, FLOAT16: 2, BFLOAT16: 14}
 _COMPUTE_TYPES = {FLOAT32: 68, FLOAT64: 70}
 _COMPUTE_TF32 = 77
 _DEFAULT_ALGORITHM = -1
 
-_ONE_AND_ZERO = {dtype: np.array([1, 0], dtype) for dtype in _ELEMENT_TYPES}
+_ONE_AND_ZERO = {dtype: np.array([1, 0], dtype) for dtype in _COMPUTE_TYPES}
 _WORKSPACE_BYTES = 32 << 20  # what NVIDIA recommends for Hopper, and more than older chips need
 
 
@@ -93,10 +93,11 @@ class Blas:
     ) -> None:
         """Queue `out[i] = a[i] @ b[i]`, where `a[i]` is m by k and `b[i]` is k by n. `out` overlaps neither.
 
-        `tf32` lets float32 operands be rounded to 10 bits of mantissa, for the tensor cores.
+        `dtype` is the operands'. For halves, the sums and `out` are float32. `tf32` lets float32 operands be
+        rounded to 10 bits of mantissa, for the tensor cores.
         """
         if dtype not in _ELEMENT_TYPES:
-            raise TypeError(f"cuBLAS multiplies float32 and float64 here, not {dtype}")
+            raise TypeError(f"cuBLAS multiplies floats here, not {dtype}")
         if 0 in (m, n, batch):
             return
         if k == 0:
@@ -106,15 +107,16 @@ class Blas:
         if out.transposed:
             out, a, b, m, n = _transpose(out), _transpose(b), _transpose(a), n, m
         _require_32_bits(m=m, n=n, k=k, batch=batch)
-        one = _ONE_AND_ZERO[dtype].ctypes.data
-        zero = one + dtype.itemsize
-        compute = _COMPUTE_TF32 if tf32 and dtype == FLOAT32 else _COMPUTE_TYPES[dtype]
+        wide = FLOAT32 if dtype in HALVES else dtype
+        one = _ONE_AND_ZERO[wide].ctypes.data
+        zero = one + wide.itemsize
+        compute = _COMPUTE_TF32 if tf32 and dtype == FLOAT32 else _COMPUTE_TYPES[wide]
         # cuBLAS is column-major, so it sees each of our matrices transposed. Ask it for out.T = b.T @ a.T.
         with self._device:
             _call(
                 "cublasGemmStridedBatchedEx",
                 *(self._handle, int(b.transposed), int(a.transposed), n, m, k),
-                *(one, *_describe(b, dtype, k, n), *_describe(a, dtype, m, k), zero, *_describe(out, dtype, m, n)),
+                *(one, *_describe(b, dtype, k, n), *_describe(a, dtype, m, k), zero, *_describe(out, wide, m, n)),
                 *(batch, compute, _DEFAULT_ALGORITHM),
             )
 

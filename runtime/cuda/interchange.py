@@ -1,11 +1,9 @@
 """Sharing a GPU's memory with other libraries, through DLPack and `__cuda_array_interface__`.
 
-NumPy already reads and writes DLPack's structures, and keeps their owners alive, so only the device in the structure is
-changed on the way in or out. Such a NumPy array would crash whatever printed it, a traceback or a debugger, so none is
-ever held in a variable.
+DLPack goes by way of a NumPy array that claims to be on the host. That would crash whatever printed it, a traceback or
+a debugger, so none is held in a variable across a call that can fail.
 """
 
-import ctypes
 import math
 from operator import attrgetter
 from types import SimpleNamespace
@@ -15,17 +13,12 @@ import numpy as np
 
 from ...compiler.backends.cuda.target import VECTOR_BYTES
 from ...compiler.ir import Lengths, Type
+from ...compiler.ir.dtypes import BFLOAT16
+from .. import dlpack
 from . import driver
 from .memory import DeviceBuffer
 
-DLPACK_CPU, DLPACK_CUDA = 1, 2
 _NO_STREAM = -1
-_DEVICE_OFFSETS = {b"dltensor": 8, b"dltensor_versioned": 40}  # in the structure behind a capsule of that name
-
-_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 
 
 class DeviceArray(NamedTuple):
@@ -41,6 +34,7 @@ class DeviceArray(NamedTuple):
     @staticmethod
     def of(gpu: int, interface: dict[str, Any], owner: object) -> "DeviceArray":
         shape, dtype, strides = tuple(interface["shape"]), np.dtype(interface["typestr"]), interface.get("strides")
+        dtype = BFLOAT16.dtype if interface["typestr"] == BFLOAT16.dtype.str else dtype
         steps = [(n, stride) for n, stride in zip(shape, strides or (), strict=False) if n > 1]
         packed = np.cumprod([dtype.itemsize, *(n for n, _ in reversed(steps))])[-2::-1].tolist()
         is_row_major = 0 in shape or [stride for _, stride in steps] == packed
@@ -64,18 +58,13 @@ def lend(buffer: DeviceBuffer, type: Type) -> DeviceArray:
     return DeviceArray(buffer.gpu, buffer.pointer, tuple(type.shape), type.dtype.dtype, None, buffer.expose())
 
 
-def _with_device(capsule: Any, kind: int, number: int) -> Any:
-    name = _capsule_name(capsule)
-    (ctypes.c_int32 * 2).from_address(_capsule_pointer(capsule, name) + _DEVICE_OFFSETS[name])[:] = [kind, number]
-    return capsule
-
-
 def to_dlpack(array: DeviceArray, stream: int | None, max_version: tuple[int, int] | None) -> Any:
     if stream != _NO_STREAM:
         driver.device(array.gpu).make_wait(stream or driver.LEGACY_STREAM)
     options: dict[str, Any] = {"max_version": max_version} if max_version else {}
-    held = SimpleNamespace(owner=array.owner, __array_interface__=array.interface | {"data": (array.address, False)})
-    return _with_device(np.asarray(held).__dlpack__(**options), DLPACK_CUDA, array.gpu)
+    interface = array.interface | {"data": (array.address, False), "typestr": dlpack.carrier(array.dtype).str}
+    capsule = np.asarray(SimpleNamespace(owner=array.owner, __array_interface__=interface)).__dlpack__(**options)
+    return dlpack.with_dtype(dlpack.with_device(capsule, dlpack.CUDA, array.gpu), array.dtype)
 
 
 def to_array_interface(array: DeviceArray) -> dict[str, Any]:
@@ -85,9 +74,9 @@ def to_array_interface(array: DeviceArray) -> dict[str, Any]:
 
 
 def from_dlpack(source: Any, gpu: int) -> DeviceArray:
-    capsule = _with_device(source.__dlpack__(stream=driver.device(gpu).stream), DLPACK_CPU, 0)
-    on_host = SimpleNamespace(__dlpack__=lambda **_: capsule)
-    return DeviceArray.of(gpu, *attrgetter("__array_interface__", "base")(np.from_dlpack(on_host)))
+    capsule = dlpack.with_device(source.__dlpack__(stream=driver.device(gpu).stream), dlpack.CPU, 0)
+    interface, owner = attrgetter("__array_interface__", "base")(dlpack.to_array(lambda **_: capsule))
+    return DeviceArray.of(gpu, interface, getattr(owner, "base", owner))  # bfloat16 is a view of another such array
 
 
 def from_array_interface(source: Any) -> DeviceArray:

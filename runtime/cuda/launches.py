@@ -155,7 +155,7 @@ class Launches:
         )
         result = cublas.Matrix(self._address(step.result), columns, rows * columns)
         lengths = rows, columns, inner, count
-        cublas.blas(self._device).matmul(step.result.dtype, result, left, right, *lengths, tf32=self._tf32)
+        cublas.blas(self._device).matmul(step.left.buffer.dtype, result, left, right, *lengths, tf32=self._tf32)
         self.count += 1
 
     def _loop(self, step: steps.Loop) -> None:

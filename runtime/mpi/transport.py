@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ...compiler.ir import BOOL, FLOAT16, FLOAT32, UINT8, Array, Type
+from ...compiler.ir import BOOL, FLOAT32, UINT8, Array, Type
+from ...compiler.ir.dtypes import HALVES
 from ...compiler.regions.collective import Exchange
 from .world import world
 
 _MESSAGE_BYTES = 2**26  # MPI takes scratch memory of this size, and counts elements in 32 bits
-_CARRIERS = {FLOAT16.dtype: FLOAT32.dtype, BOOL.dtype: UINT8.dtype}  # for the dtypes in which MPI has no arithmetic
+_CARRIERS = {half.dtype: FLOAT32.dtype for half in HALVES} | {BOOL.dtype: UINT8.dtype}  # MPI cannot add these
 
 
 def transport(exchange: Exchange, arrays: Sequence[Array]) -> list[Array]:

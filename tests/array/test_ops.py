@@ -105,3 +105,32 @@ def test_the_gradient_check_catches_a_wrong_rule(rng):
 
     with pytest.raises(AssertionError, match="Not equal"):
         check_gradient(function, [rng.standard_normal(5)], rng)
+
+
+def check_bfloat16(op, rng):
+    """It gives what float32 does, rounded, and keeps its dtype wherever float16 does."""
+    halves = op.arguments(rng, op.shapes[0], "float16")
+    arrays = [x.astype(nb.bfloat16) if x.dtype == np.float16 else x for x in halves]
+    wide = [x.astype(np.float32) if x.dtype == nb.bfloat16 else x for x in arrays]
+    with numpy_backend():
+        dtype, expected = op.function(*map(nb.tensor, halves)).dtype, op.function(*map(nb.tensor, wide)).numpy()
+    got = nb.jit(op.function)(*arrays)
+    assert got.dtype == (nb.bfloat16 if dtype == np.float16 != expected.dtype else dtype)
+    assert_same(got, expected.astype(got.dtype), terms=op.terms(wide))
+    if op.differentiable and got.dtype == nb.bfloat16:
+        with numpy_backend():
+            slope = nb.grad(lambda *tensors: op.function(*tensors).float().sum())(*arrays)
+            assert slope.numpy().dtype == nb.bfloat16
+
+
+@rows([op for op in OPS if "float16" in op.dtypes])
+def test_bfloat16_in_the_evaluator(op, rng):
+    with numpy_backend():
+        check_bfloat16(op, rng)
+
+
+@pytest.mark.long
+@rows([op for op in OPS if "float16" in op.dtypes])
+@pytest.mark.usefixtures("checked")
+def test_bfloat16_compiled(op, rng):
+    check_bfloat16(op, rng)

@@ -5,6 +5,7 @@ import traceback
 from ctypes import CFUNCTYPE, POINTER, c_int, c_longlong, c_size_t, c_void_p
 from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
@@ -13,6 +14,7 @@ from .machine import Gpu, Stream, machine
 
 _NOT_INITIALIZED, _INVALID_VALUE, _EXECUTION_FAILED, _INTERNAL_ERROR, _NOT_SUPPORTED = 1, 7, 13, 14, 15
 _TF32 = 77
+_HALVES = {2: np.dtype("f2"), 14: np.dtype(ml_dtypes.bfloat16)}
 _DTYPES = {(0, 68): np.dtype("f4"), (0, _TF32): np.dtype("f4"), (1, 70): np.dtype("f8")}  # by element and compute type
 
 
@@ -89,13 +91,17 @@ def _gemm(handle, transpose_a, transpose_b, m, n, k, alpha, *rest):
         return _INVALID_VALUE
     if {transpose_a, transpose_b} - {0, 1}:
         return _INVALID_VALUE
-    if not type_a == type_b == type_c or (type_a, compute) not in _DTYPES or algorithm != -1 or 0 in (m, n, k, batch):
+    is_narrow = type_a in _HALVES and (type_c, compute) == (0, 68)
+    if type_a != type_b or not (is_narrow or type_a == type_c):
         return _NOT_SUPPORTED
-    dtype, memory = _DTYPES[type_a, compute], context.gpu.memory
+    if (type_c, compute) not in _DTYPES or algorithm != -1 or 0 in (m, n, k, batch):
+        return _NOT_SUPPORTED
+    dtype, memory = _DTYPES[type_c, compute], context.gpu.memory
     alpha, beta = (np.frombuffer(ctypes.string_at(scalar, dtype.itemsize), dtype)[0] for scalar in (alpha, beta))
 
     def read(matrices, transpose=False):
-        values, written = matrices.views(memory, dtype, batch)
+        held = _HALVES[type_a] if is_narrow and matrices is not out else dtype
+        values, written = matrices.views(memory, held, batch)
         if (written != -1).any():
             raise Fault(f"read of unwritten memory: in the matrix at {matrices.address:#x}")
         return values.mT if transpose else values
@@ -108,6 +114,7 @@ def _gemm(handle, transpose_a, transpose_b, m, n, k, alpha, *rest):
         if np.shares_memory(result, x) or np.shares_memory(result, y) or np.shares_memory(result[:1], result[1:]):
             raise Fault("the result of a matmul overlaps an operand, or another result")
         with np.errstate(all="ignore"):
+            x, y = x.astype(dtype), y.astype(dtype)
             product = alpha * (_to_tf32(x) @ _to_tf32(y) if compute == _TF32 else x @ y)
             result[...], written[...] = product + beta * read(out) if beta else product, -1
 

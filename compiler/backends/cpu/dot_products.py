@@ -3,16 +3,15 @@
     for each few columns, for each few rows:
         keep a vector of partial sums for each of their products, and add up its lanes at the end
 
-Nothing is packed, so the weights are read once, where they lie.
+Nothing is packed, so the weights are read once, where they lie, and are decoded in registers.
 """
 
-from ...llvm.memory import Pointer
-from ...llvm.scope import Scope
+from ...ir import INT64, typical
+from ...llvm.scope import Scope, may_be_ragged
 from ...llvm.values import Value, Variable, constant, count
-from ...loops.index import ordered
-from ...loops.ir import Load, Loop, Matmul
+from ...loops.ir import Load, Loop
 from .matmul_plan import MatmulPlan
-from .vector_loop import emit_loop
+from .operands import Vectors, main_load, period
 
 _ROWS, _COLUMNS = 3, 4  # 12 registers of sums, of 16
 
@@ -21,13 +20,12 @@ def emit_dot_products(plan: MatmulPlan, scope: Scope) -> None:
     stage, code = plan.stage, scope.code
     rows, columns = scope.emit(stage.expressions).extent(stage.rows), scope.extent(stage.columns)
     with count(code, columns, _COLUMNS) as column:
-        rights = _starts(scope, stage, stage.right, stage.columns, [column + n for n in range(_COLUMNS)])
         whole = rows - rows % _ROWS if isinstance(rows, int) else rows
         if isinstance(whole, Value) or whole:
             with count(code, whole, _ROWS) as row:
-                _block(plan, scope, [row + n for n in range(_ROWS)], column, rights)
+                _block(plan, scope, [row + n for n in range(_ROWS)], column)
         if isinstance(rows, int) and rows % _ROWS:
-            _block(plan, scope, [column.like(n) for n in range(rows - rows % _ROWS, rows)], column, rights)
+            _block(plan, scope, [column.like(n) for n in range(rows - rows % _ROWS, rows)], column)
 
 
 def _inside(scope: Scope, loop: Loop, position: Value) -> Value:
@@ -35,30 +33,41 @@ def _inside(scope: Scope, loop: Loop, position: Value) -> Value:
     return position.at_most(position.like(scope.extent(loop)) - 1)
 
 
-def _starts(scope: Scope, stage: Matmul, operand: object, loop: Loop, positions: list[Value]) -> list[Pointer]:
-    assert isinstance(operand, Load)
-    first = scope.bind(stage.inner.var, positions[0].like(0))
-    scopes = (first.bind(loop.var, _inside(scope, loop, position)) for position in positions)
-    return [each.emit(ordered(operand.index.terms)).address(operand.buffer, operand.index) for each in scopes]
+def _block(plan: MatmulPlan, scope: Scope, rows: list[Value], column: Value) -> None:
+    stage, code, lanes = plan.stage, scope.code, plan.lanes
+    inner, depth = stage.inner.var, stage.inner.var.extent
+    of_rows = [scope.bind(stage.rows.var, _inside(scope, stage.rows, row)) for row in rows]
+    of_columns = [scope.bind(stage.columns.var, _inside(scope, stage.columns, column + n)) for n in range(_COLUMNS)]
+    sums = [[Variable(constant(code, 0, plan.dtype, lanes)) for _ in of_columns] for _ in rows]
 
+    def add_products(step: Value, vectors: int, remaining: Value | None = None) -> None:
+        left, right = (Vectors(operand, inner, lanes, vectors) for operand in (stage.left, stage.right))
+        for n, each in enumerate(of_columns):
+            if ahead := _distance_to_prefetch(plan):
+                right.prefetch(each, step, ahead)
+            for part in range(vectors):
+                other = right.read(each, step, part, remaining)
+                for row, own in zip(of_rows, sums, strict=True):
+                    own[n].set(left.read(row, step, part, remaining).intrinsic("fmuladd", other, own[n].get()))
 
-def _block(plan: MatmulPlan, scope: Scope, rows: list[Value], column: Value, rights: list[Pointer]) -> None:
-    stage, zero = plan.stage, constant(scope.code, 0, plan.dtype, plan.lanes)
-    lefts = _starts(scope, stage, stage.left, stage.rows, rows)
-    sums = [[Variable(zero) for _ in rights] for _ in lefts]
-
-    def step(inner: Scope) -> None:
-        at, mask = inner[stage.inner.var], inner.vector.mask if inner.vector else None
-        vectors = [(left + at).load(plan.lanes, mask) for left in lefts]
-        for n, right in enumerate(rights):
-            other = (right + at).load(plan.lanes, mask)
-            for vector, own in zip(vectors, sums, strict=True):
-                own[n].set(vector.intrinsic("fmuladd", other, own[n].get()))
-
-    emit_loop(scope, stage.inner, plan.lanes, step)
+    vectors = period([stage.left, stage.right], inner, lanes)
+    with count(code, depth // (vectors * lanes)) as step:
+        add_products(step, vectors)
+    if may_be_ragged(stage.inner, vectors * lanes):
+        with count(code, -(-depth // lanes), start=depth // (vectors * lanes) * vectors) as step:
+            add_products(step, 1, constant(code, depth, INT64) - step * lanes)
     for row, own in zip(rows, sums, strict=True):
         place = scope.pointers[stage.result] + (_inside(scope, stage.rows, row) * stage.row_stride + column)
         place.store(_lane_sums([x.get() for x in own]))
+
+
+def _distance_to_prefetch(plan: MatmulPlan) -> int:
+    """Decoding keeps the core too busy to run ahead of its loads by itself."""
+    data = main_load(plan.stage.right)
+    if data is None or isinstance(plan.stage.right, Load):
+        return 0
+    row = typical(data.index.terms.get(plan.stage.columns.var, 0))
+    return _COLUMNS * row * -(-plan.costs.prefetch_distance // max(1, _COLUMNS * row * data.dtype.itemsize))
 
 
 def _lane_sums(vectors: list[Value]) -> Value:

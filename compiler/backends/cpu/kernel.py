@@ -75,7 +75,7 @@ class CpuKernel:
     def llvm_ir(self) -> str:
         width = 8 * self.target.vector_bytes
         code = Function(
-            Module(),
+            Module(self.target.converts_float16),
             ENTRY,
             "void",
             "ptr %arguments, i64 %first_tile, i64 %end_tile, ptr %scratch",

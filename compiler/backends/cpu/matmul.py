@@ -5,8 +5,8 @@
         for each strip, for each panel:
             keep strip x panel in registers, and add one outer product for each inner step
 
-The operands are expressions, so packing is where any view of them is resolved. It also pads ragged edges,
-which lets one unmasked inner loop serve every shape.
+The operands are expressions, so packing is where any view of them is resolved, and narrow data is decoded. It also pads
+ragged edges, which lets one unmasked inner loop serve every shape.
 """
 
 from collections.abc import Callable, Iterator
@@ -17,9 +17,10 @@ from ...ir import INT64, UINT64, surely, typical
 from ...llvm.memory import Pointer
 from ...llvm.scope import Scope, may_be_ragged
 from ...llvm.values import Value, Variable, constant, count, select
-from ...loops.index import Expr, ordered
+from ...loops.index import Expr, Var, ordered
 from ...loops.ir import Load, Loop, Matmul, Position
-from .matmul_plan import STRIP_LANES, MatmulPlan, inner_part, runs_along
+from .matmul_plan import STRIP_LANES, MatmulPlan, inner_part
+from .operands import Vectors, runs_along
 from .transposes import transposed
 
 _AHEAD = 8  # inner steps
@@ -46,6 +47,7 @@ class MatmulEmitter:
         self.scope = scope.emit(self.stage.expressions)
         self.table, self.panels = scratch.viewed_as(INT64), (scratch + plan.table_bytes).viewed_as(plan.dtype)
         self.strips = self.panels + plan.panels * plan.panel_stride
+        self.vectors: dict[tuple[Expr, Var, int], Vectors] = {}
         self.rows, self.columns = scope.extent(self.stage.rows), scope.extent(self.stage.columns)
 
     def emit(self) -> None:
@@ -53,7 +55,9 @@ class MatmulEmitter:
         with self.blocks(self.stage.inner, plan.block) as (start, depth):
             if plan.packs_right and not plan.is_packed_early:
                 self.pack_right(start, depth)
-            if plan.packed_strips:
+            if plan.decodes_rows:
+                self.decode_left(start, depth)
+            elif plan.packed_strips:
                 self.pack_left(start, depth)
             elif plan.table_bytes:
                 self.fill_table(start, depth)
@@ -95,6 +99,17 @@ class MatmulEmitter:
     def operand(self, scope: Scope, operand: Expr) -> Value:
         return scope.emit(ordered([operand]))[operand]
 
+    def vector(self, scope: Scope, operand: Expr, loop: Loop, first: Value, lanes: int) -> Value:
+        """Along `loop`, from a multiple of `lanes`."""
+        if isinstance(operand, Load):
+            return self.operand(self.vector_at(scope, loop, first, lanes, may_be_ragged(loop, lanes)), operand).spread(
+                lanes
+            )
+        if (key := (operand, loop.var, lanes)) not in self.vectors:
+            self.vectors[key] = Vectors(*key)
+        remaining = first.like(self.scope.extent(loop)) - first if may_be_ragged(loop, lanes) else None
+        return self.vectors[key].read(scope, (first.bits_as(UINT64) / lanes).bits_as(INT64), remaining=remaining)
+
     def prefetch(self, scope: Scope, operand: Expr, lanes: int) -> None:
         """Each inner step is a short run in a new place, which the hardware would not foresee."""
         if (
@@ -104,7 +119,9 @@ class MatmulEmitter:
         ):
             stride = operand.index.stride(self.stage.inner.var)
             if stride and scope.vector and runs_along(operand, scope.vector.var):
-                scope.address(operand.buffer, operand.index + _AHEAD * stride).prefetch(lanes)
+                scope.emit(ordered(operand.index.terms)).address(
+                    operand.buffer, operand.index + _AHEAD * stride
+                ).prefetch(lanes)
 
     def pack_left(self, start: Value, depth: Value | int) -> None:
         stage, plan = self.stage, self.plan
@@ -113,6 +130,14 @@ class MatmulEmitter:
             packed = self.operand(scope, stage.left).spread(STRIP_LANES)
             self.prefetch(scope, stage.left, STRIP_LANES)
             (self.packed_strip(row) + step * STRIP_LANES).store(packed)
+
+    def decode_left(self, start: Value, depth: Value | int) -> None:
+        stage, plan = self.stage, self.plan
+        with count(self.code, self.rows) as row, count(self.code, depth, plan.lanes) as step:
+            decoded = self.vector(
+                self.scope.bind(stage.rows.var, row), stage.left, stage.inner, start + step, plan.lanes
+            )
+            (self.strips + (row * plan.block + step)).store(decoded)
 
     def fill_table(self, start: Value, depth: Value | int) -> None:
         assert isinstance(self.stage.left, Load)
@@ -134,9 +159,10 @@ class MatmulEmitter:
             return
         with count(self.code, depth) as step, count(self.code, self.columns, width) as column:
             scope = self.scope.bind(stage.inner.var, start + step)
-            scope = self.vector_at(scope, stage.columns, column, width, may_be_ragged(stage.columns, width))
-            (self.packed_panel(column) + step * width).store(self.operand(scope, stage.right).spread(width))
-            self.prefetch(scope, stage.right, width)
+            (self.packed_panel(column) + step * width).store(
+                self.vector(scope, stage.right, stage.columns, column, width)
+            )
+            self.prefetch(scope.bind(stage.columns.var, column, width), stage.right, width)
 
     def pack_transposed_right(self, start: Value, depth: Value | int) -> None:
         """Read square blocks along the inner axis, where the operand is contiguous, and transpose them in registers."""
@@ -146,22 +172,24 @@ class MatmulEmitter:
             count(self.code, width, lanes) as group,
             count(self.code, depth, lanes) as step,
         ):
-            scope = self.vector_at(self.scope, stage.inner, start + step, lanes, may_be_ragged(stage.inner, lanes))
             columns = [column + group + n for n in range(lanes)]
             if may_be_ragged(stage.columns, width):
                 columns = [position.at_most(column.like(self.columns) - 1) for position in columns]
-            block = [self.operand(scope.bind(stage.columns.var, position), stage.right) for position in columns]
+            scopes = (self.scope.bind(stage.columns.var, position) for position in columns)
+            block = [self.vector(scope, stage.right, stage.inner, start + step, lanes) for scope in scopes]
             corner = self.packed_panel(column) + (step * width + group)
             for n, vector in enumerate(transposed(block)):
                 (corner + n * width).store(vector)
 
     def left_reader(self, start: Value, row: Value) -> Callable[[int, Value], Value]:
         """A function from (row in the strip, inner step) to the left operand there."""
-        if self.plan.packed_strips:
+        if self.plan.packed_strips and not self.plan.decodes_rows:
             return _strip_reader(self.packed_strip(row))
         rows = [row + n for n in range(self.plan.strip)]
         if may_be_ragged(self.stage.rows, self.plan.strip):  # the last row stands in for those past the edge
             rows = [position.at_most(row.like(self.rows) - 1) for position in rows]
+        if self.plan.decodes_rows:
+            return lambda n, step: (self.strips + rows[n] * self.plan.block + step).load()
         left, inner = self.stage.left, self.stage.inner.var
         assert isinstance(left, Load)
         scopes = [self.scope.bind(self.stage.rows.var, position).bind(inner, start) for position in rows]
@@ -184,7 +212,8 @@ class MatmulEmitter:
         if plan.is_prepacked:
             return self.prepacked_reader(start, row, column, depth, lanes)
         columns = self.stage.columns
-        assert isinstance(right, Load)
+        if not isinstance(right, Load):
+            return lambda step, _: self.vector(self.scope.bind(inner, start + step), right, columns, column, lanes)
         scope = self.vector_at(self.scope, columns, column, lanes, may_be_ragged(columns, plan.panel))
         assert scope.vector
         first, mask = scope.bind(inner, start).address(right.buffer, right.index), scope.vector.mask

@@ -5,15 +5,11 @@ from ...ir import INT64, divides, is_symbolic, surely, typical
 from ...llvm.scope import may_be_ragged
 from ...loops.index import Expr, Index, Var, ordered
 from ...loops.ir import GridStride, Load, Loop, Matmul, Recurrence, aligned, writes
+from .operands import main_load, runs_along
 from .target import Target
 
 _STREAMS = 8  # rows of a large operand that are read side by side
 STRIP_LANES = 8  # a packed strip of rows is padded to this, to be written as one vector
-
-
-def runs_along(operand: Expr, var: Var) -> bool:
-    strides = [expr.index.stride(var) for expr in ordered([operand]) if isinstance(expr, Load)]
-    return bool(strides) and all(stride == 1 for stride in strides)
 
 
 def inner_part(index: Index, inner: Var) -> Index:
@@ -40,7 +36,9 @@ def _collides(stage: Matmul, panel: int, costs: CostModel) -> bool:
 
 def _reads_right_in_place(stage: Matmul, panel: int, costs: CostModel) -> bool:
     right = stage.right
-    if not isinstance(right, Load) or right.guarded:
+    if not isinstance(right, Load):  # each strip would decode it again
+        return at_most(stage.rows.var.extent) <= costs.few_decoding_rows and runs_along(right, stage.columns.var)
+    if right.guarded:
         return False
     if right.index.stride(stage.columns.var) != 1 or not (stride := right.index.stride(stage.inner.var)):
         return False
@@ -61,8 +59,9 @@ def _is_prepacked(stage: Matmul, panel: int) -> bool:
 
 def _suits_dot_products(stage: Matmul, costs: CostModel) -> bool:
     inner, operands = stage.inner.var, (stage.left, stage.right)
-    is_plain = all(isinstance(x, Load) and not x.guarded and runs_along(x, inner) for x in operands)
-    is_thin = at_most(stage.rows.var.extent) <= costs.few_dot_rows and stage.result.dtype.kind == "f"
+    is_plain = all(not (isinstance(x, Load) and x.guarded) and runs_along(x, inner) for x in operands)
+    most_rows = costs.few_dot_rows if all(isinstance(x, Load) for x in operands) else costs.few_decoding_rows
+    is_thin = at_most(stage.rows.var.extent) <= most_rows and stage.result.dtype.kind == "f"
     is_deep = costs.dot_depths[0] <= typical(inner.extent) and at_most(inner.extent) <= costs.dot_depths[1]
     return is_plain and is_thin and is_deep and not stage.accumulate and not stage.inner.limit
 
@@ -103,10 +102,10 @@ class MatmulPlan:
         )
         if (
             not (self.packs_right or self.is_prepacked)
-            and isinstance(stage.right, Load)
-            and typical(stage.right.buffer.nbytes) > costs.second_cache
+            and (data := main_load(stage.right))
+            and typical(data.buffer.nbytes) > costs.second_cache
         ):
-            self.block = min(self.block, _STREAMS)
+            self.block = min(self.block, _STREAMS if isinstance(stage.left, Load) else max(_STREAMS, self.lanes))
         self.unroll = 1 if may_be_ragged(stage.inner, 2) else 2  # more gains nothing, and slows the compiler
         # Every strip goes through these panels before any goes further, so that they stay in cache.
         self.column_block = max(1, costs.second_cache // (self.block * self.panel * self.dtype.itemsize)) * self.panel
@@ -117,6 +116,7 @@ class MatmulPlan:
 
         self.table_bytes = aligned(self.block * INT64.itemsize) if _is_tabled(stage) else 0
         direct = self.table_bytes or (isinstance(stage.left, Load) and runs_along(stage.left, stage.inner.var))
+        self.decodes_rows = not direct and runs_along(stage.left, stage.inner.var)  # into the strips' place, row by row
         self.packed_strips = 0 if direct else -(-stage.rows.var.extent // self.strip)
         self.copies_strip = bool(self.table_bytes) and _collides(stage, self.panel, costs)
         self.panels = -(-stage.columns.var.extent // self.panel) if self.packs_right else 0

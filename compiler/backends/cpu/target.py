@@ -32,6 +32,10 @@ class Target:
         return self.triple.startswith("x86")
 
     @property
+    def converts_float16(self) -> bool:
+        return "f16c" in self._enabled or self.triple.startswith(("aarch64", "arm64"))
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if "avx512f" in self._enabled else 32 if "avx" in self._enabled else 16
 

@@ -1,6 +1,7 @@
 """The back end for NVIDIA's GPUs."""
 
 from ...backend import Backend
+from ...expand.half import widen_last
 from ...expand.long_axes import split_long_axes
 from ...expand.parallel_scatters import parallelize_scatters
 from ...expand.predicated_updates import predicate_updates
@@ -11,7 +12,7 @@ from .target import Gpu
 
 
 class Cuda(Gpu, Backend):
-    passes = frozenset([expand_sorts, parallelize_scatters, split_long_axes, predicate_updates])
+    passes = frozenset([expand_sorts, parallelize_scatters, split_long_axes, predicate_updates, widen_last])
     calls_blas = has_atomics = True
     assembly_comment = "//"
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..._array import namespace as nb
 from ..._tracing import Tensor
+from ...compiler.ir.dtypes import kind_of
 from ...nn import functional
 from .table import Operands, pulled_back, translate, translates
 
@@ -21,7 +22,7 @@ def _scaled(x: Any, factor: Any) -> Any:
 
 
 def _truncated_quotient(x: Tensor, y: Any) -> Any:
-    if x.dtype.kind == "f":
+    if kind_of(x.dtype) == "f":
         return nb.trunc(x / y)
     return x // y + ((x % y != 0) & ((x < 0) != (y < 0)))
 
@@ -31,7 +32,7 @@ def _divide(x: Tensor, y: Any, rounding_mode: str | None = None) -> Any:
 
 
 def _fmod(x: Tensor, y: Any) -> Any:
-    if x.dtype.kind != "f":
+    if kind_of(x.dtype) != "f":
         return x - _truncated_quotient(x, y) * y
     return nb.where(nb.signbit(x), -1, 1) * (nb.where(nb.signbit(x), -x, x) % abs(y))
 

@@ -10,6 +10,7 @@ from ..._array.devices import ANYWHERE
 from ..._array.operands import as_node
 from ..._tracing import Tensor, record
 from ...compiler import primitives as p
+from ...compiler.ir.dtypes import kind_of
 from ...nn import functional
 from ...nn._pooling import overlaps_much, window_layout
 from ...nn._resampling import resized
@@ -63,7 +64,7 @@ def _max_pool_backward(rank: int, gradient: Tensor, x: Tensor, sizes: Sizes, str
 def _avg_pool(rank: int, x: Tensor, sizes: Sizes, stride: Sizes = (), *options: Any) -> Any:
     """The mean of integers is truncated, when it is converted back."""
     return getattr(functional, f"avg_pool{rank}d")(
-        x if x.dtype.kind == "f" else x.double(), sizes, stride or None, *options
+        x if kind_of(x.dtype) == "f" else x.double(), sizes, stride or None, *options
     )
 
 

@@ -1,0 +1,168 @@
+"""Weights in 8 or 4 bits. It is all ordinary tensor code: the compiler knows nothing of this format."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+from .._array import namespace as xp
+from .._array.axes import checked_integer
+from .._array.devices import ANYWHERE
+from .._array.operands import TensorLike, as_node
+from .._tracing import Tensor, lazy, no_grad, require_untraced
+from ._embedding import Embedding
+from ._layer import listed, settings
+from ._linear import Linear, linear
+from ._module import Module
+from ._operands import checked_ids, narrowed, widened
+
+Model = TypeVar("Model", bound=Module)
+
+_SHRINKAGES = (1.0, 1.06, 0.94, 0.88)  # of the plain scale, which are tried for each group at 4 bits
+
+
+def encoded(weight: Tensor, bits: int, group_size: int) -> tuple[Tensor, Tensor]:
+    """The codes, of shape (rows, groups, bytes), and the scales, of shape (rows, groups, 1). Zeros pad each row."""
+    (rows, columns), most = weight.shape, 2 ** (bits - 1)
+    padded = xp.pad(weight.astype("float32"), ((0, 0), (0, -columns % group_size)))
+    groups = padded.reshape(rows, -(-columns // group_size), group_size)
+    scales = _scales(groups, bits)
+    codes = _codes(groups, scales, most).astype("int8")
+    if bits == 4:  # the first half of a group goes in the low bits of its bytes, and the second half in the high ones
+        codes = (codes[..., : group_size // 2] & 15) | (codes[..., group_size // 2 :] << 4)
+    return codes, scales
+
+
+def _codes(groups: Tensor, scales: Tensor, most: int) -> Tensor:
+    return xp.clip(xp.round(groups / xp.where(scales == 0, 1, scales.float())), -most, most - 1)
+
+
+def _scales(groups: Tensor, bits: int) -> Tensor:
+    """In bfloat16, which has float32's range."""
+    low, high, most = groups.min(-1, keepdims=True), groups.max(-1, keepdims=True), 2 ** (bits - 1)
+    if bits == 8:
+        return _away_from_zero(xp.maximum(-low, high) / (most - 1))
+    # There is one more code below 0 than above it, so the scale's sign turns the largest weight that way.
+    plain = xp.where(-low >= high, low, high) / -most
+    best = _away_from_zero(
+        xp.where(abs(plain) * (most - 0.5) < xp.minimum(-low, high), plain * most / (most - 1), plain)
+    )
+    least = _error(groups, best, most)[0]
+    for factor in _SHRINKAGES:
+        scales = (plain * factor).bfloat16()
+        error, is_clipped = _error(groups, scales, most)
+        is_better = (error < least) & ~is_clipped
+        best, least = xp.where(is_better, scales, best), xp.where(is_better, error, least)
+    return best
+
+
+def _away_from_zero(scales: Tensor) -> Tensor:
+    near = scales.bfloat16()
+    return xp.where(abs(near) < abs(scales), xp.nextafter(near, xp.copysign(xp.inf, near)), near)
+
+
+def _error(groups: Tensor, scales: Tensor, most: int) -> tuple[Tensor, Tensor]:
+    """The sum of its squares, and whether any weight is off by more than half a step."""
+    misses = groups - _codes(groups, scales, most) * scales.float()
+    return misses.square().sum(-1, keepdims=True), abs(misses).max(-1, keepdims=True) > abs(scales.float()) / 2
+
+
+def decoded(codes: Tensor, scales: Tensor, bits: int, columns: int) -> Tensor:
+    """The weights, in float32."""
+    numbers = codes.astype("int32")
+    if bits == 4:  # each half of a byte goes to the top, and comes down again with its sign
+        shifts = 28 - 4 * xp.arange(2, dtype="int32", device=ANYWHERE)[:, None]
+        numbers = ((numbers[..., None, :] << shifts) >> 28).flatten(-2)
+    weights: Tensor = (numbers.float() * scales.float()).flatten(-2)[..., :columns]
+    return weights
+
+
+class _Quantized(Module):
+    """Holds `weight_codes` and `weight_scales` in place of a weight."""
+
+    bits: int
+    group_size: int
+    weight_codes: Tensor
+    weight_scales: Tensor
+    _columns: int
+    _like: Tensor  # empty, with the dtype that the weight would have
+
+    @property
+    def weight(self) -> Tensor:
+        """The weight, decoded. It costs nothing until it is used, and cannot be trained."""
+        return decoded(self.weight_codes, self.weight_scales, self.bits, self._columns).astype(self._like.dtype)
+
+
+class QuantizedLinear(_Quantized, Linear):  # type: ignore[misc]
+    """What `quantize` makes of a `Linear`."""
+
+    def forward(self, input: TensorLike) -> Tensor:
+        weight = decoded(self.weight_codes, self.weight_scales, self.bits, self._columns)
+        return narrowed(linear(widened(input), weight, self.bias), input, self._like)
+
+    def extra_repr(self) -> str:
+        return listed(super().extra_repr(), settings(self, "bits", "group_size"))
+
+
+class QuantizedEmbedding(_Quantized, Embedding):  # type: ignore[misc]
+    """What `quantize` makes of an `Embedding`."""
+
+    def forward(self, input: TensorLike) -> Tensor:
+        ids = checked_ids("embedding", "id", input, self.num_embeddings)
+        return decoded(self.weight_codes[ids], self.weight_scales[ids], self.bits, self._columns).astype(
+            self._like.dtype
+        )
+
+    def extra_repr(self) -> str:
+        return listed(super().extra_repr(), settings(self, "bits", "group_size"))
+
+
+_QUANTIZED: dict[type, type] = {Linear: QuantizedLinear, Embedding: QuantizedEmbedding}
+
+
+def quantize(model: Model, bits: int = 8, group_size: int = 32) -> Model:
+    """Change the weights of the model's `Linear` and `Embedding` layers to 8 or 4 bits, in place, and return it.
+
+    Each `group_size` weights of a row share a scale. Tied weights stay tied. Subclasses of those layers are left alone.
+    """
+    require_untraced("nn.quantize()")
+    if not isinstance(model, Module):
+        raise TypeError(f"quantize: needs a module, not {type(model).__name__}")
+    if bits not in (4, 8):
+        raise ValueError(f"quantize: bits must be 8 or 4, not {bits!r}")
+    if checked_integer("quantize", "group_size", group_size, least=1) * bits % 8:
+        raise ValueError(f"quantize: at 4 bits group_size must be even, not {group_size}")
+    users: dict[int, list[Any]] = {}
+    for name, layer in model.named_modules():
+        if type(layer) in _QUANTIZED:
+            _check(name, layer.weight)
+            users.setdefault(id(layer.weight), []).append(layer)
+    for layers in users.values():  # one weight at a time, so that each is freed before the next is encoded
+        _replace_weight(layers, bits, group_size)
+    return model
+
+
+def _has_data(weight: Tensor) -> bool:
+    """A new layer's random weights are still pending. They stay so, and cost nothing if others are loaded over them."""
+    return any(node.ndim == 2 for node in lazy.recorded_graph([as_node(weight)]).inputs)
+
+
+def _check(name: str, weight: Tensor) -> None:
+    if not xp.isdtype(weight.dtype, "real floating"):
+        raise TypeError(f"quantize: the weight of {name!r} is {weight.dtype}, not floating-point")
+    if _has_data(weight) and not xp.isfinite(weight.detach().float()).all():
+        raise ValueError(f"quantize: the weight of {name!r} has a NaN or an infinity")
+
+
+@no_grad()
+def _replace_weight(layers: list[Any], bits: int, group_size: int) -> None:
+    weight = layers[0].weight
+    codes, scales = encoded(weight, bits, group_size)
+    if _has_data(weight):
+        codes.realize()
+    for layer in layers:
+        del layer.weight
+        layer.__class__ = _QUANTIZED[type(layer)]
+        layer.bits, layer.group_size, layer._columns = bits, group_size, weight.shape[1]
+        layer.register_buffer("weight_codes", codes)
+        layer.register_buffer("weight_scales", scales)
+        layer.register_buffer("_like", xp.zeros(0, dtype=weight.dtype, device=weight.device), persistent=False)
