@@ -7,7 +7,7 @@ element in the structure is changed, on the way in or out.
 import ctypes
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -57,14 +57,13 @@ def with_dtype(capsule: Any, dtype: np.dtype[Any]) -> Any:
 
 
 def to_array(export: Callable[..., Any]) -> Array:
-    """From an object's `__dlpack__` method."""
-    codes = []
+    """From an object's `__dlpack__` method. It is a view of the array that owns the memory."""
+    dtypes = []
 
     def as_carrier(**options: Any) -> Any:
-        head = _head(capsule := export(**options))
-        codes.append(head.code)
-        head.code = _UNSIGNED if head.code == _BFLOAT else head.code
+        if (head := _head(capsule := export(**options))).code == _BFLOAT:
+            head.code = _UNSIGNED
+            dtypes.append(BFLOAT16.dtype)
         return capsule
 
-    array: Array = np.from_dlpack(SimpleNamespace(__dlpack__=as_carrier))
-    return array.view(BFLOAT16) if _BFLOAT in codes else array
+    return cast(Array, np.from_dlpack(SimpleNamespace(__dlpack__=as_carrier)).view(*dtypes))

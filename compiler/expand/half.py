@@ -27,7 +27,9 @@ def _widen(node: Node) -> Node:
 
 def widen_last(graph: Graph, job: Job) -> Graph:
     """Moves a matmul's conversions after its operands' views. A library can then read the halves, and convert them."""
-    return rewrite(graph, _widened_last) if any(node.dtype in HALVES for node in (*graph.inputs, *graph.nodes)) else graph
+    return (
+        rewrite(graph, _widened_last) if any(node.dtype in HALVES for node in (*graph.inputs, *graph.nodes)) else graph
+    )
 
 
 def _widened_last(node: Node) -> Node:

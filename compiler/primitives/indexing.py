@@ -28,6 +28,7 @@ from ..ir import (
     require_real,
     typical,
 )
+from ..ir.dtypes import HALVES
 from ..loops.elements import Element, Indices
 from ..loops.ir import as_index
 from .elementwise import add, bitwise_or, convert, divide, equal, multiply, not_equal, where
@@ -123,12 +124,12 @@ def _scatter_type(x: Node, updates: Node, *indices: Node, accumulate: bool | str
 
 
 def _numpy_scatter(x: Array, updates: Array, *indices: Array, accumulate: bool | str) -> Array:
-    updated = np.array(x)
+    updated = np.array(x, FLOAT32 if x.dtype in HALVES else x.dtype)
     if accumulate:
         (np.maximum if accumulate == "max" else np.add).at(updated, indices, updates)
     else:
         updated[indices] = updates
-    return updated
+    return updated.astype(x.dtype, copy=False)
 
 
 def _scatter_transpose(node: Node, g: Node, position: int) -> Node:

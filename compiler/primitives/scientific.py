@@ -26,10 +26,16 @@ def _scipy(name: str) -> Callable[..., Any]:
     return numpy
 
 
+def _numpy_lgamma(x: Array) -> Any:
+    """SciPy's overflows for a subnormal number."""
+    with np.errstate(divide="ignore"):
+        return np.where(abs(x.astype(np.float64)) < 1e-300, -np.log(abs(x)), _scipy("gammaln")(x))
+
+
 def _define(
     name: str, emit: Callable[..., Any], cost: int, slope: Callable[[Formula, Formula], Formula]
 ) -> Elementwise:
-    meaning = _scipy({"lgamma": "gammaln"}.get(name, name))
+    meaning = _numpy_lgamma if name == "lgamma" else _scipy(name)
     return smooth(name, meaning, emit, cost, lambda x, out: slope(Formula(x), Formula(out)).node)
 
 

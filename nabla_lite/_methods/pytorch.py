@@ -113,6 +113,9 @@ class PyTorchMethods(Tensor):
         """The conjugate of `mT`."""
         return complex_numbers.conj(self.mT)
 
+    def is_floating_point(self) -> bool:
+        return kind_of(self.dtype) == "f"
+
     def is_complex(self) -> builtins.bool:
         return self.dtype.kind == "c"
 

@@ -1,7 +1,7 @@
 """Sharing a GPU's memory with other libraries, through DLPack and `__cuda_array_interface__`.
 
 DLPack goes by way of a NumPy array that claims to be on the host. That would crash whatever printed it, a traceback or
-a debugger, so none is held in a variable across a call that can fail.
+a debugger, so none is ever held in a variable.
 """
 
 import math
@@ -75,8 +75,7 @@ def to_array_interface(array: DeviceArray) -> dict[str, Any]:
 
 def from_dlpack(source: Any, gpu: int) -> DeviceArray:
     capsule = dlpack.with_device(source.__dlpack__(stream=driver.device(gpu).stream), dlpack.CPU, 0)
-    interface, owner = attrgetter("__array_interface__", "base")(dlpack.to_array(lambda **_: capsule))
-    return DeviceArray.of(gpu, interface, getattr(owner, "base", owner))  # bfloat16 is a view of another such array
+    return DeviceArray.of(gpu, *attrgetter("__array_interface__", "base.base")(dlpack.to_array(lambda **_: capsule)))
 
 
 def from_array_interface(source: Any) -> DeviceArray:

@@ -71,8 +71,8 @@ def test_asarray_of_other_things():
     for source, dtype in [([1], None), (1.0, None), (np.ones(2), "float32"), (nb.ones(2), "float64")]:
         with pytest.raises(ValueError, match="asarray: copy=False"):
             nb.asarray(source, dtype=dtype, copy=False)
-    with pytest.raises(TypeError, match="complex128 is not supported"):
-        nb.asarray(1j)
+    with pytest.raises(TypeError, match=r"datetime64.* is not supported"):
+        nb.asarray(np.datetime64("2020"))
     with pytest.raises(TypeError, match="from_dlpack: a list"):
         nb.from_dlpack([1])
 

@@ -139,7 +139,7 @@ def holding_itself():
         (collections.Counter(), r" is a Counter.*dict\(\)"),
         (collections.namedtuple("Pair", "a b")(1, 2), r" is a Pair.*tuple\(\)"),
         (np.ma.array([1]), " is a MaskedArray"),
-        (np.array([1j]), " cannot be saved.*complex128"),
+        (np.array([1], "m8[s]"), " cannot be saved.*timedelta64"),
         (np.array([None]), " cannot be saved.*object"),
         ({1.5: 0}, " has the key 1.5"),
         ({True: 0}, " has the key True"),
@@ -310,7 +310,7 @@ def test_every_bfloat16_loads_exactly(path):
     np.testing.assert_array_equal(loaded.view(np.uint32), patterns << 16)
 
 
-@pytest.mark.parametrize(("code", "dtype"), [("F8_E4M3", np.uint8), ("C64", np.complex64)])
+@pytest.mark.parametrize(("code", "dtype"), [("F8_E4M3", np.uint8), ("F8_E5M2", np.uint8)])
 def test_other_dtypes_are_refused_by_name_and_key(code, dtype, path):
     with pytest.raises(ValueError, match=f"'w' has dtype {code}"):
         nb.load(foreign_file(path, code, np.zeros(2, dtype)))
@@ -368,7 +368,7 @@ def test_a_tied_weight_needs_only_one_of_its_names():
 def test_the_advice_for_pytorchs_tensors_works(path):
     torch = pytest.importorskip("torch")
     weight = torch.nn.Parameter(torch.ones(2, dtype=torch.bfloat16))
-    with pytest.raises(TypeError, match=r"state\['w'\].*PyTorch's.*nb\.tensor\(t\.detach\(\)\.cpu\(\)\).*t\.float"):
+    with pytest.raises(TypeError, match=r"state\['w'\].*PyTorch's.*nb\.from_dlpack\(t\.detach\(\)\)"):
         nb.save({"w": weight}, path)
-    nb.save({"w": nb.tensor(weight.float().detach().cpu())}, path)
+    nb.save({"w": nb.from_dlpack(weight.detach())}, path)
     assert nb.load(path)["w"].tolist() == [1, 1]

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import nabla_lite as nb
 from nabla_lite._tracing import generalization, lazy
+from nabla_lite.compiler.ir.dtypes import float_info, kind_of
 
 from .modes import MODES
 from .rounding import assert_within_rounding
@@ -40,15 +41,15 @@ class Input(NamedTuple):
 
     def array(self):
         rng, dtype = np.random.default_rng(self.seed), np.dtype(self.dtype)
-        if dtype.kind == "f" and self.values != "whole":
+        if kind_of(dtype) == "f" and self.values != "whole":
             array = np.asarray(rng.standard_normal(self.shape), dtype)
         else:
             array = np.asarray(rng.integers(-4, 5, self.shape) if dtype.kind != "b" else rng.random(self.shape) < 0.5)
         array = array.astype(dtype)
         if self.values == "edges" and dtype.kind != "b":
-            limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+            limits = float_info(dtype) if kind_of(dtype) == "f" else np.iinfo(dtype)
             edges = [0, limits.min, limits.max]
-            edges += [np.nan, np.inf, -np.inf, -0.0, 1, limits.smallest_subnormal] if dtype.kind == "f" else []
+            edges += [np.nan, np.inf, -np.inf, -0.0, 1, limits.smallest_subnormal] if kind_of(dtype) == "f" else []
             is_edge = rng.random(self.shape) < rng.choice([0.5, 0.1, 3 / max(1, array.size)])
             array = np.where(is_edge, rng.choice(np.array(edges, dtype), self.shape), array)
         return array

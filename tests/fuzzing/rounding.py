@@ -11,6 +11,7 @@ import functools
 import numpy as np
 
 from nabla_lite.compiler import primitives as p
+from nabla_lite.compiler.ir.dtypes import float_info, kind_of
 from nabla_lite.compiler.linalg import factorizations, solves
 from nabla_lite.compiler.primitives import fourier, scientific, special
 
@@ -48,9 +49,11 @@ def summation(rng, exact, result, *operands):
     """The error of a sum is in proportion to the sum of the sizes of its terms, and grows with their number."""
 
     def total(change):
-        return np.asarray(exact(*(change(np.asarray(x, float)) if x.dtype.kind == "f" else x for x in operands)), float)
+        return np.asarray(
+            exact(*(change(np.asarray(x, float)) if kind_of(x.dtype) == "f" else x for x in operands)), float
+        )
 
-    sizes, limits = total(lambda x: np.where(np.isfinite(x), abs(x), 0)), np.finfo(result.dtype)
+    sizes, limits = total(lambda x: np.where(np.isfinite(x), abs(x), 0)), float_info(result.dtype)
     are_whole = all(np.all(x == np.floor(x), where=np.isfinite(x)) for x in operands)
     terms = total(np.ones_like)
     error = (limits.eps * sizes + limits.smallest_subnormal * (sizes != 0)) * 2 * np.sqrt(terms)
@@ -64,11 +67,11 @@ def special_function(rng, exact, result, x):
 
 def normwise(rng, result, *operands):
     """For complex arithmetic, transforms and factorisations: each element is as exact as the largest on the way."""
-    if result.dtype.kind not in "fc":
+    if kind_of(result.dtype) not in "fc":
         return result
     limits, numbers = (
-        np.finfo(result.dtype),
-        [abs(x[np.isfinite(x)]) for x in (result, *operands) if x.dtype.kind in "fc"],
+        float_info(result.dtype),
+        [abs(x[np.isfinite(x)]) for x in (result, *operands) if kind_of(x.dtype) in "fc"],
     )
     size = ULPS * (limits.eps * max(float(x.max(initial=0)) for x in numbers) + limits.smallest_subnormal)
     real, imag = (either(rng, x == 0, moved := nudged(rng, x, float(size)), -moved) for x in (result.real, result.imag))
@@ -97,7 +100,7 @@ NOISE = {
     **dict.fromkeys([p.multiply, p.divide, p.sqrt]),  # exact, unless they are complex
     **dict.fromkeys([fourier.fft, solves.solve, solves.solve_triangular], normwise),
     **{getattr(factorizations, name): normwise for name in ("cholesky", "lu", "qr", "eigh", "eig", "svd")},
-    special.normal_cdf: lambda rng, exact, result, x: nudged(rng, result, np.finfo(result.dtype).eps),
+    special.normal_cdf: lambda rng, exact, result, x: nudged(rng, result, float_info(result.dtype).eps),
     **dict.fromkeys([p.reduce_sum, p.cumsum, p.matmul, p.conv, p.scatter], summation),
     **dict.fromkeys([p.maximum, p.minimum, p.reduce_max, p.reduce_min], extreme),
     **dict.fromkeys([special.signbit, special.copysign], sign_of_last),
@@ -115,7 +118,7 @@ def noise(seed):
         result = np.asarray(exact(*operands))
         if NOISE[op] is normwise or result.dtype.kind == "c":
             return normwise(rng, result, *operands)
-        is_exact = not NOISE[op] or operands[0].dtype.kind != "f" or params.get("accumulate") is False
+        is_exact = not NOISE[op] or kind_of(operands[0].dtype) != "f" or params.get("accumulate") is False
         return result if is_exact else NOISE[op](rng, exact, result, *operands)
 
     try:
@@ -129,7 +132,7 @@ def noise(seed):
 
 def distance(one, other):
     """0 for the same bits or two NaNs; the least that is not 0 for 0 and -0; infinite if no distance makes sense."""
-    if one.dtype.kind != "f":
+    if kind_of(one.dtype) != "f":
         return np.where(one == other, 0, np.inf)
     is_same = ((one == other) & (np.signbit(one) == np.signbit(other))) | (np.isnan(one) & np.isnan(other))
     gap = abs(one.astype(float) - other.astype(float))

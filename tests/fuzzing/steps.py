@@ -11,11 +11,12 @@ import numpy as np
 import nabla_lite as nb
 from nabla_lite._array.activations import normal_cdf
 from nabla_lite._tracing import read, record
+from nabla_lite.compiler.ir.dtypes import kind_of
 from nabla_lite.compiler.primitives.scientific import erfcx
 from nabla_lite.nn import functional
 
 LENGTHS = [1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 33, 64, 100, 130, 300, 600, 1030]
-FLOATS = ["float32", "float64", "float16"]
+FLOATS = ["float32", "float64", "float16", "bfloat16"]
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 DTYPES = [*FLOATS, *INTEGERS, "bool"]
 NUMBERS = [0.0, -0.0, 1.0, -1.0, 2.0, 3.0, 4.0, 0.5, -0.5, 0.1, math.inf, -math.inf, math.nan]
@@ -98,7 +99,7 @@ class Builder:
         return x, self.choose([-1, *range(x.ndim)]) % x.ndim
 
     def floating(self, x):
-        return x if x.dtype.kind == "f" else x.astype(self.choose(FLOATS[:2]))
+        return x if kind_of(x.dtype) == "f" else x.astype(self.choose(FLOATS[:2]))
 
     def numeric(self, x):
         return x.astype(self.choose(DTYPES[:-1])) if x.dtype.kind == "b" else x
@@ -123,7 +124,7 @@ class Builder:
         x = prepare(x)
         operands = [x, prepare(self.like(x.shape, x.dtype if self.chance(0.7) else None))]
         if self.chance(0.25):
-            operands[1] = self.choose(NUMBERS if x.dtype.kind == "f" else [0, 1, 2, 3, 7, 100])
+            operands[1] = self.choose(NUMBERS if kind_of(x.dtype) == "f" else [0, 1, 2, 3, 7, 100])
         return operands[:: self.choose([1, 1, -1])]
 
     def key(self, shape):
@@ -255,6 +256,30 @@ class Builder:
         y = self.like(shape, x.dtype) if self.chance(0.5) else self.like((*batch, *shape[:-3:-1]), x.dtype).mT
         return x @ y if self.chance(0.7) or x.ndim < 2 else y.mT @ x.mT
 
+    def dequantise(self, x):
+        """A product with weights that are decoded from narrow numbers, in one of several formats."""
+        x = bounded(self.floating(x if x.ndim else x[None])).astype("float32")
+        depth, group = x.shape[-1], self.choose([2, 6, 16, 32])
+        width = self.length(max(depth, math.prod(x.shape[:-1])))
+        is_turned = self.chance(0.6)
+        rows, columns = (width, depth) if is_turned else (depth, width)
+        groups = -(-columns // group)
+        codes, scales = self.like((rows, groups, group), "int8"), bounded(self.like((rows, groups, 1), "float16"))
+        packed = codes[..., : group // 2]
+        numbers = self.choose(
+            [
+                lambda: codes,
+                lambda: nb.concat([packed & 15, packed >> 4], axis=-1),
+                lambda: nb.stack([packed & 15, packed >> 4], axis=-1).flatten(-2),
+                lambda: (packed[..., None] >> 4 * nb.arange(2, dtype="int8")).flatten(-2),
+                lambda: nb.linspace(-1, 1, 16)[codes & 15],
+                lambda: codes.astype("bfloat16"),
+            ]
+        )()
+        weights = (numbers.astype("float32") * scales.astype("float32")).flatten(-2)[:, :columns]
+        weights = weights.T if is_turned else weights
+        return x @ weights if self.chance(0.8) or x.ndim < 2 else weights.T @ x.mT
+
     def correlate(self, x):
         """As the gradient of a weight does: the left operand is transposed, and the right is read as it lies."""
         x = self.numeric(x.reshape(-1, 1) if x.ndim != 2 else x)
@@ -346,9 +371,9 @@ class Builder:
         return function(self.floating(x) if function in SPECIAL else nb.abs(bounded(self.floating(x))) * 3)
 
     def tame(self, x):
-        """For what is accurate only beside its largest element, and so is not for infinities or float16."""
+        """For what is accurate only beside its largest element, and so is not for infinities or halves."""
         x = bounded(self.floating(x))
-        return x.astype("float32") if x.dtype == nb.float16 else x
+        return x.astype("float32") if x.dtype.itemsize == 2 else x
 
     def rotate(self, x):
         x, axis = self.axis(self.tame(x))
@@ -420,8 +445,10 @@ def bounded(x):
 def converted(x, dtype):
     """A float that is out of an integer's range has no defined value, so none is."""
     dtype = np.dtype(dtype)
-    if x.dtype.kind == "f" and dtype.kind in "iu":
+    if kind_of(x.dtype) == "f" and dtype.kind in "iu":
         x = nb.clip(nb.where(nb.isnan(x), 1, x), -100 * (dtype.kind == "i"), 100)
+    if kind_of(x.dtype) == "f" and dtype.kind == "b":  # noise cannot explain a sum that cancels to exactly 0
+        return x > 0
     return x if x.dtype == dtype else x.astype(dtype)
 
 
@@ -433,5 +460,5 @@ STEPS = [
     *("combine", "unary", "reduce", "normalise", "reshape", "permute", "matmul", "region"),  # these come twice
     *sorted(TAKE_EMPTY),
     *("locate", "normalise", "reshape", "shift", "gather", "scatter", "attend", "recur", "convolve", "pooling"),
-    *("extension", "region", "rewrite", "descend", "special", "rotate", "factorise"),
+    *("extension", "region", "rewrite", "descend", "special", "rotate", "factorise", "dequantise"),
 ]

@@ -1,10 +1,11 @@
 """Transforms of a function from a list of tensors to a list of tensors, which give another such function."""
 
 import nabla_lite as nb
+from nabla_lite.compiler.ir.dtypes import kind_of
 
 
 def floats(tensors):
-    return [x for x in tensors if x.dtype.kind == "f"]
+    return [x for x in tensors if kind_of(x.dtype) == "f"]
 
 
 def of_floats(function, inputs):
@@ -12,7 +13,7 @@ def of_floats(function, inputs):
 
     def narrowed(*given):
         given = iter(given)
-        return floats(function([next(given) if x.dtype.kind == "f" else x for x in inputs]))
+        return floats(function([next(given) if kind_of(x.dtype) == "f" else x for x in inputs]))
 
     return narrowed
 
@@ -43,7 +44,7 @@ def jvp(function):
 
 def backward(function):
     def transformed(inputs):
-        leaves = [x.detach().requires_grad_() if x.dtype.kind == "f" else x for x in inputs]
+        leaves = [x.detach().requires_grad_() if kind_of(x.dtype) == "f" else x for x in inputs]
         outputs = function(leaves)
         for output in outputs:
             if output.requires_grad:

@@ -94,10 +94,10 @@ def test_arrays_of_any_layout(array):
 @pytest.mark.parametrize(
     ("mistake", "kind", "message"),
     [
-        (lambda: nb.tensor([1j]), TypeError, "complex128"),
+        (lambda: nb.tensor(np.array([1], "m8[s]")), TypeError, "timedelta64"),
         (lambda: nb.tensor(np.array(["a"])), TypeError, "str"),
         (lambda: nb.tensor(None), TypeError, "NoneType"),
-        (lambda: nb.zeros(2, dtype="bfloat16"), TypeError, "bfloat16"),
+        (lambda: nb.zeros(2, dtype="float8_e5m2"), TypeError, "float8_e5m2"),
         (lambda: nb.tensor([[1], [1, 2]]), ValueError, "inhomogeneous"),
         (lambda: nb.tensor([1], dtype="int32", requires_grad=True), TypeError, "int32"),
         (lambda: nb.zeros(2, -1), ValueError, r"zeros: shape \(2, -1\)"),

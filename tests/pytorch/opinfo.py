@@ -25,8 +25,8 @@ from nabla_lite._torch.partition import partitioned
 from nabla_lite._torch.translation import obstacle
 
 aten = torch.ops.aten
-DTYPES = [torch.float64, torch.float32, torch.float16, torch.int64, torch.uint8, torch.bool]
-TOLERANCES = {torch.float64: 1e-6, torch.float32: 2e-4, torch.float16: 1e-2}
+DTYPES = [torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.int64, torch.uint8, torch.bool]
+TOLERANCES = {torch.float64: 1e-6, torch.float32: 2e-4, torch.float16: 1e-2, torch.bfloat16: 8e-2}
 COMPILED_CALLS, WHOLE_SAMPLES = 1, 2
 UNDEFINED = ("empty", "new_empty", "resize")  # their results are whatever the memory held
 
@@ -50,11 +50,11 @@ def defined_part(op, args, results):
 
 
 def reference(op, args, results):
-    """PyTorch rounds a grid's coordinates to float16, and so may read another pixel. We do not."""
-    if not op.__name__.startswith("grid_sampler") or args[0].dtype != torch.float16:
+    """PyTorch rounds a grid's coordinates to 16 bits, and so may read another pixel. We do not."""
+    if not op.__name__.startswith("grid_sampler") or args[0].dtype.itemsize != 2:
         return results
     wide = op(*pytree.tree_map_only(torch.Tensor, torch.Tensor.float, args))
-    return pytree.tree_map_only(torch.Tensor, torch.Tensor.half, wide)
+    return pytree.tree_map_only(torch.Tensor, lambda x: x.to(args[0].dtype), wide)
 
 
 def as_graph(op, args, kwargs, results):

@@ -281,3 +281,15 @@ def test_the_table_covers_the_core_operators():
         op.__name__ for op in functional if op not in TABLE and op not in decompositions() and "sym_" not in op.__name__
     }
     assert left == {"_fft_c2r.default", "_fft_r2c.default", "_local_scalar_dense.default", "nonzero.default"}
+
+
+@pytest.mark.parametrize("is_autocast", [False, True])
+def test_bfloat16(is_autocast):
+    dtype = torch.float32 if is_autocast else torch.bfloat16
+    model = nn.Sequential(nn.Conv1d(3, 4, 3), nn.GELU(), nn.Linear(6, 8), nn.LayerNorm(8)).to(dtype)
+    twin, x = copy.deepcopy(model), torch.randn(5, 3, 8, dtype=dtype)
+    with torch.autocast("cpu", enabled=is_autocast):
+        got, wanted = trained(model, compiled(model), x), trained(twin, twin, x)
+    torch.testing.assert_close(got, wanted, rtol=0.05, atol=0.3)
+    torch.testing.assert_close(got[0], wanted[0], rtol=0.02, atol=0.03)
+    assert nb.from_torch(twin, x)(nb.from_dlpack(x)).dtype == (nb.float32 if is_autocast else nb.bfloat16)

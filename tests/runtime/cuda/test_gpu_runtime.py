@@ -359,7 +359,7 @@ def test_a_traceback_or_a_debugger_can_print_every_variable(pytestconfig):
         simulated_gpu.install()
 
     def debugger(frame, event, _):
-        if "nabla_lite" in frame.f_code.co_filename and "interchange" in frame.f_code.co_filename:
+        if frame.f_code.co_filename.endswith(("interchange.py", "dlpack.py")):
             [repr(value) for value in frame.f_locals.values() if not isinstance(value, nb.Tensor)]
             return debugger
 
@@ -367,7 +367,7 @@ def test_a_traceback_or_a_debugger_can_print_every_variable(pytestconfig):
     sys.settrace(debugger)
     nb.asarray(types.SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__)), nb.from_dlpack(x)
     sys.settrace(None)
-    for change in ({{"typestr": "<c8", "shape": (2,)}}, {{"typestr": ">f4"}}, {{"strides": (4, 16)}}):
+    for change in ({{"typestr": "<c32", "shape": (2,)}}, {{"typestr": ">f4"}}, {{"strides": (4, 16)}}):
         try:
             nb.asarray(types.SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__ | change), copy=False)
         except (TypeError, ValueError) as error:
