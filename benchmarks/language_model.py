@@ -8,6 +8,7 @@ import argparse
 import itertools
 import json
 import math
+import os
 import resource
 import subprocess
 import sys
@@ -57,7 +58,7 @@ class Ours:
 def peer(path: str, bits: int) -> object:
     import llama_peer  # noqa: PLC0415 - only in the peer's own process
 
-    return llama_peer.Peer(path, CAPACITY, nb.get_num_threads())
+    return llama_peer.Peer(path, CAPACITY, len(os.sched_getaffinity(0)))
 
 
 def measure(framework: str, path: str, bits: int, tokens: list[int], windows: int) -> dict[str, float]:

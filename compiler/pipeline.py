@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from .simplify.small_writes import write_in_place
 from .backend import Backend, Job, Pass
 from .expand.checks import expand_checks
 from .expand.collectives import chain_collectives
@@ -66,6 +67,7 @@ PASSES: list[Pass] = [
     expand_checks,
     merge_scans,
     optimize_loops,
+    write_in_place,
     # Expand: large ops into simple ones
     expand_linear_algebra,
     plan_ffts,

@@ -6,7 +6,7 @@ weights are stored in.
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -74,6 +74,14 @@ class Config:
         return plain / self.rope["factor"] if kind == "linear" else plain
 
 
+class View(NamedTuple):
+    """Where the tokens stand, and what each of them sees."""
+
+    positions: nb.Tensor
+    angles: nb.Tensor
+    is_visible: nb.Tensor
+
+
 def rotated(x: nb.Tensor, angles: nb.Tensor) -> nb.Tensor:
     """Rotary embedding. Coordinate i of the first half turns with coordinate i of the second."""
     first, second = x.chunk(2, -1)
@@ -89,12 +97,11 @@ class Cache(nn.Module):
         for name in ("keys", "values"):
             self.register_buffer(name, nb.zeros((1, config.key_heads, capacity, config.head_width), dtype=nb.float16))
 
-    def extended(self, keys: nb.Tensor, values: nb.Tensor, stop: int) -> tuple[nb.Tensor, nb.Tensor]:
-        """All of the rows before `stop`, of which these become the last."""
-        start = stop - keys.shape[2]
-        self.keys[:, :, start:stop] = keys
-        self.values[:, :, start:stop] = values
-        return self.keys[:, :, :stop], self.values[:, :, :stop]
+    def extended(self, keys: nb.Tensor, values: nb.Tensor, view: View) -> tuple[nb.Tensor, nb.Tensor]:
+        self.keys[:, :, view.positions] = keys  # in place: only these rows are written
+        self.values[:, :, view.positions] = values
+        rows = view.is_visible.shape[1]
+        return self.keys[:, :, :rows], self.values[:, :, :rows]
 
 
 class Attention(nn.Module):
@@ -106,16 +113,16 @@ class Attention(nn.Module):
         self.v_proj = config.linear("v_proj", config.width, config.key_heads * config.head_width)
         self.o_proj = config.linear("o_proj", config.heads * config.head_width, config.width)
 
-    def forward(self, x: nb.Tensor, angles: nb.Tensor, is_visible: nb.Tensor, cache: Cache | None) -> nb.Tensor:
+    def forward(self, x: nb.Tensor, view: View, cache: Cache | None) -> nb.Tensor:
         batch, length, _ = x.shape
         queries, keys, values = (
             layer(x).unflatten(-1, (-1, self.head_width)).permute(0, 2, 1, 3)
             for layer in (self.q_proj, self.k_proj, self.v_proj)
         )
-        queries, keys = rotated(queries, angles), rotated(keys, angles)
+        queries, keys = rotated(queries, view.angles), rotated(keys, view.angles)
         if cache is not None:
-            keys, values = cache.extended(keys, values, stop=is_visible.shape[1])
-        mixed = functional.scaled_dot_product_attention(queries, keys, values, is_visible, enable_gqa=True)
+            keys, values = cache.extended(keys, values, view)
+        mixed = functional.scaled_dot_product_attention(queries, keys, values, view.is_visible, enable_gqa=True)
         return self.o_proj(mixed.permute(0, 2, 1, 3).reshape(batch, length, -1))
 
 
@@ -138,8 +145,8 @@ class Block(nn.Module):
         self.post_attention_layernorm = nn.RMSNorm(config.width, config.norm_epsilon)
         self.mlp = FeedForward(config)
 
-    def forward(self, x: nb.Tensor, angles: nb.Tensor, is_visible: nb.Tensor, cache: Cache | None) -> nb.Tensor:
-        x = x + self.self_attn(self.input_layernorm(x), angles, is_visible, cache)
+    def forward(self, x: nb.Tensor, view: View, cache: Cache | None) -> nb.Tensor:
+        x = x + self.self_attn(self.input_layernorm(x), view, cache)
         return x + self.mlp(self.post_attention_layernorm(x))
 
 
@@ -161,16 +168,18 @@ class Llama(nn.Module):
 
     def forward(self, tokens: nb.Tensor) -> nb.Tensor:
         """From tokens of shape (batch, length), the logits of the token after each."""
-        return self.logits(self.features(tokens, tokens.shape[1]))
+        positions = nb.arange(tokens.shape[1], device=self.device)
+        return self.logits(self.features(tokens, positions, positions))
 
-    def features(self, tokens: nb.Tensor, stop: int, caches: nn.ModuleList | None = None) -> nb.Tensor:
-        """The tokens are the last before position `stop`. The caches have those that came before."""
-        positions = nb.arange(stop - tokens.shape[1], stop, device=self.device)[:, None]
-        angles = positions * nb.tensor(self.frequencies, device=self.device)
-        is_visible = nb.arange(stop, device=self.device) <= positions
+    def features(
+        self, tokens: nb.Tensor, positions: nb.Tensor, rows: nb.Tensor, caches: nn.ModuleList | None = None
+    ) -> nb.Tensor:
+        """`rows` are the positions to attend to, from 0 up. The caches have those of earlier calls."""
+        angles = positions[:, None] * nb.tensor(self.frequencies, device=self.device)
+        view = View(positions, angles, rows <= positions[:, None])
         x = self.embed_tokens(tokens).float()
         for layer, block in enumerate(self.layers):
-            x = block(x, angles, is_visible, None if caches is None else caches[layer])
+            x = block(x, view, None if caches is None else caches[layer])
         return x
 
     def logits(self, features: nb.Tensor) -> nb.Tensor:

@@ -9,6 +9,7 @@ from llama import Cache, Llama
 import nabla_lite as nb
 
 LONGEST_PIECE = 256  # of a prompt, which bounds the memory of its activations
+FEWEST_ROWS = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,17 +38,21 @@ class Generator:
         fresh = list(prompt[len(self.cached) :])
         while len(self.cached) < self.capacity:
             piece, fresh = fresh[:LONGEST_PIECE], fresh[LONGEST_PIECE:]
-            logits = self.step(np.array(piece), np.array(self.cached + piece))
+            start, stop = len(self.cached), len(self.cached) + len(piece)
+            # A call at a shape that it has seen before is the quickest, so the rows grow in a few large steps.
+            rows = np.arange(min(max(FEWEST_ROWS, 1 << (stop - 1).bit_length()), self.capacity))
+            logits = self.step(np.array(piece), np.arange(start, stop), rows)
             self.cached += piece
             if not fresh:
                 fresh = [choose(logits, sampling.temperature, sampling.top_k, sampling.top_p).item()]
                 yield fresh[0]
 
-    @nb.jit(dynamic=True)  # so that attention costs only the tokens so far
+    @nb.jit(dynamic=True)
     @nb.no_grad()
-    def step(self, piece: nb.Tensor, sequence: nb.Tensor) -> nb.Tensor:
-        """Put `piece`, which is the end of `sequence`, in the caches. Gives the logits of the next token."""
-        features = self.model.features(piece[None].to(self.model.device), sequence.shape[0], self.caches)
+    def step(self, piece: nb.Tensor, positions: nb.Tensor, rows: nb.Tensor) -> nb.Tensor:
+        """Put `piece` in the caches, and give the logits of the token after it."""
+        inputs = (x.to(self.model.device) for x in (piece[None], positions, rows))
+        features = self.model.features(*inputs, self.caches)
         return self.model.logits(features[0, -1])
 
 

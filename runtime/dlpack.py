@@ -7,7 +7,7 @@ element in the structure is changed, on the way in or out.
 import ctypes
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -66,4 +66,4 @@ def to_array(export: Callable[..., Any]) -> Array:
             dtypes.append(BFLOAT16.dtype)
         return capsule
 
-    return cast(Array, np.from_dlpack(SimpleNamespace(__dlpack__=as_carrier)).view(*dtypes))
+    return np.from_dlpack(SimpleNamespace(__dlpack__=as_carrier)).view(*dtypes)

@@ -247,7 +247,8 @@ def buffers_of(stages: Iterable[Stage]) -> list[Buffer]:
 def _work(stage: Stage) -> int:
     steps = math.prod(loop.var.extent for loop in stage.loops)
     if isinstance(stage, Matmul):
-        return steps // 4
+        is_decoded = not isinstance(stage.right, Load)
+        return steps // 4 + is_decoded * stage.columns.var.extent * stage.inner.var.extent
     if isinstance(stage, Call):
         return steps * stage.work
     if isinstance(stage, Sort):

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from .small_writes import versions_of
 from .. import primitives as p
 from ..backend import Job
 from ..costs import CostModel
@@ -242,13 +243,7 @@ def _worth_hoisting(graph: Graph, invariant: set[Node], costs: CostModel) -> lis
 
 def _updating_in_place(body: Graph, carries: int) -> Graph:
     """Small writes to a carry become scatters. Small reads of it are stored, so that they can come before a write."""
-    versions: set[Node] = set()
-    for formal, following in zip(body.inputs[:carries], body.outputs, strict=False):
-        chain = [following]
-        while chain[-1] is not formal and (chain[-1].op in (p.reshape, p.scatter) or _is_small_update(chain[-1])):
-            chain.append(chain[-1].inputs[0])
-        versions.update(chain if chain[-1] is formal else ())
-
+    versions = versions_of(zip(body.inputs[:carries], body.outputs, strict=False))
     copies = {node: p.parameter(type=node.type) for node in body.inputs}
     for node in body.nodes:
         copy = node.with_inputs(map(copies.__getitem__, node.inputs))
@@ -260,7 +255,3 @@ def _updating_in_place(body: Graph, carries: int) -> Graph:
             copy = p.copy(copy) if is_small_part(node, node.inputs[0]) else copy
         copies[node] = stamp(copy, node.origin)
     return body.copied_as(copies)
-
-
-def _is_small_update(node: Node) -> bool:
-    return node.op is p.update_slice and is_small_part(node.inputs[1], node)

@@ -204,7 +204,7 @@ def run_what_may_fail(nodes: Sequence[Node]) -> None:
 
 def may_not_fit(node: Node) -> bool:
     """Whether computing it takes so much more memory than holding it that it might never be possible."""
-    return modes.trace is None and node.bulk > _SURE_TO_FIT and node.bulk > _SURE_TO_FIT + node.nbytes
+    return modes.trace is None and node.bulk > _SURE_TO_FIT and node.bulk > _SURE_TO_FIT + 8 * node.size
 
 
 def _site(node: Node) -> Hashable:

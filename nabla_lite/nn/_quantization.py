@@ -4,20 +4,24 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
+from .._array.mixed_precision import autocast_dtype, full_precision
+from ..compiler import primitives as p
+from ..compiler.ir import FLOAT32
 from .._array import namespace as xp
 from .._array.axes import checked_integer
 from .._array.devices import ANYWHERE
 from .._array.operands import TensorLike, as_node
-from .._tracing import Tensor, lazy, no_grad, require_untraced
+from .._tracing import Tensor, lazy, no_grad, record, require_untraced
 from ._embedding import Embedding
 from ._layer import listed, settings
 from ._linear import Linear, linear
 from ._module import Module
-from ._operands import checked_ids, narrowed, widened
+from ._operands import checked_ids, shared_dtype, widened
 
 Model = TypeVar("Model", bound=Module)
 
-_SHRINKAGES = (1.0, 1.06, 0.94, 0.88)  # of the plain scale, which are tried for each group at 4 bits
+_TRIALS = 12  # scales for each group, at 4 bits
+_LARGEST_ACTIVATION = 2**15 - 1
 
 
 def encoded(weight: Tensor, bits: int, group_size: int) -> tuple[Tensor, Tensor]:
@@ -41,18 +45,15 @@ def _scales(groups: Tensor, bits: int) -> Tensor:
     low, high, most = groups.min(-1, keepdims=True), groups.max(-1, keepdims=True), 2 ** (bits - 1)
     if bits == 8:
         return _away_from_zero(xp.maximum(-low, high) / (most - 1))
-    # There is one more code below 0 than above it, so the scale's sign turns the largest weight that way.
-    plain = xp.where(-low >= high, low, high) / -most
-    best = _away_from_zero(
-        xp.where(abs(plain) * (most - 0.5) < xp.minimum(-low, high), plain * most / (most - 1), plain)
-    )
-    least = _error(groups, best, most)[0]
-    for factor in _SHRINKAGES:
-        scales = (plain * factor).bfloat16()
-        error, is_clipped = _error(groups, scales, most)
-        is_better = (error < least) & ~is_clipped
-        best, least = xp.where(is_better, scales, best), xp.where(is_better, error, least)
-    return best
+    # There is one more code below 0 than above it, so the scale's sign turns the largest weight that way. Of the scales
+    # that leave every weight within half a step, the one with the least error wins. The last always does.
+    peak = xp.where(-low >= high, low, high)
+    places = xp.linspace(-most - 0.45, -most + 1, _TRIALS, dtype="float32", device=ANYWHERE)
+    scales = _away_from_zero(peak / places)[..., None]
+    misses = groups[..., None, :] - _codes(groups[..., None, :], scales, most) * scales.float()
+    is_clipped = xp.minimum(-low, high) > (most - 0.5) * abs(scales[..., 0].float())
+    errors = xp.where(is_clipped, xp.inf, (misses / xp.where(peak == 0, 1, peak)[..., None]).square().sum(-1))
+    return xp.take_along_axis(scales[..., 0], errors.argmin(-1, keepdims=True), axis=-1)
 
 
 def _away_from_zero(scales: Tensor) -> Tensor:
@@ -60,18 +61,20 @@ def _away_from_zero(scales: Tensor) -> Tensor:
     return xp.where(abs(near) < abs(scales), xp.nextafter(near, xp.copysign(xp.inf, near)), near)
 
 
-def _error(groups: Tensor, scales: Tensor, most: int) -> tuple[Tensor, Tensor]:
-    """The sum of its squares, and whether any weight is off by more than half a step."""
-    misses = groups - _codes(groups, scales, most) * scales.float()
-    return misses.square().sum(-1, keepdims=True), abs(misses).max(-1, keepdims=True) > abs(scales.float()) / 2
+def _whole_numbers(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row as 16-bit integers, held in float32, and its scale. The gradient ignores the rounding."""
+    peak = abs(x.detach()).max(-1, keepdims=True)
+    scale = xp.maximum(peak / _LARGEST_ACTIVATION, xp.finfo(x).smallest_normal)
+    exact = x / scale
+    rounded = xp.round(exact.detach()).astype("int16").float()
+    return record(p.overwrite(as_node(rounded), as_node(exact))), scale
 
 
 def decoded(codes: Tensor, scales: Tensor, bits: int, columns: int) -> Tensor:
     """The weights, in float32."""
-    numbers = codes.astype("int32")
-    if bits == 4:  # each half of a byte goes to the top, and comes down again with its sign
-        shifts = 28 - 4 * xp.arange(2, dtype="int32", device=ANYWHERE)[:, None]
-        numbers = ((numbers[..., None, :] << shifts) >> 28).flatten(-2)
+    numbers = codes.astype("int16")
+    if bits == 4:  # a shift to the right keeps the sign
+        numbers = xp.concat([numbers << 12 >> 12, numbers >> 4], axis=-1)
     weights: Tensor = (numbers.float() * scales.float()).flatten(-2)[..., :columns]
     return weights
 
@@ -96,8 +99,12 @@ class QuantizedLinear(_Quantized, Linear):  # type: ignore[misc]
     """What `quantize` makes of a `Linear`."""
 
     def forward(self, input: TensorLike) -> Tensor:
-        weight = decoded(self.weight_codes, self.weight_scales, self.bits, self._columns)
-        return narrowed(linear(widened(input), weight, self.bias), input, self._like)
+        x, weight = widened(input), decoded(self.weight_codes, self.weight_scales, self.bits, self._columns)
+        numbers, scale = _whole_numbers(x) if x.dtype == FLOAT32 and x.shape[-1:] > (0,) else (x, 1)
+        with full_precision:
+            product = linear(numbers, weight) * scale
+        result = product if self.bias is None else product + self.bias
+        return result.astype(autocast_dtype([as_node(x)]) or shared_dtype(input, self._like), copy=False)
 
     def extra_repr(self) -> str:
         return listed(super().extra_repr(), settings(self, "bits", "group_size"))

@@ -79,6 +79,10 @@ def test_checkpoints_widen_unless_told_not_to(tmp_path):
     np.testing.assert_array_equal(bits(widened["tensor"]), EVERY.astype(np.uint32) << 16)
 
 
+def test_large_random_weights_are_not_computed_before_others_are_loaded():
+    assert nn.Embedding(50_000, 1024).bfloat16().weight._node.value is None
+
+
 def test_a_loaded_model_holds_the_files_memory_and_no_copy(tmp_path):
     nb.save(nn.Linear(30, 20).bfloat16().state_dict(), path := tmp_path / "w")
     model, state = nn.Linear(30, 20, dtype=nb.bfloat16), nb.load(path, widen=False)

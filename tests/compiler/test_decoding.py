@@ -6,7 +6,7 @@ from helpers import assert_same, numpy_backend, temporary_bytes, typical
 
 import nabla_lite as nb
 from nabla_lite.compiler.backends.cpu.backend import host
-from nabla_lite.compiler.pipeline import freeze
+from nabla_lite.compiler.pipeline import choose_storage, freeze, new_job, run_passes
 
 
 def grouped(numbers, scales):
@@ -28,6 +28,7 @@ FORMATS = {
     "bfloat16": ("bfloat16", lambda q, scales: q.float()),
     "a scale for each row": ("int8", lambda q, scales: q.float() * scales[:, :1]),
     "groups": ("int8", grouped),
+    "sums that int32 cannot hold": ("int8", lambda q, s: grouped(q.astype("int16") * 300, s)),
     "neighbouring nibbles": ("uint8", lambda q, s: grouped(nb.stack([halved(q) & 15, halved(q) >> 4], axis=-1), s)),
     "halves of a row": ("uint8", lambda q, s: grouped(nb.concat([halved(q) & 15, halved(q) >> 4], axis=-1), s)),
     "words": ("int32", words),
@@ -46,7 +47,7 @@ def check(rng, dtype, decode, tokens, rows, groups, size):
 
     def products(x, g, q, scales):
         w = decode(q, scales)
-        return x @ w.T, g @ w, w @ x.T
+        return x @ w.T, g @ w, w @ x.T, nb.clip(x * 2e4, -32768, 32767).astype("int16").float() @ w.T
 
     with numpy_backend():
         expected = nb.jit(products)(x, g, q, scales)
@@ -102,3 +103,17 @@ def test_a_cache_is_neither_converted_to_write_a_row_nor_to_be_read(dtype):
         return nb.nn.functional.scaled_dot_product_attention(x, keys, values)
 
     assert temporary_bytes(step, nb.ones(4, 2, 64), nb.tensor([5, 6])) < keys.size / 2
+
+
+def test_a_row_that_is_written_by_a_slice_costs_only_itself():
+    cache = nb.zeros((4, 4096, 64), dtype="float16").realize()
+
+    @nb.jit
+    def step(x):
+        cache[:, 7:9] = x
+
+    step(nb.ones(4, 2, 64))
+    assert (cache.sum().item(), cache[:, 7:9].min().item()) == (512, 1)
+    subject = step._subject((nb.ones(4, 2, 64),), {})
+    ops = {node.op.name for node in run_passes(subject.graph, new_job(host(), subject.updates), choose_storage).nodes}
+    assert ops & {"scatter", "update_slice"} == {"scatter"}

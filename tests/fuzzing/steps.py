@@ -259,6 +259,7 @@ class Builder:
     def dequantise(self, x):
         """A product with weights that are decoded from narrow numbers, in one of several formats."""
         x = bounded(self.floating(x if x.ndim else x[None])).astype("float32")
+        x = self.choose([x, (x * 6000).astype("int16").astype("float32")])
         depth, group = x.shape[-1], self.choose([2, 6, 16, 32])
         width = self.length(max(depth, math.prod(x.shape[:-1])))
         is_turned = self.chance(0.6)

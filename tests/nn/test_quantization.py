@@ -37,7 +37,9 @@ def test_results_and_the_gradient_of_the_input(bits, device, rng, run):
     layer = nn.quantize(layer_with(rng.standard_normal((9, 44))), bits, group_size=16).to(device)
     x, w, b = rng.standard_normal((2, 3, 44)).astype("float32"), layer.weight.numpy(), layer.bias.detach().numpy()
     y, slope = run(lambda x: (layer(x.to(device)), nb.grad(lambda x: layer(x).square().sum())(x.to(device))), x)
-    for got, expected in ((y.detach(), x @ w.T + b), (slope, 2 * (x @ w.T + b) @ w)):
+    steps = abs(x).max(-1, keepdims=True) / 32767
+    result = np.round(x / steps) * steps @ w.T + b
+    for got, expected in ((y.detach(), result), (slope, 2 * result @ w)):
         assert_same(got, expected, slack=5, terms=typical(expected))
 
 

@@ -6,6 +6,11 @@
 Nothing is packed, so the weights are read once, where they lie, and are decoded in registers.
 """
 
+from functools import reduce
+from operator import add
+
+from ...llvm.casts import cast
+from .integer_products import IntegerFactors, integer_factors, pair_sums
 from ...ir import INT64, typical
 from ...llvm.scope import Scope, may_be_ragged
 from ...llvm.values import Value, Variable, constant, count
@@ -50,11 +55,28 @@ def _block(plan: MatmulPlan, scope: Scope, rows: list[Value], column: Value) -> 
                 for row, own in zip(of_rows, sums, strict=True):
                     own[n].set(left.read(row, step, part, remaining).intrinsic("fmuladd", other, own[n].get()))
 
-    vectors = period([stage.left, stage.right], inner, lanes)
-    with count(code, depth // (vectors * lanes)) as step:
-        add_products(step, vectors)
-    if may_be_ragged(stage.inner, vectors * lanes):
-        with count(code, -(-depth // lanes), start=depth // (vectors * lanes) * vectors) as step:
+    def add_integer_products(step: Value, factors: IntegerFactors) -> None:
+        vectors = factors.run // (2 * lanes)
+        left, right = (Vectors(operand, inner, 2 * lanes, vectors) for operand in (factors.left, factors.right))
+        scales = factors.scale and Vectors(factors.scale, inner, factors.run)
+        for n, each in enumerate(of_columns):
+            right.prefetch(each, step, _distance_to_prefetch(plan))
+            parts = [right.read(each, step, part) for part in range(vectors)]
+            scale = scales.read_uniform(each, step) if scales else constant(code, 1, plan.dtype)
+            for row, own in zip(of_rows, sums, strict=True):
+                total = reduce(add, (pair_sums(left.read(row, step, k), part) for k, part in enumerate(parts)))
+                own[n].set(cast(total, plan.dtype).intrinsic("fmuladd", scale, own[n].get()))
+
+    factors = integer_factors(stage, lanes)
+    run = factors.run if factors else period([stage.left, stage.right], inner, lanes) * lanes
+    if depth >= run:
+        with count(code, depth // run) as step:
+            if factors:
+                add_integer_products(step, factors)
+            else:
+                add_products(step, run // lanes)
+    if may_be_ragged(stage.inner, run):
+        with count(code, -(-depth // lanes), start=depth // run * run // lanes) as step:
             add_products(step, 1, constant(code, depth, INT64) - step * lanes)
     for row, own in zip(rows, sums, strict=True):
         place = scope.pointers[stage.result] + (_inside(scope, stage.rows, row) * stage.row_stride + column)

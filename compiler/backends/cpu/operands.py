@@ -58,6 +58,10 @@ class Vectors:
         value = inner.emit(ordered([self.parts[part]]))[self.parts[part]].spread(self.lane.extent)
         return value if inner.vector is None or inner.vector.mask is None else select(inner.vector.mask, value, 0)
 
+    def read_uniform(self, scope: Scope, step: Value) -> Value:
+        """Of an operand that is the same in every lane."""
+        return scope.bind(self.step, step).emit(ordered(self.parts))[self.parts[0]]
+
     def prefetch(self, scope: Scope, step: Value, ahead: int) -> None:
         """The data that lies so many of its own elements further on."""
         if load := main_load(self.parts[0]):
