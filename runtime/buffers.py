@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from ..compiler.ir import Array, Type
-from ..compiler.loops.ir import ALIGNMENT
+from ..compiler.loops.ir import ALIGNMENT, aligned
 from .stats import allocated
 
 _MOST_BYTES_OF_ONE_SIZE = 2**29
 _MOST_BLOCKS_OF_ONE_SIZE = 1024
 _MOST_POOLED_BYTES = 2**30
+_SLAB = 2**25  # NumPy asks for huge pages from an eighth of this
 _KEPT_BITS = 4  # of a size, when it is rounded up
 
 
@@ -110,6 +111,26 @@ def allocate(size: int) -> Buffer:
     lease = buffer._lease = _Lease(buffer, free.append)
     lease.memory, lease.address = buffer.memory, buffer.address
     return buffer
+
+
+class Slabs:
+    """Cuts buffers that will live and die together, as a model's weights do, from blocks that get huge pages.
+
+    Reading them all in turn is then not held up by the translation of addresses.
+    """
+
+    def __init__(self, total: int) -> None:
+        self._remaining, self._free = total, np.empty(0, np.uint8)
+
+    def allocate(self, nbytes: int) -> Buffer:
+        size, self._remaining = aligned(nbytes), self._remaining - nbytes
+        if not _SLAB // 1024 <= size <= _SLAB // 8:
+            return allocate(block_size(nbytes))
+        if size > self._free.size:
+            self._free = _fresh(min(_SLAB, size + aligned(max(0, self._remaining)))).memory
+        allocated.bytes += size
+        memory, self._free = self._free[:size], self._free[size:]
+        return Buffer(memory, memory.ctypes.data)
 
 
 def _fresh(size: int) -> Buffer:

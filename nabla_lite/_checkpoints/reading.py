@@ -18,7 +18,7 @@ from .._array.devices import placed
 from .._tracing import Tensor, lazy, new_tensor, require_untraced
 from ..compiler.ir import Lengths, Type
 from ..compiler.ir.dtypes import FLOAT32, SUPPORTED, Array, short_name
-from ..runtime.buffers import allocate, block_size
+from ..runtime.buffers import Slabs
 from . import shards, structure
 from .metadata import checksum, from_header
 
@@ -96,6 +96,7 @@ class _Reader:
     def __init__(self, file: BufferedReader, header: dict[str, str], entries: dict[str, _Entry], widen: bool) -> None:
         self._file, self._entries, self._metadata = file, entries, from_header(header)
         self._unread, self._dtypes = set(entries), _DTYPES | ({"BF16": FLOAT32} if widen else {})
+        self._slabs = Slabs(sum(self._type(name).nbytes for name in entries))
 
     def state(self) -> Any:
         if self._metadata is None:
@@ -114,7 +115,7 @@ class _Reader:
 
     def _tensor(self, name: str) -> Tensor:
         type = self._type(name)
-        buffer = allocate(block_size(type.nbytes))
+        buffer = self._slabs.allocate(type.nbytes)
         self._fill(buffer.peek(type), name)
         return new_tensor(placed("load", lazy.computed(buffer, type), None))
 

@@ -104,7 +104,7 @@ class QuantizedLinear(_Quantized, Linear):  # type: ignore[misc]
         with full_precision:
             product = linear(numbers, weight) * scale
         result = product if self.bias is None else product + self.bias
-        return result.astype(autocast_dtype([as_node(x)]) or shared_dtype(input, self._like), copy=False)
+        return result.astype(autocast_dtype([as_node(x)]) or shared_dtype(input, self.bias), copy=False)
 
     def extra_repr(self) -> str:
         return listed(super().extra_repr(), settings(self, "bits", "group_size"))

@@ -47,9 +47,8 @@ def _block(plan: MatmulPlan, scope: Scope, rows: list[Value], column: Value) -> 
 
     def add_products(step: Value, vectors: int, remaining: Value | None = None) -> None:
         left, right = (Vectors(operand, inner, lanes, vectors) for operand in (stage.left, stage.right))
+        _prefetch(plan, right, of_columns[0], step)
         for n, each in enumerate(of_columns):
-            if ahead := _distance_to_prefetch(plan):
-                right.prefetch(each, step, ahead)
             for part in range(vectors):
                 other = right.read(each, step, part, remaining)
                 for row, own in zip(of_rows, sums, strict=True):
@@ -59,8 +58,8 @@ def _block(plan: MatmulPlan, scope: Scope, rows: list[Value], column: Value) -> 
         vectors = factors.run // (2 * lanes)
         left, right = (Vectors(operand, inner, 2 * lanes, vectors) for operand in (factors.left, factors.right))
         scales = factors.scale and Vectors(factors.scale, inner, factors.run)
+        _prefetch(plan, right, of_columns[0], step)
         for n, each in enumerate(of_columns):
-            right.prefetch(each, step, _distance_to_prefetch(plan))
             parts = [right.read(each, step, part) for part in range(vectors)]
             scale = scales.read_uniform(each, step) if scales else constant(code, 1, plan.dtype)
             for row, own in zip(of_rows, sums, strict=True):
@@ -83,13 +82,14 @@ def _block(plan: MatmulPlan, scope: Scope, rows: list[Value], column: Value) -> 
         place.store(_lane_sums([x.get() for x in own]))
 
 
-def _distance_to_prefetch(plan: MatmulPlan) -> int:
-    """Decoding keeps the core too busy to run ahead of its loads by itself."""
-    data = main_load(plan.stage.right)
+def _prefetch(plan: MatmulPlan, right: Vectors, first: Scope, step: Value) -> None:
+    """Short rows that are read side by side confuse the hardware, so this runs ahead of them in one stream."""
+    data = main_load(right.parts[0])
     if data is None or isinstance(plan.stage.right, Load):
-        return 0
-    row = typical(data.index.terms.get(plan.stage.columns.var, 0))
-    return _COLUMNS * row * -(-plan.costs.prefetch_distance // max(1, _COLUMNS * row * data.dtype.itemsize))
+        return
+    row, stride = (typical(data.index.terms.get(var, 0)) for var in (plan.stage.columns.var, right.step))
+    ahead = _COLUMNS * row * -(-plan.costs.prefetch_distance // max(1, _COLUMNS * row * data.dtype.itemsize))
+    (right.start(first, data) + (step * (_COLUMNS * stride) + ahead)).prefetch(_COLUMNS * stride)
 
 
 def _lane_sums(vectors: list[Value]) -> Value:

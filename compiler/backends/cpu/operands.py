@@ -6,9 +6,10 @@ format's *period*, each such quotient is one number for a whole vector, or a fix
 
 import math
 
-from ...ir import is_symbolic
+from ...llvm.memory import Pointer
+from ...ir import INT64, is_symbolic
 from ...llvm.scope import Scope
-from ...llvm.values import Value, select
+from ...llvm.values import Value, constant, select
 from ...loops.index import Expr, Index, Quotient, Var, ordered
 from ...loops.ir import Load
 from ...loops.substitution import substituted
@@ -62,8 +63,8 @@ class Vectors:
         """Of an operand that is the same in every lane."""
         return scope.bind(self.step, step).emit(ordered(self.parts))[self.parts[0]]
 
-    def prefetch(self, scope: Scope, step: Value, ahead: int) -> None:
-        """The data that lies so many of its own elements further on."""
-        if load := main_load(self.parts[0]):
-            inner = scope.bind(self.step, step).bind(self.lane, step.like(0)).emit(ordered(load.index.terms))
-            inner.address(load.buffer, load.index + ahead).prefetch(1)
+    def start(self, scope: Scope, load: Load) -> Pointer:
+        """Where one of its loads begins."""
+        zero = constant(scope.code, 0, INT64)
+        inner = scope.bind(self.step, zero).bind(self.lane, zero)
+        return inner.emit(ordered(load.index.terms)).address(load.buffer, load.index)
