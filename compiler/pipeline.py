@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from .simplify.small_writes import write_in_place
 from .backend import Backend, Job, Pass
 from .expand.checks import expand_checks
 from .expand.collectives import chain_collectives
@@ -52,6 +51,7 @@ from .simplify.cse import merge_common_subexpressions
 from .simplify.loops import optimize_loops
 from .simplify.scans import merge_scans
 from .simplify.shared_weights import share_weights
+from .simplify.small_writes import write_in_place
 from .simplify.sparse_updates import update_sparsely
 
 

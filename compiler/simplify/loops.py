@@ -11,7 +11,6 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .small_writes import versions_of
 from .. import primitives as p
 from ..backend import Job
 from ..costs import CostModel
@@ -26,6 +25,7 @@ from ..primitives.shapes import behind_reshapes
 from ..regions.branches import while_loop
 from ..regions.scan import parts, scan
 from ..transforms.batching import batch
+from .small_writes import versions_of
 
 _BATCHABLE = (Kind.SOURCE, Kind.MAP, Kind.VIEW, Kind.SELECT, Kind.REDUCE, Kind.MATMUL)
 

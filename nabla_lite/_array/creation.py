@@ -11,6 +11,7 @@ from .._tracing.recording import detached, leaf, new_tensor, record
 from .._tracing.sizes import integer
 from ..compiler import primitives as p
 from ..compiler.ir import FLOAT64, INEXACT, INT64, Array, Node, Type
+from ..compiler.ir.dtypes import BFLOAT16
 from ..runtime.buffers import borrow
 from .axes import ShapeLike, checked_shape
 from .devices import DeviceLike, device_of, placed
@@ -142,7 +143,7 @@ def arange(
     start, stop = (0, start) if stop is None else (start, stop)
     if step == 0:
         raise ValueError("arange: the step must not be 0")
-    whole = not any(isinstance(bound, float | np.floating) for bound in (start, stop, step))
+    whole = not any(isinstance(bound, (float, np.floating, BFLOAT16.dtype.type)) for bound in (start, stop, step))
     length = -((integer(start) - integer(stop)) // integer(step)) if whole else math.ceil((stop - start) / step)
     values = p.iota(shape=checked_shape("arange", max(0, length)))
     if not from_zero:

@@ -16,6 +16,7 @@ from .._tracing.turns import updates_in_place
 from .._tracing.updates import take_view, update
 from ..compiler import primitives as p
 from ..compiler.ir import BOOL, INT64, UINT64, Lengths, Node, is_symbolic, stamp, typical
+from ..compiler.ir.dtypes import kind_of
 from ..compiler.primitives.indexing import picked_along
 from .axes import Span, checked_axis, checked_shape, span_of
 from .masks import true_coordinates
@@ -62,7 +63,7 @@ def _mask_indices(mask: Node, covered: Lengths) -> list[Node]:
 
 def checked_indices(indices: Node, axis: int, length: int, wraps: bool = True) -> Node:
     """Indices from 0 to `length`. Computed ones are checked now, and others when the program runs."""
-    if indices.dtype.kind in "fc" and indices.size:
+    if kind_of(indices.dtype) in "fc" and indices.size:
         raise IndexError(f"indices must be integers, not {indices.dtype} (shape {indices.shape})")
     if indices.size == 0:
         return p.full(indices.shape, 0, INT64)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
-from .._array.mixed_precision import autocast_dtype, full_precision
-from ..compiler import primitives as p
-from ..compiler.ir import FLOAT32
 from .._array import namespace as xp
 from .._array.axes import checked_integer
 from .._array.devices import ANYWHERE
+from .._array.mixed_precision import autocast_dtype, full_precision
 from .._array.operands import TensorLike, as_node
 from .._tracing import Tensor, lazy, no_grad, record, require_untraced
+from ..compiler import primitives as p
+from ..compiler.ir import FLOAT32
 from ._embedding import Embedding
 from ._layer import listed, settings
 from ._linear import Linear, linear

@@ -188,6 +188,25 @@ def test_function(inputs, expression, mode):
     assert_match(results(nb, mode.wrap), results(torch, lambda function: function))
 
 
+@pytest.mark.parametrize(("inputs", "expression"), FUNCTIONS, ids=[expression for _, expression in FUNCTIONS])
+def test_function_in_bfloat16(inputs, expression):
+    """It is close to float32 on the same numbers, and has the dtypes that float16 gives."""
+    names = vocabulary(nb) | {"sdpa": nb.nn.functional.scaled_dot_product_attention}
+    given = leaves(nb, flat(eval(inputs, makers(np.float32))))
+    function = eval(f"lambda {', '.join('abcde'[: len(given)])}: ({expression})", names)
+
+    def results(dtype):
+        rounded = [x.detach().bfloat16().astype(dtype).requires_grad_() if x.requires_grad else x for x in given]
+        return differentiated(nb, function, rounded)
+
+    with numpy_backend():
+        for got, half, wide in zip(*map(results, (nb.bfloat16, nb.float16, nb.float32)), strict=True):
+            assert got.dtype == (nb.bfloat16 if half.dtype == nb.float16 else half.dtype)
+            got, wide = (x.detach().double().numpy() for x in (got, wide))
+            is_finite = np.isfinite(wide)
+            assert np.linalg.norm(got[is_finite] - wide[is_finite]) <= 0.05 * np.linalg.norm(wide[is_finite]) + 0.01
+
+
 def test_gradients_that_pytorch_has_to_float32_only():
     """Its constants for these are float32 numbers, whatever the dtype."""
     arrays = np.float32([[-4, -3, -1, 3, 4], [0, 1, 1e-20, 0, 1], [1, 0, 1, 0.5, 0.5]])

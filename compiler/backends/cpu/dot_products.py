@@ -9,16 +9,17 @@ Nothing is packed, so the weights are read once, where they lie, and are decoded
 from functools import reduce
 from operator import add
 
-from ...llvm.casts import cast
-from .integer_products import IntegerFactors, integer_factors, pair_sums
 from ...ir import INT64, typical
+from ...llvm.casts import cast
 from ...llvm.scope import Scope, may_be_ragged
 from ...llvm.values import Value, Variable, constant, count
 from ...loops.ir import Load, Loop
+from .integer_products import IntegerFactors, integer_factors, pair_sums
 from .matmul_plan import MatmulPlan
 from .operands import Vectors, main_load, period
 
 _ROWS, _COLUMNS = 3, 4  # 12 registers of sums, of 16
+_MOST_INTEGER_SUMS = 8  # a wider vector would straddle the parts of a packed group
 
 
 def emit_dot_products(plan: MatmulPlan, scope: Scope) -> None:
@@ -39,7 +40,9 @@ def _inside(scope: Scope, loop: Loop, position: Value) -> Value:
 
 
 def _block(plan: MatmulPlan, scope: Scope, rows: list[Value], column: Value) -> None:
-    stage, code, lanes = plan.stage, scope.code, plan.lanes
+    stage, code = plan.stage, scope.code
+    factors = integer_factors(stage, min(plan.lanes, _MOST_INTEGER_SUMS))
+    lanes = min(plan.lanes, _MOST_INTEGER_SUMS) if factors else plan.lanes
     inner, depth = stage.inner.var, stage.inner.var.extent
     of_rows = [scope.bind(stage.rows.var, _inside(scope, stage.rows, row)) for row in rows]
     of_columns = [scope.bind(stage.columns.var, _inside(scope, stage.columns, column + n)) for n in range(_COLUMNS)]
@@ -66,7 +69,6 @@ def _block(plan: MatmulPlan, scope: Scope, rows: list[Value], column: Value) -> 
                 total = reduce(add, (pair_sums(left.read(row, step, k), part) for k, part in enumerate(parts)))
                 own[n].set(cast(total, plan.dtype).intrinsic("fmuladd", scale, own[n].get()))
 
-    factors = integer_factors(stage, lanes)
     run = factors.run if factors else period([stage.left, stage.right], inner, lanes) * lanes
     if depth >= run:
         with count(code, depth // run) as step:

@@ -3,8 +3,7 @@
     before:  total += f32(a[k]) * (f32(b[k]) * scale)          for each k in a run
     after:   total += f32(sum(a[k] * b[k])) * scale
 
-The sum is exact, and takes twice as many lanes. LLVM knows `pair_sums` as one instruction: `vpmaddwd`, or with VNNI
-`vpdpwssd`.
+The sum is exact, and takes twice as many lanes. On x86, LLVM knows `pair_sums` as one instruction, `pmaddwd`.
 """
 
 from typing import NamedTuple

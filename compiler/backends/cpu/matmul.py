@@ -159,9 +159,13 @@ class MatmulEmitter:
             return
         with count(self.code, depth) as step, count(self.code, self.columns, width) as column:
             scope = self.scope.bind(stage.inner.var, start + step)
-            (self.packed_panel(column) + step * width).store(
-                self.vector(scope, stage.right, stage.columns, column, width)
-            )
+            lanes = (
+                width if isinstance(stage.right, Load) else self.plan.lanes
+            )  # so as not to straddle a format's groups
+            for part in range(0, width, lanes):
+                first = (column + part).at_most((column.like(self.columns) - 1) & -lanes) if part else column
+                decoded = self.vector(scope, stage.right, stage.columns, first, lanes)
+                (self.packed_panel(column) + (step * width + part)).store(decoded)
             self.prefetch(scope.bind(stage.columns.var, column, width), stage.right, width)
 
     def pack_transposed_right(self, start: Value, depth: Value | int) -> None:

@@ -6,8 +6,8 @@ format's *period*, each such quotient is one number for a whole vector, or a fix
 
 import math
 
-from ...llvm.memory import Pointer
 from ...ir import INT64, is_symbolic
+from ...llvm.memory import Pointer
 from ...llvm.scope import Scope
 from ...llvm.values import Value, constant, select
 from ...loops.index import Expr, Index, Quotient, Var, ordered

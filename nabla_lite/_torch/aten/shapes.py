@@ -13,6 +13,7 @@ from ..._array.indexing import assigned
 from ..._array.operands import as_node
 from ..._tracing import Tensor, record
 from ...compiler import primitives as p
+from ...compiler.ir.dtypes import kind_of
 from ...compiler.primitives.windows import span_of, strided
 from ...nn import functional
 from ..layouts import fills_its_storage
@@ -27,7 +28,7 @@ def _full(shape: Sequence[int], value: Any = 0, *, dtype: Any) -> Tensor:
 
 def _arange(*bounds: Any, dtype: Any) -> Tensor:
     """To count in integers, PyTorch rounds the start and the step. For int64, it does so before it finds the length."""
-    if dtype.kind == "f" or not any(isinstance(x, float) for x in bounds):
+    if kind_of(dtype) == "f" or not any(isinstance(x, float) for x in bounds):
         return nb.arange(*bounds, dtype=dtype, device=ANYWHERE)
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     count = len(range(int(start), int(stop), int(step))) if dtype == "int64" else math.ceil((stop - start) / step)
