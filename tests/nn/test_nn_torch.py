@@ -197,7 +197,12 @@ def test_function_in_bfloat16(inputs, expression):
 
     def results(dtype):
         rounded = [x.detach().bfloat16().astype(dtype).requires_grad_() if x.requires_grad else x for x in given]
-        return differentiated(nb, function, rounded)
+        if dtype != nb.float32:
+            return differentiated(nb, function, rounded)
+        # With its results in bfloat16, the gradients that come back to it are the same numbers too.
+        return differentiated(
+            nb, lambda *x: [y.bfloat16() if y.requires_grad else y for y in flat(function(*x))], rounded
+        )
 
     with numpy_backend():
         for got, half, wide in zip(*map(results, (nb.bfloat16, nb.float16, nb.float32)), strict=True):
