@@ -14,6 +14,7 @@ from ._array.namespace import *  # noqa: F403
 from ._checkpoints.reading import load
 from ._checkpoints.writing import save
 from ._debug_print import debug_print
+from ._export import export
 from ._inspection.anomalies import detect_anomaly
 from ._inspection.graphs import show_graph, xpr
 from ._inspection.profiles import profile, stats
@@ -46,7 +47,8 @@ __version__ = "0.1.0"
 __all__ = [
     "GPUDisabledException", "Op", "Tensor", "TensorOp", "TensorTuple", "TensorTupleOp", "as_tensor", "associative_scan",
     "autocast", "checkpoint", "compute_gradients", "cond", "cuda", "custom_jvp", "custom_vjp", "data", "debug_print",
-    "detect_anomaly", "distributed", "distributions", "elementwise", "enable_grad", "fft", "find_topo_sort",
+    "detect_anomaly", "distributed", "distributions", "elementwise", "enable_grad", "export",
+    "fft", "find_topo_sort",
     "fori_loop", "from_torch", "get_default_dtype", "get_rng_state", "grad", "hessian", "is_grad_enabled", "is_tensor",
     "jacfwd", "jacrev", "jit", "jvp", "linalg", "load", "manual_seed", "multinomial", "nn", "no_grad", "ops", "optim",
     "profile", "rand", "rand_like", "randint", "randn", "randn_like", "randperm", "realize", "save", "scan",

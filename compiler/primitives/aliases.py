@@ -2,6 +2,8 @@
 
 from ..ir import Kind, Node, Primitive, Type, require
 from ..loops.elements import Element, Indices
+from .shapes import lifted
+from .sources import or_zeros
 
 
 def _overwrite_type(new: Node, old: Node) -> Type:
@@ -50,4 +52,14 @@ def _same_element(node: Node, index: Indices) -> Element:
 # Outlasts the passes, which therefore cannot merge what is computed from it with what is computed from its operand.
 barrier = Primitive(
     "barrier", Kind.VIEW, infer=lambda x: x.type, numpy=lambda x: x, jvp=lambda node, dx: dx, element=_same_element
+)
+
+# The first operand, which an exporter may write as one operator on the others. Under `vmap` it no longer is that.
+composite = Primitive(
+    "composite",
+    Kind.SELECT,
+    infer=lambda x, *_, **__: x.type,
+    numpy=lambda x, *_, **__: x,
+    jvp=lambda node, dx, *_: or_zeros(dx, node),
+    batch=lambda node, *operands: lifted(node, operands)[0],
 )

@@ -3,6 +3,8 @@
 from typing import Any
 
 from .._tracing import Tensor, record
+from .._tracing.composites import marked
+from .._tracing.modes import modes
 from ..compiler import primitives as p
 from ..compiler.ir import Node
 from ..compiler.primitives import special
@@ -41,16 +43,22 @@ def _shifted(name: str, x: TensorLike, axis: Axes, spellings: dict[str, Any]) ->
     return request, p.subtract(values, p.broadcast_to(peak, values.shape))
 
 
+def _result(operator: str, request: Request, values: Node) -> Tensor:
+    result = request.float_result(values)
+    is_plain = modes.marks_composites and len(request.axes) == 1 and result.shape == values.shape
+    return marked(result, operator, record(request.x), axis=request.axes[0]) if is_plain else result
+
+
 def softmax(x: TensorLike, /, axis: Axes = None, **spellings: Any) -> Tensor:
     """`exp(x)`, scaled to sum to 1 along `axis`, which is the last by default."""
     request, shifted = _shifted("softmax", x, axis, spellings)
     weights = p.exp(shifted)
     scale = p.divide(1, p.reduce_sum(weights, axes=request.axes))
-    return request.float_result(p.multiply(weights, p.broadcast_to(scale, weights.shape)))
+    return _result("Softmax", request, p.multiply(weights, p.broadcast_to(scale, weights.shape)))
 
 
 def log_softmax(x: TensorLike, /, axis: Axes = None, **spellings: Any) -> Tensor:
     """`log(softmax(x))`, which stays finite where the softmax underflows."""
     request, shifted = _shifted("log_softmax", x, axis, spellings)
     log_total = p.log(p.reduce_sum(p.exp(shifted), axes=request.axes))
-    return request.float_result(p.subtract(shifted, p.broadcast_to(log_total, shifted.shape)))
+    return _result("LogSoftmax", request, p.subtract(shifted, p.broadcast_to(log_total, shifted.shape)))

@@ -34,6 +34,9 @@ class Symbols:
     def is_wanted(self) -> bool:
         return any(self._varying.values())
 
+    def vary(self, tensor: Tensor, axis: int) -> None:
+        self._varying[id(tensor)].add(axis)
+
     def learn(self, earlier: "Symbols", call: Arguments, cells: Sequence[Tensor | None]) -> None:
         """`cells` are the first few, or all, of those that the earlier trace would meet now."""
         for position, (owner, now) in enumerate(zip((call, *cells), shapes_of(call, cells), strict=True)):

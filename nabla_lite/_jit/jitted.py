@@ -214,6 +214,10 @@ class Jitted:
         if len(self._variants) > _MOST_SIGNATURES:
             self._variants.pop(next(iter(self._variants)), None)
 
+    def trace(self, call: Arguments, symbols: Symbols) -> Replay:
+        """For an exporter. It is not kept."""
+        return self._trace(call, symbols).replay
+
     def _trace_generally(self, call: Arguments, family: list[_Variant]) -> _Variant:
         """With a symbol for each size that has changed since one of these traces."""
         symbols = Symbols(call)

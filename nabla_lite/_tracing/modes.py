@@ -18,6 +18,7 @@ class _Modes(threading.local):
         self.grad_enabled = True
         self.outer_grad_modes: list[bool] = []
         self.autocast: tuple[Any, Any] = (None, None)  # the dtype of products on the CPU, and on a GPU
+        self.marks_composites = False  # while a function is exported to ONNX: see `composites.py`
         self.derivatives = 0  # calls of `grad` and its like that are in progress
         self.has_cut = False  # a chain of pending operations, since the last `backward()`
         self.turns = 0  # that this thread has had: see `turns.py`

@@ -15,7 +15,7 @@ from typing import Any
 
 from ..compiler.ir import Origin, Size, known_factor, surely, typical
 from ..compiler.ir.sizes import Atom, Length, evaluator, exact_division, substituted, symbol, symbols_in
-from .sizes import SHORTEST, SizeLog
+from .sizes import SHORTEST, Relation, SizeLog
 
 # A program that is tuned for short lengths is poor at long ones, and the reverse costs little.
 SHORTEST_TYPICAL = 64
@@ -53,6 +53,21 @@ class Solution:
             return next(iter(self._guards.values()))
         pairs = zip(self._guards.items(), gaps, strict=True)
         return next((origin for ((relation, _), origin), gap in pairs if not relation(gap, 0)), None)
+
+    @property
+    def guards(self) -> list[tuple[Relation, Size]]:
+        return list(self._guards)
+
+    @property
+    def definitions(self) -> list[Length]:
+        """`symbols`, in terms of the traced ones."""
+        return list(self._free.values())
+
+    @property
+    def last_equality(self) -> Origin | None:
+        return next(
+            (origin for (relation, _), origin in reversed(self._guards.items()) if relation is operator.eq), None
+        )
 
     def sizes(self, values: Sequence[int]) -> list[int]:
         """The values of `symbols`."""

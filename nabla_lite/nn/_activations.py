@@ -9,6 +9,7 @@ from .._array.elementwise import where
 from .._array.operands import TensorLike
 from .._array.transcendental import expm1
 from .._tracing import Tensor
+from .._tracing.composites import marked
 from ._operands import as_tensor, narrowed, require_choice, updated_if, warn_if_widening, widened
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
@@ -72,7 +73,7 @@ def gelu(input: TensorLike, approximate: str = "none") -> Tensor:
     require_choice("gelu", "approximate", approximate, ("none", "tanh"))
     x = widened(input)
     if approximate == "none":
-        return _finish(input, x * activations.normal_cdf(x))
+        return _finish(input, marked(x * activations.normal_cdf(x), "Gelu", x))
     # (1 + tanh(u)) / 2 is sigmoid(2u), which takes fewer steps and does not cancel where x is negative.
     slope = 2 * math.sqrt(2 / math.pi)
     return _finish(input, x * (x * (slope + slope * 0.044715 * (x * x))).sigmoid())

@@ -11,6 +11,8 @@ from .._array.mixed_precision import autocast_dtype, full_precision
 from .._array.operands import TensorLike, as_node, common_shape, stretched
 from .._array.repetition import repeat
 from .._tracing import Tensor, record
+from .._tracing.composites import marked
+from .._tracing.modes import modes
 from ..compiler import primitives as p
 from ..compiler.ir import typical
 from ..compiler.ir.dtypes import kind_of
@@ -58,7 +60,12 @@ def _attend(
     """The result and the weights."""
     if dtype := autocast_dtype([as_node(x) for x in (q, k, v)]):
         q, k, v = (x.astype(dtype, copy=False) for x in (q, k, v))
-    _, weights, total = softmax_parts(attention_scores(q, k, masks, scale))
+    scores = attention_scores(q, k, masks, scale)
+    _, weights, total = softmax_parts(scores)
+    if modes.marks_composites and not dropout_p:
+        is_empty = (scores.detach() == -math.inf).all(-1, keepdims=True) if masks else False
+        weights = where(is_empty, 0, marked(weights / total, "Softmax", scores, axis=-1))
+        return narrowed(weights @ widened(v), q, k, v), narrowed(weights, q, k, v)
     share, weights = 1 / total, dropout(weights, dropout_p)
     # Scaling after the product touches fewer elements, and so does its gradient.
     return narrowed(weights @ widened(v) * share, q, k, v), narrowed(weights * share, q, k, v)

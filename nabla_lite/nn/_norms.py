@@ -6,10 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._array.axes import Axes, ShapeLike, checked_shape
+from .._array.creation import full
+from .._array.devices import ANYWHERE
 from .._array.manipulation import broadcast_arrays
 from .._array.operands import TensorLike, common_shape
 from .._array.statistics import moments
 from .._tracing import Tensor, no_grad, read, record
+from .._tracing.composites import marked
+from .._tracing.modes import modes
 from ..compiler.ir import Lengths, typical
 from ._operands import as_tensor, narrowed_unless_autocast, shaped, warn_if_widening, widened
 
@@ -51,9 +55,17 @@ def layer_norm(
     x = widened(input)
     shape, axes = _last_axes("layer_norm", x, normalized_shape)
     _, centred, variance = _moments(x, axes)
-    return narrowed_unless_autocast(
-        _rescaled("layer_norm", centred, variance + eps, weight, bias, shape, shape), input, weight, bias
-    )
+    result = _rescaled("layer_norm", centred, variance + eps, weight, bias, shape, shape)
+    if modes.marks_composites:
+        result = marked(
+            result, "LayerNormalization", x, *_affine(weight, bias, shape), axis=axes[0], epsilon=float(eps)
+        )
+    return narrowed_unless_autocast(result, input, weight, bias)
+
+
+def _affine(weight: TensorLike, bias: TensorLike, shape: Lengths) -> list[Tensor]:
+    pairs = (weight, 1), (bias, 0)
+    return [full(shape, default, dtype="float32", device=ANYWHERE) if x is None else widened(x) for x, default in pairs]
 
 
 def rms_norm(
@@ -119,6 +131,9 @@ def batch_norm(
     else:
         centred, variance = x - running[0].detach(), running[1].detach()
     result = _rescaled("batch_norm", centred, variance + eps, weight, bias, (channels,), laid_out)
+    if modes.marks_composites and not training:
+        operands = *_affine(weight, bias, (channels,)), *(each.view(channels) for each in running)
+        result = marked(result, "BatchNormalization", x, *operands, epsilon=float(eps))
 
     if training and running and count:
         with no_grad():

@@ -8,6 +8,8 @@ from typing import Any
 from .._array.dtypes import at_least_float32
 from .._array.operands import TensorLike, as_node
 from .._tracing import Tensor, record
+from .._tracing.composites import marked
+from .._tracing.modes import modes
 from ..compiler import primitives as p
 from ..compiler.ir import Lengths, Node, divides, known_factor
 from ..compiler.ir.dtypes import INT32, INT64, extremes, kind_of
@@ -168,7 +170,11 @@ def _max_pool(rank: int) -> Callable[..., Any]:
         sizes, layout = window_layout(name, node.shape[-rank:], kernel_size, stride, padding, dilation, ceil_mode)
         if not return_indices and overlaps_much(sizes, layout):
             return record(_axis_by_axis(node, sizes, layout, extremes(node.dtype)[0], _picked_largest))
-        return _largest(node, rank, lambda x, fill: p.sliding(x, sizes, **layout, fill=fill), return_indices)
+        pooled = _largest(node, rank, lambda x, fill: p.sliding(x, sizes, **layout, fill=fill), return_indices)
+        if return_indices or ceil_mode or node.ndim != rank + 2 or not modes.marks_composites:
+            return pooled
+        window = {"strides": layout["steps"], "dilations": layout["dilations"], "pads": layout["before"] * 2}
+        return marked(pooled, "MaxPool", record(node), kernel_shape=sizes, **window)
 
     return named(name, pool)
 

@@ -51,3 +51,10 @@ def test_the_chains_agree_with_the_known_posterior(tmp_path):
     rows = re.findall(r"mean ([\d.]+)  deviation [\d.]+  R-hat ([\d.]+)", printed_by("nuts", tmp_path))
     assert [float(mean) for mean, _ in rows] == pytest.approx(eight_schools_by_quadrature(), abs=0.25)
     assert all(float(r_hat) < 1.01 for _, r_hat in rows)
+
+
+@pytest.mark.long
+def test_the_c_program_classifies_digits(tmp_path):
+    command = [sys.executable, ROOT / "examples" / "digits_in_c.py"]
+    printed = subprocess.check_output(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(ROOT)}, text=True)
+    assert float(re.search(r"450 held-out images: ([\d.]+)%", printed)[1]) > 96

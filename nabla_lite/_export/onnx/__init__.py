@@ -1,0 +1,1 @@
+"""The ONNX exporter. `lowering.py` rewrites a graph into what ONNX has, and `translations.py` writes that."""
