@@ -187,7 +187,7 @@ def test_another_loaders_state_is_refused():
         ([{"a": 1}, {"b": 1}], ValueError, "differ in their keys"),
         ([1, (1, 2)], TypeError, "cannot stack a tuple"),
         ([1, None], TypeError, "cannot stack a NoneType"),
-        (np.array([1j]), TypeError, "complex128"),
+        (np.array([1], "m8[s]"), TypeError, "timedelta64"),
     ],
 )
 def test_bad_data_sets(dataset, error, message):

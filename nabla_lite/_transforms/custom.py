@@ -148,6 +148,11 @@ class Arguments:
     def need_derivatives(self) -> bool:
         return any(node.tracked for node in Pytree.of(self.others).nodes)
 
+    def take_others(self) -> Any:
+        """A rule that the graph keeps may then hold this object, and none of a trace's tensors."""
+        others, self.others = self.others, []
+        return others
+
     def every(self, others: Sequence[Any]) -> list[Any]:
         remaining = iter(others)
         return [self.fixed[n] if n in self.fixed else next(remaining) for n in range(len(others) + len(self.fixed))]
@@ -200,8 +205,9 @@ class custom_vjp:  # noqa: N801 - JAX's name
         if self._rules is None:
             raise AttributeError("custom_vjp: call defvjp(fwd, bwd) before the function itself")
         arguments, (fwd, bwd) = Arguments("custom_vjp", self._function, self._nondiff, args, kwargs), self._rules
-        fixed, others, every_argument, plain = arguments.fixed, arguments.others, arguments.every, arguments.plain
-        if not arguments.need_derivatives:
+        fixed, every_argument, plain = arguments.fixed, arguments.every, arguments.plain
+        need_derivatives, others = arguments.need_derivatives, arguments.take_others()
+        if not need_derivatives:
             return plain(*others)
         if self in _running_forward.rules:  # called from its own `fwd`, which this time must wait until it is needed
             return with_rule(

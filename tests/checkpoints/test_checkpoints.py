@@ -78,7 +78,7 @@ STATES = {
 @pytest.mark.parametrize("name", STATES)
 def test_round_trip(name, path):
     nb.save(STATES[name](), str(path))
-    assert exactly(nb.load(str(path))) == exactly(STATES[name]())
+    assert exactly(nb.load(str(path), widen=False)) == exactly(STATES[name]())
     assert os.listdir(path.parent) == [path.name]
 
 

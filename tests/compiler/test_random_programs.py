@@ -19,7 +19,13 @@ import nabla_lite as nb
 from nabla_lite.compiler.ir import graph
 
 
-@pytest.mark.parametrize(("seed", "mode"), list(enumerate(MODES)))
+@pytest.mark.parametrize(
+    ("seed", "mode"),
+    [
+        pytest.param(n, mode, marks=[pytest.mark.long] * ("apart" in mode or mode == "gpu"))
+        for n, mode in enumerate(MODES)
+    ],
+)
 def test_compiled_results_match_the_evaluator(seed, mode):
     runs.run_programs(seed, 80, [mode])
 
@@ -35,7 +41,10 @@ def test_programs_at_several_sizes():
     assert sum(reused) > 8  # or else it has tested only static programs
 
 
-@pytest.mark.parametrize(("name", "count"), [("siblings", 40), ("states", 300), ("threads", 20), ("lanes", 30)])
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [pytest.param("siblings", 40, marks=pytest.mark.long), ("states", 300), ("threads", 20), ("lanes", 30)],
+)
 def test_the_other_testers_find_nothing(name, count):
     runs.run_other(name, 0, count)
 

@@ -15,6 +15,11 @@ from nabla_lite.compiler.ir import Kind, Primitive
 from nabla_lite.compiler.linalg.ops import MatrixOp
 from nabla_lite.compiler.regions.calls import INLINED
 
+# Every eighth is quick.
+rows = pytest.mark.parametrize(
+    "op", [pytest.param(op, marks=[pytest.mark.long] * bool(n % 8), id=op.name) for n, op in enumerate(OPS)]
+)
+
 
 def on_pairs(op, arrays):
     """With each complex argument and result as its two parts."""
@@ -33,11 +38,11 @@ def evaluated(function, arrays):
         return function(*map(nb.tensor, arrays)).numpy()
 
 
-@pytest.mark.parametrize(("position", "op"), list(enumerate(OPS)), ids=[op.name for op in OPS])
-def test_in_onnx_runtime(position, op, rng, tmp_path):
+@rows
+def test_in_onnx_runtime(op, rng, tmp_path):
     """ONNX Runtime lacks many operators in float64."""
     dtypes = [x for x in op.dtypes if x not in ("float64", "complex128")] or ["float32"]
-    cases = [(op.shapes[0], dtype) for dtype in dtypes] + [(op.shapes[position % len(op.shapes)], dtypes[0])]
+    cases = [(op.shapes[0], dtype) for dtype in dtypes] + [(op.shapes[OPS.index(op) % len(op.shapes)], dtypes[0])]
     for shapes, dtype in cases:
         function, arrays = on_pairs(op, op.arguments(rng, shapes, dtype))
         try:
@@ -49,9 +54,7 @@ def test_in_onnx_runtime(position, op, rng, tmp_path):
         assert_same(run(*arrays)[0], expected, slack=1 if dtype == "float16" else 10, terms=typical(expected))
 
 
-@pytest.mark.parametrize(
-    "op", [pytest.param(op, marks=[pytest.mark.long] * bool(n % 8), id=op.name) for n, op in enumerate(OPS)]
-)
+@rows
 def test_in_c(op, rng, tmp_path):
     arrays = op.arguments(rng, op.shapes[0], op.dtypes[0])
     try:

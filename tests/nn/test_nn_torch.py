@@ -22,6 +22,7 @@ INF = float("inf")
 def vocabulary(library):
     nn = library.nn
     names = {name: getattr(space, name) for space in (nb.nn, nb.nn.functional) for name in space.__all__}
+    del names["quantize"]  # which PyTorch does not have
     ours = library is nb
     found = names if ours else {name: getattr(nn, name, None) or getattr(nn.functional, name) for name in names}
     return found | {"lib": library, "inf": INF, "OrderedDict": collections.OrderedDict}

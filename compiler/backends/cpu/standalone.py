@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...costs import CPU
-from ...ir import BOOL, INT64, UINT8, Array, Size, greatest
+from ...ir import BOOL, INT64, UINT8, Array, greatest
 from ...ir.sizes import Length
 from ...llvm.builder import Function, Module
 from ...llvm.memory import Pointer
@@ -59,7 +59,7 @@ class Case(NamedTuple):
     constants: Sequence[Array]  # its last inputs
     ones: set[int]  # which of the entry's sizes are 1. The others are more.
     given: Sequence[int]  # which of them each symbol in `guards` and `symbols` stands for
-    guards: Sequence[tuple[Callable[[Any, Any], Any], Size]]  # relations to 0
+    guards: Sequence[tuple[Callable[[Any, Any], Any], Length]]  # relations to 0
     symbols: Sequence[Length]  # the values of the program's own
 
 
