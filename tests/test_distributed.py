@@ -10,6 +10,7 @@ import nabla_lite as nb
 
 
 @pytest.mark.parametrize("ranks", [None, 2, 3])
+@pytest.mark.long
 def test_the_checks_pass_on_every_rank(ranks):
     status, output = launch(ranks, ROOT / "tests" / "on_every_rank.py", NABLA_LITE_NUM_THREADS="")
     assert (status, output.count("passed 9")) == (0, ranks or 1), output

@@ -51,6 +51,7 @@ def test_the_other_testers_find_nothing(name, count):
 
 MADE_BY_PASSES = {"copy", "fail_if_nonzero", "barrier", "unset", "verdict", "partial_argsort", "merge_sort"}
 MADE_BY_PASSES |= {"fft_pass"}
+ONLY_IN_EXPORTS = {"composite", "operator"}  # which no kernel computes; the second exists once the exporter is imported
 NEEDS_RANKS = {"collective"}  # see on_every_rank.py
 
 
@@ -66,7 +67,9 @@ def test_the_programs_reach_every_primitive(monkeypatch):
         list(map(nb.jit(nb.mean, dynamic=True), [nb.ones(2), nb.ones(3)]))
     modules = [module for name, module in sys.modules.items() if name.startswith("nabla_lite.")]
     ops = [x for module in modules for x in vars(module).values() if isinstance(x, graph.Primitive)]
-    assert {op.name for op in ops if op.kind is not graph.Kind.ALIAS} - seen == MADE_BY_PASSES | NEEDS_RANKS
+    assert {
+        op.name for op in ops if op.kind is not graph.Kind.ALIAS
+    } - seen - ONLY_IN_EXPORTS == MADE_BY_PASSES | NEEDS_RANKS
 
 
 def test_every_math_function_has_its_error_measured():

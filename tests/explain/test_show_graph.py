@@ -142,6 +142,7 @@ def test_the_text_is_the_same_in_every_run_and_has_colour_only_on_a_terminal():
     assert plain == again == re.sub(r"\x1b\[[\d;]+m|\r", "", coloured).strip()
 
 
+@pytest.mark.long
 def test_any_program_can_be_shown_and_drawn():
     def check(program):
         inputs = [nb.tensor(each.array()) for each in program.inputs]

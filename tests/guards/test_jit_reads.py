@@ -71,6 +71,7 @@ def imported(x):
 
 
 @pytest.mark.parametrize("body", [lambda x, it=Global(): it * x, lambda x: x * globals()["SCALE"], imported])  # noqa: B008
+@pytest.mark.long
 def test_a_global_that_the_function_does_not_name(monkeypatch, body):
     function = nb.jit(body)
     before = function(nb.ones(1)).item()

@@ -253,6 +253,7 @@ def test_a_leaf_made_inside_is_a_leaf_outside():
     assert w.grad.tolist() == [3, 3]
 
 
+@pytest.mark.long
 def test_a_tensor_that_escapes_raises():
     log, params = [], [nb.ones(1)]
     for function, argument in [

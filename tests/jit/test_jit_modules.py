@@ -204,6 +204,7 @@ def test_modules_inside_loops_and_checkpoints():
 
 
 @pytest.mark.parametrize("held", [[], [nb.ones(1)]], ids=["empty", "with a tensor"])
+@pytest.mark.long
 def test_a_tensor_that_is_put_in_a_modules_list_raises(held):
     module = nn.Module()
     module.log = list(held)

@@ -85,6 +85,7 @@ class Language(nn.Module):
 
 
 @pytest.mark.parametrize("dropout", [0.0, 0.3])
+@pytest.mark.long
 def test_one_trace_serves_every_size_and_a_seed_gives_eager_modes_dropout(dropout):
     with counting() as counts:
         batches = ([torch.randint(11, shape)] for shape in [(3, 6), (5, 9), (2, 20), (7, 4)])

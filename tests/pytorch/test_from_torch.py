@@ -39,6 +39,7 @@ def pair():
 
 
 @pytest.mark.parametrize("wrap", [lambda function: function, nb.jit], ids=["lazy", "jit"])
+@pytest.mark.long
 def test_it_trains_as_the_model_does(pair, wrap):
     *models, x = pair
     for library, model, batch, wrapper in zip((nb, torch), models, (x.numpy(), x), (wrap, lambda f: f), strict=True):
