@@ -10,16 +10,20 @@ from .. import primitives as p
 from ..backend import Job
 from ..ir import FLOAT32, HALVES, Graph, Kind, Node, rewrite
 
-_COMPUTES = (Kind.MAP, Kind.REDUCE, Kind.ORDERED, Kind.MATMUL, Kind.SCATTER)
+COMPUTES = (Kind.MAP, Kind.REDUCE, Kind.ORDERED, Kind.MATMUL, Kind.SCATTER)
 
 
 def widen_half(graph: Graph, job: Job) -> Graph:
-    return rewrite(graph, _widen) if any(node.dtype in HALVES for node in (*graph.inputs, *graph.nodes)) else graph
+    return rewrite(graph, _widen) if _has_halves(graph) else graph
+
+
+def _has_halves(graph: Graph) -> bool:
+    return any(node.dtype in HALVES for node in (*graph.inputs, *graph.nodes))
 
 
 def _widen(node: Node) -> Node:
     only_moves = node.op in (p.cast, p.where, p.copy) or (node.op is p.scatter and not node.params["accumulate"])
-    if node.op.kind not in _COMPUTES or only_moves or all(x.dtype not in HALVES for x in node.inputs):
+    if node.op.kind not in COMPUTES or only_moves or all(x.dtype not in HALVES for x in node.inputs):
         return node
     operands = (p.cast(x, dtype=FLOAT32) if x.dtype in HALVES else x for x in node.inputs)
     return p.convert(node.op(*operands, **node.params), node.dtype)
@@ -27,9 +31,7 @@ def _widen(node: Node) -> Node:
 
 def widen_last(graph: Graph, job: Job) -> Graph:
     """Moves a matmul's conversions after its operands' views. A library can then read the halves, and convert them."""
-    return (
-        rewrite(graph, _widened_last) if any(node.dtype in HALVES for node in (*graph.inputs, *graph.nodes)) else graph
-    )
+    return rewrite(graph, _widened_last) if _has_halves(graph) else graph
 
 
 def _widened_last(node: Node) -> Node:

@@ -21,7 +21,7 @@ _MOST_BYTES = 0.6  # of those that it would take
 
 
 def decoding(operand: Node, stored: Container[Node] = ()) -> list[Node]:
-    """The nodes that decode it, itself included. None if it is not decoded."""
+    """The nodes that decode it, itself included. Empty if it is not decoded."""
     seen: set[Node] = set()
 
     def is_source(node: Node) -> bool:
@@ -29,8 +29,8 @@ def decoding(operand: Node, stored: Container[Node] = ()) -> list[Node]:
         return len(seen) > _MOST_NODES or node in stored or not _is_a_step(node)
 
     steps, sources = ancestry([operand], is_source)
-    widened = [typical(node.size) for node in steps if node.op in (cast, gather) and node.dtype == operand.dtype]
-    if not widened or len(seen) > _MOST_NODES or operand.dtype.kind != "f":
+    is_widened = any(node.op in (cast, gather) and node.dtype == operand.dtype for node in steps)
+    if not is_widened or len(seen) > _MOST_NODES or operand.dtype.kind != "f":
         return []
     reads = Counter({operand: typical(operand.size)})  # how many distinct elements of each
     for node in reversed(steps):

@@ -145,13 +145,9 @@ def _unused(name: str, taken: Any) -> str:
 
 
 def _array(value: Any) -> Array:
-    array: Array = (
-        peek(value, "export")
-        if isinstance(value, Tensor)
-        else value.value.peek(value.type)
-        if isinstance(value, Node)
-        else value
-    )
+    if isinstance(value, Tensor):
+        return peek(value, "export")
+    array: Array = value.value.peek(value.type) if isinstance(value, Node) else value
     return array
 
 

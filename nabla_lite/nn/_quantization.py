@@ -94,6 +94,9 @@ class _Quantized(Module):
         """The weight, decoded. It costs nothing until it is used, and cannot be trained."""
         return decoded(self.weight_codes, self.weight_scales, self.bits, self._columns).astype(self._like.dtype)
 
+    def extra_repr(self) -> str:
+        return listed(super().extra_repr(), settings(self, "bits", "group_size"))
+
 
 class QuantizedLinear(_Quantized, Linear):  # type: ignore[misc]
     """What `quantize` makes of a `Linear`."""
@@ -106,9 +109,6 @@ class QuantizedLinear(_Quantized, Linear):  # type: ignore[misc]
         result = product if self.bias is None else product + self.bias
         return result.astype(autocast_dtype([as_node(x)]) or shared_dtype(input, self.bias), copy=False)
 
-    def extra_repr(self) -> str:
-        return listed(super().extra_repr(), settings(self, "bits", "group_size"))
-
 
 class QuantizedEmbedding(_Quantized, Embedding):  # type: ignore[misc]
     """What `quantize` makes of an `Embedding`."""
@@ -118,9 +118,6 @@ class QuantizedEmbedding(_Quantized, Embedding):  # type: ignore[misc]
         return decoded(self.weight_codes[ids], self.weight_scales[ids], self.bits, self._columns).astype(
             self._like.dtype
         )
-
-    def extra_repr(self) -> str:
-        return listed(super().extra_repr(), settings(self, "bits", "group_size"))
 
 
 _QUANTIZED: dict[type, type] = {Linear: QuantizedLinear, Embedding: QuantizedEmbedding}

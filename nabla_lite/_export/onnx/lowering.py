@@ -7,7 +7,7 @@ from typing import Any
 from ...compiler import primitives as p
 from ...compiler.backends.cpu.backend import host
 from ...compiler.expand.complex_parts import split_complex
-from ...compiler.expand.half import widen_half
+from ...compiler.expand.half import COMPUTES, widen_half
 from ...compiler.expand.inlining import inline_calls
 from ...compiler.expand.linear_algebra import expand_linear_algebra
 from ...compiler.ir import (
@@ -35,7 +35,6 @@ from .formulas import FORMULAS, with_one_index
 # One of ONNX's operators, as a node of ours
 operator = Primitive("operator", Kind.SELECT, infer=lambda *_, type, **__: type, numpy=NotImplemented)
 
-_COMPUTES = (Kind.MAP, Kind.REDUCE, Kind.ORDERED, Kind.MATMUL, Kind.SCATTER)
 _LOGIC = (p.bitwise_and, p.bitwise_or, p.bitwise_xor, p.bitwise_not)
 _ORDERS = ("less", "less_equal", "maximum", "minimum", "max", "min", "sort", "argsort")
 
@@ -60,7 +59,7 @@ def _formula(node: Node) -> Node:
 
 def _widened(node: Node) -> Node:
     """Integers and bools are worked on as int64. For uint64, flipping the top bit gives the same order."""
-    if node.op.kind not in _COMPUTES or node.op in (p.cast, p.copy) or (node.op in _LOGIC and node.dtype == BOOL):
+    if node.op.kind not in COMPUTES or node.op in (p.cast, p.copy) or (node.op in _LOGIC and node.dtype == BOOL):
         return node
     first = int(node.op is p.where)
     dtype = node.inputs[first].dtype
