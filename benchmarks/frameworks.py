@@ -38,7 +38,7 @@ def nabla_lite(device):
         nb.cuda.synchronize(device)
 
     return SimpleNamespace(
-        **_pick(nb, [*SAME_NAME, *TRANSFORMS, "erf", "lgamma", "logsumexp", "permute_dims", "scan", "sort"]),
+        **_pick(nb, [*SAME_NAME, *TRANSFORMS, "erf", "lgamma", "logsumexp", "permute_dims", "scan", "sort", "profile"]),
         **_pick(functional, NEURAL),
         attention=functools.partial(functional.scaled_dot_product_attention, is_causal=True),
         batch_norm=lambda x, weight, bias: functional.batch_norm(x, None, None, weight, bias, training=True),

@@ -1,36 +1,45 @@
 """Run the device tests on a real GPU, then time the workloads there beside torch.compile and JAX.
 
 It needs no network and no installation of this checkout. Several workloads compile at once, each framework in a process
-of its own. Then they are timed one at a time while the others wait. Whatever fails or runs out of time is reported.
+of its own. While one is timed, all the others are suspended. Results are printed and saved as they come, and whatever
+fails or runs out of time is reported.
 """
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 import selection
-from report import Row
-from workers import ROOT, SHARED_GPU, Setting, Worker, last_error, start, stop
-from workloads import WORKLOADS
+from frameworks import PRODUCT
+from report import Report, Row
+from workers import ROOT, SHARED_GPU, Setting, Worker, alone, last_error, start, stop
+from workloads import CEILINGS, WORKLOADS
 
 # The maps, softmax and norms, whose limit is one trip through memory.
 STREAMING = ["bias_gelu", "softmax", "layer_norm_grad", "cross_entropy_grad", "adam_update", "option_greeks"]
 COPY_TARGET, TORCH_COMPILE_TARGET = 0.85, 1.0
 TESTS_SHARE = 0.35  # of the time allowed
-COMPILING_SHARE = 0.6  # of the time that is left, so that one slow compiler cannot take the others' turns
-LONGEST_TURN = 30  # seconds
+LONGEST_COMPILE, LONGEST_TURN, TIME_TO_REPORT = 150, 30, 10  # seconds
+
+MOST_TELLING_TESTS = ["test_gpu_runtime.py", "test_models_gpu.py", "test_random_programs.py", "test_gpu_ops.py"]
+NEED_NO_GPU = ["test_cuda_driver.py", "test_gpu_code.py", "test_real_bindings.py"]
 
 
 def run(command, seconds, folder, **streams):
-    """The exit status of a Python command, or None if it ran out of time."""
+    """The exit status of a Python command, or None if it ran out of time. It is then interrupted, and reports."""
     process = start(command, folder / "cache", SHARED_GPU, **streams)
     try:
         return process.wait(seconds)
     except subprocess.TimeoutExpired:
+        os.killpg(process.pid, signal.SIGINT)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(TIME_TO_REPORT)
         return None
     finally:
         stop(process)
@@ -43,44 +52,37 @@ def require_gpu(folder):
             sys.exit(f"cannot use a GPU: {last_error(log.read())}")
 
 
+def device_test_files():
+    files = [path for path in sorted(ROOT.glob("tests/*/**/test_*.py")) if path.parent.name != "simulated_gpu"]
+    first = [path for name in MOST_TELLING_TESTS for path in files if path.name == name]
+    others = (path for path in files if path.name not in NEED_NO_GPU and b"cuda" in path.read_bytes())
+    return list(dict.fromkeys([*first, *others]))
+
+
 def run_tests(seconds, folder):
-    if not (files := sorted(ROOT.glob("tests/**/test_gpu*.py"))):
-        return "FAILED: there are none"
-    status = run(["-m", "pytest", "--real-gpu", "-n", "auto", "-q", "--tb=short", *files], seconds, folder)
+    options = ["--real-gpu", "-n", "logical", "--maxschedchunk", "2", "-q", "--tb=short", "--durations", "5"]
+    status = run(["-m", "pytest", *options, "-k", "cuda or gpu", *device_test_files()], seconds, folder)
     return {0: "passed", None: f"FAILED to end in {seconds:.0f} s"}.get(status, "FAILED")
 
 
-def together(workers, request, deadline):
-    for worker in workers:
-        worker.send(request)
-    for worker in workers:
-        worker.receive(deadline)
-
-
-def measure_wave(names, peers, setting):
-    now = time.monotonic()
-    compiled_by = now + COMPILING_SHARE * (setting.deadline - now)
+def measure(name, frameworks, setting):
+    if time.monotonic() > setting.deadline:
+        return Row({}, {PRODUCT: {"failure": "out of time"}})
+    compiled_by = time.monotonic() + LONGEST_COMPILE
     with contextlib.ExitStack() as stack:
-        references = {name: stack.enter_context(Worker(name, "reference", setting)) for name in names}
-        rivals = {
-            name: {f: stack.enter_context(Worker(name, f, setting)) for f in selection.frameworks_for(name, peers)}
-            for name in names
-        }
-        workers = [worker for row in rivals.values() for worker in row.values()]
-        for worker in workers:
+        rivals = {x: stack.enter_context(Worker(name, x, setting)) for x in frameworks}
+        for worker in rivals.values():
             worker.send("first")
-        for reference in references.values():  # in turn, since float64 without fusion takes much memory
-            with reference:
-                reference.ask("expect", deadline=compiled_by)
-        for worker in workers:
+        with Worker(name, "reference", setting) as reference:
+            reference.ask("expect", deadline=compiled_by)
+        for framework, worker in rivals.items():
             worker.receive(compiled_by)
-        for worker in workers:
-            worker.ask("steady", deadline=time.monotonic() + LONGEST_TURN)
-        together(workers, "error", time.monotonic() + LONGEST_TURN)  # last, to check the replays that were timed
-    return {
-        name: Row(references[name].figures, {framework: worker.figures for framework, worker in row.items()})
-        for name, row in rivals.items()
-    }
+            with alone(worker):
+                worker.ask("steady", *["kernels"] * (framework == PRODUCT), deadline=time.monotonic() + LONGEST_TURN)
+            with worker:
+                worker.ask("error")  # last, to check the replays that were timed
+    (setting.folder / f"{name}.npz").unlink(missing_ok=True)
+    return Row(reference.figures, {framework: worker.figures for framework, worker in rivals.items()})
 
 
 def against_targets(report):
@@ -110,17 +112,19 @@ def main():
             require_gpu(setting.folder)
         is_testing = options.device == "cuda" and not options.no_tests
         tests = run_tests(TESTS_SHARE * options.seconds, setting.folder) if is_testing else "not run"
-        report = selection.report_with_ceilings(options.peers, setting)
-        print(report.heading(), flush=True)
-        while names and time.monotonic() < setting.deadline:
-            wave, names = names[:at_once], names[at_once:]
-            report.rows |= measure_wave(wave, options.peers, setting)
-            print(*map(report.line, wave), sep="\n", flush=True)
-            report.write(options.json)
+        with ThreadPoolExecutor(at_once) as pool:
+            ceilings = {name: pool.submit(measure, name, [PRODUCT, "torch_eager"], setting) for name in CEILINGS}
+            rows = {pool.submit(measure, x, selection.frameworks_for(x, options.peers), setting): x for x in names}
+            report = Report([PRODUCT, *options.peers], {name: row.result() for name, row in ceilings.items()})
+            print(report.heading(), flush=True)
+            for row in as_completed(rows):
+                report.rows[rows[row]] = row.result()
+                print(report.line(rows[row]), flush=True)
+                report.write(options.json)
 
-    print(*report.summary(), *(f"FAILED {name}: out of time" for name in names), *against_targets(report), sep="\n")
-    print(f"First calls shared the machine with other compilers.\ndevice tests: {tests}")
-    return 1 if names or report.faults() or tests.startswith("FAILED") else 0
+    print(*report.summary(), *against_targets(report), sep="\n")
+    print(f"First calls shared the machine with other compilers, and waited for timings.\ndevice tests: {tests}")
+    return 1 if report.faults() or tests.startswith("FAILED") else 0
 
 
 if __name__ == "__main__":

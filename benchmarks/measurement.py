@@ -90,6 +90,12 @@ class Measurement:
             samples.append(self._seconds(calls))
         return {"steady": statistics.median(samples)}
 
+    def kernels(self):
+        """Where our own time goes."""
+        with self._xp.profile() as profile:
+            self._seconds(1)
+        return {"kernels": profile.table(limit=30).splitlines()}
+
     def error(self):
         """Of the worst output."""
         with np.load(self._expected) as expected:

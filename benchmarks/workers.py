@@ -8,6 +8,7 @@ import select
 import signal
 import subprocess
 import sys
+import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,6 +54,29 @@ def stop(process):
         process.wait()
 
 
+_working, _turn = set(), threading.RLock()
+_TIME_TO_DRAIN = 0.05  # seconds, for what the others had queued on a GPU
+
+
+@contextlib.contextmanager
+def alone(worker):
+    """Suspends every other worker, with its compilers, and starts no new one."""
+
+    def tell(others, what):
+        for other in others:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(other._process.pid, what)
+
+    with _turn:
+        others = _working - {worker}
+        try:
+            tell(others, signal.SIGSTOP)
+            time.sleep(_TIME_TO_DRAIN)
+            yield
+        finally:
+            tell(others, signal.SIGCONT)
+
+
 class Worker:
     """`figures` gathers the answers. After a failure it also has "failure", and requests do nothing."""
 
@@ -68,15 +92,18 @@ class Worker:
             setting.folder,
         ]
         environment = WARM_HEAP if setting.device == "cpu" else SHARED_GPU
-        with self._log.open("w") as log:
+        with self._log.open("w") as log, _turn:
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log, "bufsize": 0}
             self._process = start(command, setting.folder / f"{name}-{framework}", environment, **pipes)
+            _working.add(self)
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        stop(self._process)
+        with _turn:  # giving back a GPU's memory would disturb a timing
+            _working.discard(self)
+            stop(self._process)
         self._process.stdin.close()
         self._process.stdout.close()
 

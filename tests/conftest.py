@@ -2,6 +2,7 @@ import importlib
 import os
 import signal
 import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ import pytest
 # Set before any kernel is built. Each run starts from an empty cache, which its worker processes share.
 os.environ["NABLA_LITE_VERIFY"] = "1"
 os.environ.pop("NABLA_LITE_BACKEND", None)
+_folders = [*map(str, Path(__file__).parents[1::-1]), os.environ.get("PYTHONPATH")]
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _folders))  # for the processes that tests start
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of the many processes that tests start compiles the package
 if "PYTEST_XDIST_WORKER" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="nabla_lite_tests")

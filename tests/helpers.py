@@ -98,7 +98,7 @@ def temporary_bytes(function, *tensors):
 def python(source, timeout=120, **environment):
     """Run source in a new process, with `nb` and `np` imported, and return what it prints."""
     program = "import numpy as np\nimport nabla_lite as nb\n" + textwrap.dedent(source)
-    env = os.environ | {"PYTHONPATH": str(ROOT)} | {name: str(value) for name, value in environment.items()}
+    env = os.environ | {name: str(value) for name, value in environment.items()}
     done = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True, timeout=timeout)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
@@ -110,7 +110,7 @@ def on_a_terminal(source, **environment):
     termios.tcsetwinsize(theirs, (24, 100))
     program = "import numpy as np\nimport nabla_lite as nb\n" + textwrap.dedent(source)
     env = {name: value for name, value in os.environ.items() if "COLOR" not in name}
-    env |= {"PYTHONPATH": str(ROOT), "TERM": "xterm"} | environment
+    env |= {"TERM": "xterm"} | environment
     with subprocess.Popen([sys.executable, "-c", program], env=env, stdout=theirs, stderr=theirs) as process:
         os.close(theirs)
         shown = b""

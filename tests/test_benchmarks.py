@@ -102,9 +102,9 @@ def test_the_report(tmp_path):
 
 def test_a_peer_that_fails_stops_no_other(tmp_path):
     pytest.importorskip("torch")
-    (row,) = gpu.measure_wave(["call_overhead"], ["absent"], Setting("cpu", "tiny", tmp_path)).values()
+    row = gpu.measure("call_overhead", ["nabla_lite", "absent"], Setting("cpu", "tiny", tmp_path))
     assert row.faults() == {"absent": "AttributeError: module 'frameworks' has no attribute 'absent'"}
-    assert list(row.frameworks["nabla_lite"]) == ["first", "steady", "error"]
+    assert list(row.frameworks["nabla_lite"]) == ["first", "steady", "kernels", "error"]
 
 
 def test_a_worker_that_gives_no_answer_is_stopped_at_the_deadline(tmp_path):

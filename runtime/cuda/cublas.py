@@ -1,7 +1,4 @@
-"""Matrix products by cuBLAS, in row-major terms.
-
-This file was read against NVIDIA's headers and is tested on a simulated library. It has not run on a GPU.
-"""
+"""Matrix products by cuBLAS, in row-major terms."""
 
 import ctypes
 import functools

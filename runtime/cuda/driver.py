@@ -1,12 +1,12 @@
 """One GPU: its memory, its stream, and the modules that run on it. Addresses are plain ints.
 
-Work is queued on one stream and runs in order, some time after the call that queued it. This file was read against
-NVIDIA's headers and is tested on a simulated driver. It has not run on a GPU.
+Work is queued on one stream and runs in order, some time after the call that queued it.
 """
 
 import ctypes
 import gc
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, NewType
@@ -26,6 +26,7 @@ Extent = int | tuple[int, int, int]
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2  # the default streams, as the driver and DLPack both number them
 
 _OLDEST_CAPABILITY = (8, 0)
+_TIMES_EVENTS = 12080  # the oldest driver that has the `cuEventElapsedTime` which the bindings ask for
 _STAGING_BYTES = 4 << 20
 _LOG_BYTES = 16 << 10
 
@@ -70,11 +71,12 @@ class Device:
         self._lock = fork_safe_lock()
         self.reclaim: Callable[[], None] = lambda: None  # gives back memory that is only being kept for later
         self._unwanted: deque[tuple[Any, object]] = deque()
+        self._in_use: deque[tuple[object, object]] = deque()  # an event, and what to keep alive until it is reached
         # Other libraries use the primary context too, so their addresses are valid here, and ours there.
         self._context = call(cuda.cuDevicePrimaryCtxRetain, handle)
         with self:
             self._stream = call(cuda.cuStreamCreate, int(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING))
-            self._handover = call(cuda.cuEventCreate, int(cuda.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+            self._handover = self._new_event()
             self._staging = int(call(cuda.cuMemHostAlloc, _STAGING_BYTES, 0))
         self._staged = 0
         self.stream = int(self._stream)
@@ -98,12 +100,16 @@ class Device:
         with self:
             return call(function, *arguments)
 
+    def _new_event(self) -> object:
+        return self._call(self.cuda.cuEventCreate, int(self.cuda.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+
     def call_needing_memory(self, function: Any, *arguments: object) -> Any:
         try:
             return self._call(function, *arguments)
         except MemoryError:
             gc.collect()
             self.reclaim()
+            self.synchronize()
         return self._call(function, *arguments)
 
     def memory_info(self) -> tuple[int, int]:
@@ -127,7 +133,7 @@ class Device:
         self.release(self.cuda.cuMemFree, address)
 
     def release(self, destroy: Any, handle: object) -> None:
-        """Call `destroy(handle)` once the queued work is done with it. With None, only let go of it then.
+        """Call `destroy(handle)` once the queued work is done with it. With None, let go of it then, without waiting.
 
         Finalisers call this at any moment. Waiting for the lock could then deadlock, and a release would spoil a
         capture, so in those two cases it is left for the next allocation or synchronisation.
@@ -140,11 +146,25 @@ class Device:
                 self._lock.release()
 
     def _release_unwanted(self) -> None:
-        while self._unwanted and not _this_thread.capturing:
+        if _this_thread.capturing:
+            return
+        while self._unwanted:
             destroy, handle = self._unwanted.popleft()
-            self._call(self.cuda.cuStreamSynchronize, self._stream)
             if destroy:
+                self._call(self.cuda.cuStreamSynchronize, self._stream)
                 self._call(destroy, handle)
+            else:
+                self._call(self.cuda.cuEventRecord, event := self._new_event(), self._stream)
+                self._in_use.append((event, handle))
+        while self._in_use and self._has_reached(self._in_use[0][0]):
+            self._call(self.cuda.cuEventDestroy, self._in_use.popleft()[0])
+
+    def _has_reached(self, event: object) -> bool:
+        with self:
+            (status,) = self.cuda.cuEventQuery(event)
+        if status and status != self.cuda.CUresult.CUDA_ERROR_NOT_READY:
+            raise bindings.failure("cuEventQuery", status)
+        return not status
 
     def upload(self, address: int, array: NDArray[Any]) -> None:
         """Copy an array's elements in C order. The array may change as soon as this returns."""
@@ -250,6 +270,12 @@ class Device:
         """The seconds that the GPU takes over what `work` queues."""
         cuda = self.cuda
         with self:
+            if call(cuda.cuDriverGetVersion) < _TIMES_EVENTS:
+                self.synchronize()
+                began = time.perf_counter()
+                work()
+                self.synchronize()
+                return time.perf_counter() - began
             start, end = call(cuda.cuEventCreate, 0), call(cuda.cuEventCreate, 0)
             try:
                 call(cuda.cuEventRecord, start, self._stream)

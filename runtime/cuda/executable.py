@@ -24,6 +24,7 @@ from ..progress import Progress
 from ..stats import counts
 from . import driver, graphs
 from .code import Module
+from .errors import CudaError
 from .failures import failures
 from .launches import Launches
 from .memory import DeviceBuffer, pool, transferred
@@ -156,7 +157,12 @@ class GpuCompiled:
         if (known := key()) not in self._graphs:
             return for_the_first_time
         self._graphs.move_to_end(known)
-        graph = self._graphs[known] = self._graphs[known] or graphs.Graph(self._device, one_by_one)
+        try:
+            graph = self._graphs[known] = self._graphs[known] or graphs.Graph(self._device, one_by_one)
+        except (
+            CudaError
+        ):  # another library spoilt the capture, by waiting for the whole device. Any other fault recurs.
+            return one_by_one
         return graph.launch
 
 

@@ -1,4 +1,4 @@
-"""Work that is captured once and replayed by one call. Tested on a simulated driver; it has not run on a GPU."""
+"""Work that is captured once and replayed by one call."""
 
 from collections.abc import Callable
 

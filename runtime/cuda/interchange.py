@@ -74,7 +74,10 @@ def to_array_interface(array: DeviceArray) -> dict[str, Any]:
 
 
 def from_dlpack(source: Any, gpu: int) -> DeviceArray:
-    capsule = dlpack.with_device(source.__dlpack__(stream=driver.device(gpu).stream), dlpack.CPU, 0)
+    with (
+        device := driver.device(gpu)
+    ):  # or what the source queues on our stream could land in another thread's capture
+        capsule = dlpack.with_device(source.__dlpack__(stream=device.stream), dlpack.CPU, 0)
     return DeviceArray.of(gpu, *attrgetter("__array_interface__", "base.base")(dlpack.to_array(lambda **_: capsule)))
 
 

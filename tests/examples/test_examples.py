@@ -1,6 +1,5 @@
 """The examples run, get the right answer, and draw it. `test_packaging.py` runs the digits."""
 
-import os
 import re
 import subprocess
 import sys
@@ -12,9 +11,7 @@ from helpers import ROOT
 
 def printed_by(example, folder):
     command = [sys.executable, ROOT / "examples" / f"{example}.py"]
-    done = subprocess.run(
-        command, cwd=folder, env=os.environ | {"PYTHONPATH": str(ROOT)}, capture_output=True, text=True
-    )
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert (folder / f"{example}.png").read_bytes().startswith(b"\x89PNG")
     return done.stdout
@@ -56,5 +53,5 @@ def test_the_chains_agree_with_the_known_posterior(tmp_path):
 @pytest.mark.long
 def test_the_c_program_classifies_digits(tmp_path):
     command = [sys.executable, ROOT / "examples" / "digits_in_c.py"]
-    printed = subprocess.check_output(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(ROOT)}, text=True)
+    printed = subprocess.check_output(command, cwd=tmp_path, text=True)
     assert float(re.search(r"450 held-out images: ([\d.]+)%", printed)[1]) > 96

@@ -63,7 +63,7 @@ def test_a_run_that_is_stopped_in_every_way_has_the_same_bits(finished, tmp_path
     small_gpt.main(arguments(tmp_path, "--stop-after", "7"))  # at the end of an epoch
     assert len(saved(tmp_path)["losses"]) == 7
 
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "examples")])}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT / "examples"), os.environ["PYTHONPATH"]])}
     for number, step, status, kept in [(signal.SIGINT, 17, 0, 17), (signal.SIGKILL, 25, -signal.SIGKILL, 20)]:
         command = [sys.executable, "-c", SIGNALLED_RUN, str(number.value), str(step), *arguments(tmp_path)]
         done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)

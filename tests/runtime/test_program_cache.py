@@ -25,7 +25,7 @@ except IndexError as error:
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_a_later_process_runs_no_pass_and_has_its_own_functions_and_lines(tmp_path, device):
     settings = {"NABLA_LITE_CACHE_DIR": tmp_path, "NABLA_LITE_VERIFY": 0}
-    start = "import sys; sys.path.append('tests'); import simulated_gpu; simulated_gpu.install()" * (device == "cuda")
+    start = "import simulated_gpu; simulated_gpu.install()" * (device == "cuda")
     assert python(start + WORK.format(factor=2, device=device), **settings) == "[4.0, 10.0, 18.0]\n9."
     assert python(start + NO_PASSES + WORK.format(factor=3, device=device), **settings) == "[6.0, 15.0, 27.0]\n12."
 

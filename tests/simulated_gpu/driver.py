@@ -234,8 +234,23 @@ def cuEventSynchronize(event):
     machine.look_up(event, _Event).finish()
 
 
+@entry(in_capture=False)
+def cuEventQuery(event):
+    require(machine.look_up(event, _Event).reached, "NOT_READY")
+
+
+@entry(needs=None)
+def cuCtxSynchronize():
+    """Only other libraries call it."""
+    for stream in [thing for thing in machine.objects.values() if isinstance(thing, Stream)]:
+        forbid_during(stream.capture)
+        stream.finish()
+
+
 @entry(1)
 def cuEventElapsedTime(start, end):
+    if machine.driver_version < 12080:
+        raise RuntimeError('Function "cuEventElapsedTime" not found')
     first, last = machine.look_up(start, _Event), machine.look_up(end, _Event)
     require(first.timed and last.timed, "INVALID_HANDLE")
     require(first.reached and last.reached, "NOT_READY")

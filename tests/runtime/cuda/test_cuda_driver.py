@@ -2,14 +2,12 @@
 
 import gc
 import itertools
-import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import ROOT
 from simulated_gpu import Fault, machine
 from simulated_gpu import driver as cuda
 from simulated_gpu.testing import fixture_ptx, from_device, simulated_device, to_device
@@ -80,8 +78,7 @@ pytest.raises(errors.GPUDisabledException, cublas._library).match("cuBLAS was no
 simulated_gpu.install()
 cublas.blas(driver.device())
 """
-    path = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
-    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | {"PYTHONPATH": path})
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_two_devices_keep_apart(device):
@@ -302,3 +299,10 @@ def test_the_stand_in_checks_leading_dimensions(device, monkeypatch):
     monkeypatch.setattr(cublas, "_describe", lambda matrix, *_: (matrix.address, 0, matrix.leading, 0))
     with pytest.raises(CudaError, match="CUBLAS_STATUS_INVALID_VALUE"):
         blas(device).matmul(F4, Matrix(0, 2), Matrix(0, 4), Matrix(0, 3), 2, 3, 4)
+
+
+def test_work_is_timed_under_a_driver_that_cannot_time_events(device, monkeypatch):
+    monkeypatch.setattr(machine, "driver_version", 12010)
+    counter, before = Counter(device), machine.kernels_run
+    assert device.time(counter.add) > 0
+    assert machine.kernels_run == before + 1

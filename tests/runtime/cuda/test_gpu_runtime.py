@@ -7,10 +7,11 @@ import signal
 import sys
 import threading
 import types
+import weakref
 
 import numpy as np
 import pytest
-from helpers import ROOT, assert_same, counting, python
+from helpers import assert_same, counting, python
 
 import nabla_lite as nb
 from nabla_lite import nn
@@ -327,8 +328,53 @@ def test_threads_share_the_gpu():
     assert results == {n: [3 * n * k + n for k in range(4)] for n in range(3)}
 
 
+def test_a_capture_that_another_library_spoils_falls_back_to_launches(monkeypatch):
+    device, x = driver.device(), nb.ones(32, 32, device=GPU).realize()
+    function, capture, statuses = nb.jit(lambda: (x + 1) @ x + 1), driver.Device.capture, []
+
+    def wait_for_the_whole_device():
+        bindings.call(device.cuda.cuCtxPushCurrent, device._context)
+        statuses.append(device.cuda.cuCtxSynchronize()[0].name)
+
+    def disturb():
+        (other := threading.Thread(target=wait_for_the_whole_device)).start()
+        other.join()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(driver.Device, "capture", lambda self, work: capture(self, lambda: (disturb(), work())))
+        assert [function().numpy()[0, 0] for _ in range(6)] == [65] * 6
+    assert set(statuses) == {"CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED"}
+    replays = counted(monkeypatch, graphs.Graph, "launch")
+    assert [function().numpy()[0, 0] for _ in range(4)] == [65] * 4
+    assert replays
+
+
+def test_borrowed_memory_is_let_go_after_our_work_on_it_and_nothing_waits(monkeypatch):
+    source = Foreign(nb.ones(4, device=GPU))
+    watched, borrowed = weakref.ref(source), nb.asarray(source, copy=False)
+    doubled = (borrowed * 2).realize()
+    gc.collect()
+    waits = counted(monkeypatch, driver.device().cuda, "cuStreamSynchronize")
+    del source, borrowed
+    gc.collect()
+    assert not waits
+    assert doubled.tolist() == [2] * 4
+    assert watched() is None
+
+
+def test_our_stream_is_given_out_under_the_lock():
+    x, held = nb.ones(4, device=GPU), []
+
+    def export(**options):
+        held.append(driver.device()._lock._is_owned())
+        return x.__dlpack__(**options)
+
+    source = types.SimpleNamespace(__dlpack__=export, __dlpack_device__=x.__dlpack_device__)
+    assert (nb.from_dlpack(source).tolist(), held) == ([1] * 4, [True])
+
+
 def test_a_later_process_loads_ptx_from_disk(pytestconfig):
-    setup = f"import sys; sys.path.append({str(ROOT / 'tests')!r}); import simulated_gpu; simulated_gpu.install()\n"
+    setup = "import simulated_gpu; simulated_gpu.install()\n"
     program = "print(nb.jit(lambda x: x * 1234.5)(nb.tensor([2.0], device='cuda')).item(), nb.stats().compiled)"
     with counting() as grown:
         nb.jit(lambda x: x * 1234.5)(nb.tensor([2.0], device="cuda"))
@@ -353,7 +399,6 @@ def test_without_a_gpu_asking_for_one_says_what_is_missing():
 def test_a_traceback_or_a_debugger_can_print_every_variable(pytestconfig):
     source = f"""
     import sys, traceback, types
-    sys.path.append({str(ROOT / "tests")!r})
     if {not pytestconfig.getoption("--real-gpu")}:
         import simulated_gpu
         simulated_gpu.install()
