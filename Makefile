@@ -49,3 +49,5 @@ $(BIN)/pip:
 .venv/has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".[$*]"
 	touch $@
+
+include tools/platforms.mk

@@ -33,7 +33,6 @@ class Backend:
     passes: ClassVar[frozenset[Pass]]  # those that it wants, of the pipeline's optional ones
     calls_blas: ClassVar[bool] = False  # for matmuls, which then fuse with nothing
     has_atomics: ClassVar[bool] = False  # so that a scatter's updates can run side by side
-    runs_loops: ClassVar[bool] = False  # inside a kernel, if their steps are too small to share among threads
     runs_routines: ClassVar[bool] = False  # such as LAPACK's, in a kernel. If not, they go by way of the host.
     assembly_comment: ClassVar[str] = "#"
 

@@ -73,10 +73,17 @@ class CostModel:
     # Loops
     most_kernels_in_a_step: int = 32  # for a loop to become one kernel
     work_between_polls: int = 2**28  # such a kernel returns after this much, so that Ctrl-C can stop the loop
+    most_steps_at_once: int = 2**62  # the same, where a step takes longer than its work suggests
+    one_tile_in_a_step: int = 0  # work that one tile does sooner than a launch of several would start
     most_scalar_work: int = 2000  # of a body that is written out element by element
     stage_work: int = 16  # what handing values from one stage to the next costs
 
+    # Sorts, where a block of threads takes a row
+    sorted_block: int = 4096  # fills shared memory
+    selection_chunk: int = 32
+
     # Matmuls
+    fused_matmul: int = 2**18  # multiplications that take no longer as a reduction than a call of a library would
     matmul_tile: tuple[int, int] = (288, 256)
     smallest_matmul_tile: tuple[int, int] = (48, 64)
     few_rows: int = 16  # a matmul with no more is bound by reading its right operand
@@ -171,4 +178,7 @@ GPU = CostModel(
     long_row=2**13,
     longest_row=2**17,
     several_rows=32,
+    most_steps_at_once=1024,
+    one_tile_in_a_step=2**19,
+    stage_work=64,
 )

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from .backend import Backend, Job, Pass
+from .expand.block_sorts import expand_sorts
 from .expand.checks import expand_checks
 from .expand.collectives import chain_collectives
 from .expand.complex_parts import split_complex
@@ -23,7 +24,6 @@ from .expand.long_axes import split_long_axes
 from .expand.parallel_scatters import parallelize_scatters
 from .expand.predicated_updates import predicate_updates
 from .expand.short_axes import unroll_short_axes
-from .expand.sorting_network import expand_sorts
 from .expand.sorts import choose_sorts
 from .expand.split_k import split_k
 from .expand.thin_matmul import unfold_thin_matmuls

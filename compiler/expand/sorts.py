@@ -26,10 +26,10 @@ _PIECES = 16, 2  # into which a lone row is cut, for threads to share
 def choose_sorts(graph: Graph, job: Job) -> Graph:
     if not any(node.op in (p.sort, p.argsort) for node in graph.nodes):
         return graph
-    return rewrite(rewrite(graph, _selected), lambda node: _in_vectors(node, job.costs))
+    return rewrite(rewrite(graph, as_selection), lambda node: _in_vectors(node, job.costs))
 
 
-def _selected(node: Node) -> Node:
+def as_selection(node: Node) -> Node:
     if node.op is not p.slice_ or (whole := node.inputs[0]).op not in (p.sort, p.argsort):
         return node
     (x,), axis, descending = whole.inputs, whole.params["axis"], whole.params["descending"]

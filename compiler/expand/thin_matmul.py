@@ -4,11 +4,12 @@
     after:   y = sum(a * broadcast(v.T), axis=1)
 
 It uses each element of its larger operand once, so a register tile would gain nothing, and as a sum it fuses further.
+Where matmuls go to a library, very small ones are written this way too.
 """
 
 from .. import primitives as p
 from ..backend import Job
-from ..costs import CostModel
+from ..costs import CostModel, at_most
 from ..ir import Graph, Node, rewrite, typical
 from ..primitives.decoding import decoding
 
@@ -16,7 +17,7 @@ from ..primitives.decoding import decoding
 def unfold_thin_matmuls(graph: Graph, job: Job) -> Graph:
     def is_chosen(node: Node) -> bool:
         if job.backend.calls_blas:  # which has no integers
-            return _is_thin(node) or (node.op is p.matmul and node.dtype.kind != "f")
+            return _is_thin(node) or (node.op is p.matmul and (node.dtype.kind != "f" or _is_small(node, job.costs)))
         return _is_thin(node) and not (_goes_down_columns(node, job.costs.long_columns) or _decodes(node, job.costs))
 
     return rewrite(graph, lambda x: _unfold(x) if is_chosen(x) else x) if any(map(is_chosen, graph.nodes)) else graph
@@ -24,6 +25,10 @@ def unfold_thin_matmuls(graph: Graph, job: Job) -> Graph:
 
 def _is_thin(node: Node) -> bool:
     return node.op is p.matmul and 1 in (*node.shape[-2:], node.inputs[0].shape[-1])
+
+
+def _is_small(product: Node, costs: CostModel) -> bool:
+    return at_most(product.size * product.inputs[0].shape[-1]) <= costs.fused_matmul
 
 
 def _goes_down_columns(node: Node, length: int) -> bool:

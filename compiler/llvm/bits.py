@@ -38,3 +38,15 @@ def next_after(x: Value, towards: Value, among: DType | None = None) -> Value:
     outwards = (start < towards) ^ sign_bit(start)
     moved = cast(select(outwards, bits + 1, bits - 1).bits_as(among), x.dtype)
     return select(x.is_nan() | towards.is_nan(), x + towards, select(x.equals(towards), towards, moved))
+
+
+def in_unsigned_order(key: Value, descending: bool) -> Value:
+    """NaN is the greatest, and the two zeros are equal."""
+    signed, unsigned = (DType.of(f"{kind}{key.dtype.itemsize}") for kind in "iu")
+    sign = -(2 ** (8 * signed.itemsize - 1))
+    if key.dtype.kind == "f":
+        bits = (key + 0.0).bits_as(signed)
+        key = (bits ^ (bits >> 8 * signed.itemsize - 1 | sign)) | key.is_nan().convert("sext", signed)  # with no branch
+    elif key.dtype.kind == "i":
+        key ^= sign
+    return ~cast(key, unsigned) if descending else cast(key, unsigned)

@@ -276,6 +276,7 @@ class Recurrence(GridStride):
 
     cursors: tuple[tuple[Buffer, int | None], ...]  # how far each moves at a step. None if it shares its memory.
     flag: Buffer | None
+    carries: tuple[Buffer, ...]  # the cursors whose values last from one step to the next
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from .. import primitives as p
 from ..backend import Backend, Job
-from ..ir import Node, Type, stamp, typical
+from ..ir import Node, Type, stamp, surely, typical
 from ..loops.ir import Buffer, Kernel
 from ..loops.program import Check, Program, Step
 from ..loops.refusals import Refusal
@@ -19,7 +19,7 @@ from ..primitives.shapes import behind_reshapes
 from ..schedule.accesses import analyse
 from ..schedule.blas import lower_gemm
 from ..schedule.definitions import Reduce
-from ..schedule.schedule import Group, Schedule
+from ..schedule.schedule import Group, Schedule, Tiling
 from ..schedule.tiling import tile
 from .kernels import KernelLowering
 from .regions import lower_region
@@ -35,7 +35,7 @@ def lower(schedule: Schedule, job: Job) -> Program:
         memory = {node: Buffer(node.dtype, node.size, holds=node) for node in (*graph.inputs, *job.donors(graph))}
     else:
         memory = dict(zip((*graph.inputs, *graph.outputs), job.buffers, strict=True))
-        if job.backend.runs_loops and is_tiny(graph, job.costs):
+        if is_tiny(graph, job.costs):
             return Program(graph, *ends(), (scalar_kernel(graph, memory),))
     checks = deque((behind_reshapes(effect.inputs[0]), effect) for effect in graph.effects)
     outputs, handed_on = set(map(behind_reshapes, graph.outputs)), schedule.read_between_groups()
@@ -54,7 +54,13 @@ def lower(schedule: Schedule, job: Job) -> Program:
         elif node.op is p.matmul and job.backend.calls_blas:
             steps.append(lower_gemm(node, stored, memory))
         elif node.op is not p.result:
-            steps += _kernels(group, memory, stored, job.backend)
+            kernels = _kernels(group, memory, stored, job.backend)
+            if job.is_body and kernels[0].grid and surely(kernels[0].work <= job.costs.one_tile_in_a_step):
+                assert group.tiling
+                extents = [axis.extent for axis in group.tiling.axes]
+                group.tiling = Tiling(extents, sizes=extents)
+                kernels = _kernels(group, memory, stored, job.backend)
+            steps += kernels
         computed.update(member.node for member in group.members)
         while checks and checks[0][0] in computed:
             offender, effect = checks.popleft()

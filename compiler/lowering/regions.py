@@ -4,8 +4,8 @@
     after:   point the cursors; repeat { the kernels of f; swap the carries' cursors; advance the cursor in xs }
 
 A *cursor* is a buffer with no memory of its own, which the program points at others. Moving on to the next step thus
-copies nothing. A carry of which a step writes only a part is updated in place. On a CPU, a loop whose kernels are all
-too small to share among threads becomes one kernel.
+copies nothing. A carry of which a step writes only a part is updated in place. A loop whose kernels each have only
+one tile becomes one kernel.
 """
 
 import itertools
@@ -106,7 +106,7 @@ class _LoopLowering:
                 self.test = job.lower_body(test, values, [self.flag]).steps
 
     def steps(self) -> list[Step]:
-        if self.job.backend.runs_loops and not self.test and self._is_small(self.body):
+        if not self.test and self._is_small(self.body):
             copies = self._copies(self.others, self.next, self.current)
             if self._is_small(copies):
                 return self._in_one_kernel([step for step in (*self.body, *copies) if isinstance(step, Kernel)])
@@ -148,11 +148,11 @@ class _LoopLowering:
     def _in_one_kernel(self, kernels: list[Kernel]) -> list[Step]:
         costs, stages = self.job.costs, tuple(stage for kernel in kernels for stage in kernel.stages)
         at_once = max(1, costs.work_between_polls // sum(typical(x.work) + costs.stage_work for x in kernels))
-        first, following = self._row_windows(at_once)
+        first, following = self._row_windows(at_once := min(at_once, costs.most_steps_at_once))
         moves: list[tuple[Buffer, int | None]] = [(x, 0) for n in self.others for x in (self.current[n], self.next[n])]
         moves += [(x, None) for n in self.in_place for x in (self.current[n], self.next[n])]
         moves += [(row, window.start) for row, window in zip(self.rows, self._row_windows(1)[1], strict=True)]
-        loop = Recurrence(Var(1), ZERO, 1, stages, tuple(moves), self.flag)
+        loop = Recurrence(Var(1), ZERO, 1, stages, tuple(moves), self.flag, tuple(self.current))
         kernel = Kernel((), stages, tuple(node for x in kernels for node in x.nodes), grid_stride=loop)
         start = Point((*self.current, *self.next, *self.rows), (*self.final, *self._homes(), *first))
         body = (kernel, Point(tuple(self.rows), tuple(following)))

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..ir import (
     INT64,
+    UINT64,
     Array,
     Kind,
     Node,
@@ -15,6 +16,9 @@ from ..ir import (
     require_real,
 )
 from ..ir.dtypes import widest
+from ..llvm.bits import in_unsigned_order
+from ..llvm.casts import cast
+from .elementwise import define
 from .indexing import picked_along
 from .shapes import linear_jvp
 from .slices import offset, slice_
@@ -80,7 +84,7 @@ sort = Primitive(
     batch=_along_next_axis,
 )
 
-# The first `count` of an argsort. Only `expand/sorts.py` makes this and the next.
+# The first `count` of an argsort. Only the passes in `expand/` make this and the rest.
 partial_argsort = Primitive(
     "partial_argsort",
     Kind.ORDERED,
@@ -93,3 +97,24 @@ merge_sort = Primitive(
     "merge_sort", Kind.ORDERED, infer=lambda x, axis, run: x.type, numpy=lambda x, axis, run: np.sort(x, axis)
 )
 MERGE_BLOCK = 64
+
+
+def _numpy_sort_key(x: Array, descending: bool) -> Any:
+    unsigned = np.dtype(f"u{x.itemsize}").type
+    top, key = unsigned(1 << 8 * x.itemsize - 1), (x + 0 if x.dtype.kind == "f" else x).view(unsigned)
+    if x.dtype.kind == "f":
+        key = np.where(np.isnan(x), ~unsigned(0), np.where(key & top, ~key, key | top))
+    elif x.dtype.kind == "i":
+        key = key ^ top
+    return (~key if descending else key).astype(np.uint64)
+
+
+# A number of as many bits as the operand has, which rises in the order that a sort puts the operand.
+sort_key = define(
+    "sort_key",
+    "biuf",
+    _numpy_sort_key,
+    lambda x, descending: cast(in_unsigned_order(x, descending), UINT64),
+    result=UINT64,
+    cost=6,
+)

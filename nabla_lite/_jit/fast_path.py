@@ -1,8 +1,8 @@
 """Specialisation: for a trace that is used again and again, the whole call as one straight Python function.
 
 It has the checks of `call.py` and the lists of a `Replay`, with the loops unrolled and the questions answered. It takes
-only the common kind of call on the CPU. At anything unexpected it returns MISSED, having changed nothing, and the
-general path takes over.
+only the common kind of call. At anything unexpected it returns MISSED, having changed nothing, and the general
+path takes over.
 """
 
 import functools
@@ -16,9 +16,11 @@ import numpy as np
 from .. import _tree
 from .._guards.guards import ABSENT, Guards
 from .._tracing import Tensor, lazy, turns
+from ..compiler.ir.dtypes import scalar_of
 from ..compiler.loops.ir import aligned
 from ..runtime import profiling, threads
 from ..runtime.buffers import allocate, block_size, copy_of
+from ..runtime.cuda.executable import GpuCompiled
 from ..runtime.executable import Compiled
 from ..runtime.stats import counts
 from .arguments import Arguments, as_tensor, fixed_key, static_key
@@ -38,14 +40,18 @@ def write_fast_path(call: Arguments, replay: Replay, guards: Guards, recognisabl
     is_plain = replay.is_plain and all(type(holder) is dict for holder, _ in replay.written)
     is_plain &= all(other is not ABSENT for _, other in replay.returned)
     is_plain &= all(dtype.name in _FLOAT_CODES for _, dtype in replay.floats.inputs)
-    if not (is_plain and isinstance(executable, Compiled) and executable.table.words.size):
+    writer: _Writer
+    if is_plain and isinstance(executable, Compiled) and executable.table.words.size:
+        writer = _CpuWriter(replay, executable)
+    elif is_plain and isinstance(executable, GpuCompiled):
+        writer = _GpuWriter(replay, executable)
+    else:
         return None
-    writer = _Writer(replay, executable)
     checks = [*writer.arguments(call, recognisable), *writer.outside_state(guards, len(call.cells))]
     lines = [*["seen = turns.finished"] * replay.changes_state, "try:", *(f"    {line}" for line in checks)]
     lines += ["except (ValueError, TypeError, AttributeError):", "    return MISSED"]
     fast_path: FastPath = defined(
-        "args, kwargs, fixed", *lines, *writer.in_turn([*writer.outputs(), *writer.run()]), names=writer.names
+        "args, kwargs, fixed", *lines, *writer.in_turn([*writer.inputs(), *writer.run()]), names=writer.names
     )
     return fast_path
 
@@ -57,7 +63,7 @@ def _listed(names: Any) -> str:
 class _Writer:
     """In the code, `c3` is a replay's tensor number 3, `n3` its node, `m3` its new one, and `b3` slot 3's buffer."""
 
-    def __init__(self, replay: Replay, executable: Compiled) -> None:
+    def __init__(self, replay: Replay, executable: Compiled | GpuCompiled) -> None:
         self.replay, self.executable = replay, executable
         self.names = NAMES | {"MISSED": MISSED, "counts": counts, "turns": turns}
         self._numbers = itertools.count()
@@ -128,21 +134,7 @@ class _Writer:
         self.floats = floats
 
     def array(self, name: str, like: Any, position: int) -> str:
-        """A small one that is only read goes into the arena, which is cheaper than making a tensor of it."""
-        replay = self.replay
-        is_used = position in (
-            *(x for x in replay.sources if type(x) is int),
-            *replay.changed,
-            *(target for target, _ in replay.returned),
-        )
-        is_returned = position in replay.read and replay.read.index(position) in self.executable.returned_inputs
-        is_plain = (type(like) is np.ndarray or isinstance(like, np.generic)) and like.dtype.isnative
-        if is_used or is_returned or like.nbytes > _SMALL_ARRAY or not is_plain:
-            return f"c{position} = {self.name(as_tensor)}({name})"
-        is_float = type(like) is np.float64
-        self.copied[position] = ("d", name) if is_float else (f"{-(-like.nbytes // 8) * 8}s", f"{name}.tobytes()")
-        is_other = f"{name}.shape != {self.name(like.shape)} or {name}.dtype != {self.name(like.dtype)}"
-        return f"if {is_other}: return MISSED" if isinstance(like, np.ndarray) else "pass"
+        return f"c{position} = {self.name(as_tensor)}({name})"
 
     def outside_state(self, guards: Guards, arguments: int) -> Iterator[str]:
         replay = self.replay
@@ -186,21 +178,18 @@ class _Writer:
         body = (f"    {line}" for line in ("if turns.finished != seen: return MISSED", *work))
         return ["def work():", *body, f"return turns.in_turn(({state}), work)"]
 
-    def outputs(self) -> Iterator[str]:
-        """Everything that the call leaves behind is made before the program runs."""
+    def inputs(self) -> Iterator[str]:
         replay, executable = self.replay, self.executable
         if nodes := {slot: f"n{position}" for slot, position in enumerate(replay.read) if position not in self.copied}:
             are_computed = " and ".join(f"{node}.value" for node in nodes.values())
             yield f"if not ({are_computed}): {self.name(lazy.realize)}([{_listed(nodes.values())}])"
         for donor in executable.donatable:
-            yield f"donates{donor} = {IS_DONATABLE.format(tensor=f'c{replay.read[donor]}', gpu=None)}"
+            yield f"donates{donor} = {IS_DONATABLE.format(tensor=f'c{replay.read[donor]}', gpu=replay.gpu)}"
         yield from (f"b{slot} = {node}.value" for slot, node in nodes.items())
-        for slot in executable.returned_inputs:
-            yield f"if {f'b{slot}.is_exposed' if slot in nodes else True}: return MISSED"
-        for slot, (size, old, is_partial) in enumerate(executable.results, len(replay.graph.inputs)):
-            made = f"{self.name(copy_of)}(b{old}.memory)" if is_partial else f"{self.name(allocate)}({size})"
-            yield f"b{slot} = {made if old is None else f'b{old} if donates{old} else {made}'}"
 
+    def results(self) -> Iterator[str]:
+        """All that the call leaves behind, from the outputs' buffers."""
+        replay, executable = self.replay, self.executable
         for target, template, slot in zip(replay.outputs, replay.templates, executable.output_slots, strict=True):
             made = new_node(lambda name, like=template: self.name(getattr(like, name)), f"b{slot}", f"c{target}")  # type: ignore[misc]
             if target in replay.updated:
@@ -223,8 +212,66 @@ class _Writer:
         floats = "floats" if self.replay.floats.values else "[]"
         return "None" if value is None else f"{self.name(python_result)}({self.name(value)}, {floats})"
 
+    def assignments(self) -> Iterator[str]:
+        replay = self.replay
+        yield from (f"c{target}._node = m{target}; c{target}._version += 1" for target in replay.updated)
+        yield from (f"c{holder}._grad = {None if new is None else f'c{new}'}" for holder, new in replay.gradients)
+        yield from (f"{self.name(holder)}[{self.name(key)}] = w{n}" for n, (holder, key) in enumerate(replay.written))
+
+    def run(self) -> Iterator[str]:
+        raise NotImplementedError
+
+
+class _GpuWriter(_Writer):
+    """It leaves the buffers to the executable."""
+
+    def run(self) -> Iterator[str]:
+        replay, executable = self.replay, self.executable
+        scalars = (f"{self.name(scalar_of)}(floats[{n}], {self.name(dtype)})" for n, dtype in replay.floats.inputs)
+        inputs = [
+            *(f"b{slot}" for slot in range(len(replay.read))),
+            *(f"{self.name(copy_of)}({scalar})" for scalar in scalars),
+            *(self.name(node.value) for node in replay.constants),
+        ]
+        donors = _listed(f"*({donor},) * donates{donor}" for donor in executable.donatable)
+        yield "def then(outputs):"
+        yield f"    [{_listed(f'b{slot}' for slot in executable.output_slots)}] = outputs"
+        yield from (f"    {line}" for line in (*self.results(), *self.assignments(), "return returned"))
+        yield f"return {self.name(executable)}([{_listed(inputs)}], then, {f'{{{donors}}}' if donors else ()})"
+
+
+class _CpuWriter(_Writer):
+    """It calls the launcher itself, and makes all that the call leaves behind before the program runs."""
+
+    executable: Compiled
+
+    def array(self, name: str, like: Any, position: int) -> str:
+        """A small one that is only read goes into the arena, which is cheaper than making a tensor of it."""
+        replay = self.replay
+        is_used = position in (
+            *(x for x in replay.sources if type(x) is int),
+            *replay.changed,
+            *(target for target, _ in replay.returned),
+        )
+        is_returned = position in replay.read and replay.read.index(position) in self.executable.returned_inputs
+        is_plain = (type(like) is np.ndarray or isinstance(like, np.generic)) and like.dtype.isnative
+        if is_used or is_returned or like.nbytes > _SMALL_ARRAY or not is_plain:
+            return super().array(name, like, position)
+        is_float = type(like) is np.float64
+        self.copied[position] = ("d", name) if is_float else (f"{-(-like.nbytes // 8) * 8}s", f"{name}.tobytes()")
+        is_other = f"{name}.shape != {self.name(like.shape)} or {name}.dtype != {self.name(like.dtype)}"
+        return f"if {is_other}: return MISSED" if isinstance(like, np.ndarray) else "pass"
+
     def run(self) -> Iterator[str]:
         replay, executable, table = self.replay, self.executable, self.executable.table
+        for slot in executable.returned_inputs:
+            is_held = slot < len(replay.read) and replay.read[slot] not in self.copied
+            yield f"if {f'b{slot}.is_exposed' if is_held else True}: return MISSED"
+        for slot, (size, old, is_partial) in enumerate(executable.results, len(replay.graph.inputs)):
+            made = f"{self.name(copy_of)}(b{old}.memory)" if is_partial else f"{self.name(allocate)}({size})"
+            yield f"b{slot} = {made if old is None else f'b{old} if donates{old} else {made}'}"
+        yield from self.results()
+
         # Small arrays and floats go after the arena, and the threads' scratch memory after those.
         packed = {slot: self.copied[position] for slot, position in enumerate(replay.read) if position in self.copied}
         for slot, (position, dtype) in enumerate(replay.floats.inputs, len(replay.read)):
@@ -234,8 +281,8 @@ class _Writer:
         scratch = executable.arena_bytes + aligned(sum(sizes))
         yield f"pool = {self.name(threads.pool)}()"
         if scratch or table.scratch_bytes:
-            size = functools.cache(lambda threads: block_size(scratch + table.scratch_bytes * threads))
-            yield f"memory = {self.name(allocate)}({self.name(size)}(pool.threads))"
+            size_for = functools.cache(lambda threads: block_size(scratch + table.scratch_bytes * threads))
+            yield f"memory = {self.name(allocate)}({self.name(size_for)}(pool.threads))"
         yield f"arena = {'memory.address' if scratch or table.scratch_bytes else 0}"
         if any(sizes):
             codes, values = zip(*packed.values(), strict=True)
@@ -254,8 +301,6 @@ class _Writer:
         # Python raises a KeyboardInterrupt only at a call or at the end of a loop, and from here on there is neither.
         yield "[launched] = map(pool.run, [call])"
         yield f"if launched < 0: raise {self.name(table.failure)}(~launched, memory.memory)"
-        yield from (f"c{target}._node = m{target}; c{target}._version += 1" for target in replay.updated)
-        yield from (f"c{holder}._grad = {None if new is None else f'c{new}'}" for holder, new in replay.gradients)
-        yield from (f"{self.name(holder)}[{self.name(key)}] = w{n}" for n, (holder, key) in enumerate(replay.written))
+        yield from self.assignments()
         yield "counts.launched += launched"
         yield "return returned"

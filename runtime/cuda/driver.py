@@ -43,9 +43,15 @@ class Arguments:
 
 class _ThisThread(threading.local):
     capturing = False
+    current: "Device | None" = None  # whose context we have made current
 
 
 _this_thread = _ThisThread()
+
+
+def forget_context() -> None:
+    """After users' code, which may have made another one current."""
+    _this_thread.current = None
 
 
 class Device:
@@ -68,7 +74,8 @@ class Device:
                 f"GPU {ordinal} ({self.name}) has compute capability {self.capability[0]}.{self.capability[1]}: "
                 "use one of 8.0 (Ampere) or newer"
             )
-        self._lock = fork_safe_lock()
+        self.lock = fork_safe_lock()
+        self._outer: list[Device | None] = []  # what was current before each `with` that is in progress
         self.reclaim: Callable[[], None] = lambda: None  # gives back memory that is only being kept for later
         self._unwanted: deque[tuple[Any, object]] = deque()
         self._in_use: deque[tuple[object, object]] = deque()  # an event, and what to keep alive until it is reached
@@ -83,18 +90,23 @@ class Device:
 
     def __enter__(self) -> None:
         # Pushed and popped rather than set, since the current context is also other libraries' current device.
-        self._lock.acquire()
+        self.lock.acquire()
         try:
-            call(self.cuda.cuCtxPushCurrent, self._context)
+            if (outer := _this_thread.current) is not self:
+                call(self.cuda.cuCtxPushCurrent, self._context)
+                _this_thread.current = self
+            self._outer.append(outer)
         except BaseException:
-            self._lock.release()
+            self.lock.release()
             raise
 
     def __exit__(self, *exception: object) -> None:
         try:
-            call(self.cuda.cuCtxPopCurrent)
+            if (outer := self._outer.pop()) is not self:
+                _this_thread.current = outer
+                call(self.cuda.cuCtxPopCurrent)
         finally:
-            self._lock.release()
+            self.lock.release()
 
     def _call(self, function: Any, *arguments: object) -> Any:
         with self:
@@ -139,11 +151,11 @@ class Device:
         capture, so in those two cases it is left for the next allocation or synchronisation.
         """
         self._unwanted.append((destroy, handle))
-        if self._lock.acquire(blocking=False):
+        if self.lock.acquire(blocking=False):
             try:
                 self._release_unwanted()
             finally:
-                self._lock.release()
+                self.lock.release()
 
     def _release_unwanted(self) -> None:
         if _this_thread.capturing:

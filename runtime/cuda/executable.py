@@ -3,18 +3,19 @@
 import contextlib
 import copy
 import functools
+import itertools
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Container, Hashable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from ...compiler.backends.cuda.backend import Cuda
 from ...compiler.backends.cuda.target import VECTOR_BYTES
 from ...compiler.interruptions import uninterrupted
-from ...compiler.ir import Graph, Size
+from ...compiler.ir import Array, Graph, Size
 from ...compiler.ir.resizing import at_sizes, resized
 from ...compiler.ir.sizes import value_at
 from ...compiler.loops.program import Update, may_run_long
@@ -33,6 +34,7 @@ Outcome = TypeVar("Outcome")
 
 _MOST_GRAPHS = 16
 _MOST_LAUNCHES_IN_A_GRAPH = 100_000
+_INTERRUPTIBLE = contextlib.nullcontext()
 
 
 @dataclass
@@ -41,6 +43,13 @@ class _Settings:
 
 
 settings = _Settings()
+
+
+class _Scalar(NamedTuple):
+    """A place in the table, on the host and on the GPU."""
+
+    view: Array
+    address: int
 
 
 class GpuCompiled:
@@ -54,11 +63,12 @@ class GpuCompiled:
         self, graph: Graph, updates: Sequence[Update], symbols: Sequence[Size], gpu: int, progress: Progress
     ) -> None:
         self.gpu, self._device, self._name = gpu, driver.device(gpu), progress.program
+        self._allocate = pool(gpu).allocate
         load = functools.partial(Module, self._device)
         self._artifact, self._modules = program_cache.compiled(graph, updates, symbols, Cuda(), load, gpu, progress)
         program = self._artifact.program
         self._types, self._outputs = tuple(node.type for node in graph.inputs), program.results
-        self._returned = [program.slots[buffer] for buffer in program.outputs]
+        self.output_slots = [program.slots[buffer] for buffer in program.outputs]
         self._replaced = [old for _, old, _ in self._outputs if old is not None]
         # Ctrl-C has to wait for a call that overwrites an input, and must not wait for a long loop.
         self.donatable: Sequence[int] = () if any(map(may_run_long, program.steps)) else self._replaced
@@ -73,13 +83,17 @@ class GpuCompiled:
     def _bind(self, sizes: Sequence[int]) -> None:
         self._sizes, self._types = sizes, resized(self._types, at_sizes(sizes))
         self._outputs = [result._replace(nbytes=value_at(result.nbytes, sizes)) for result in self._outputs]
-        kept = {*self._returned, *self._replaced}
+        kept = {*self.output_slots, *self._replaced}
         small = [n for n, type in enumerate(self._types) if 0 < type.nbytes <= VECTOR_BYTES and n not in kept]
         first = -(-8 * (len(sizes) + len(self._artifact.program.slots) + 2) // VECTOR_BYTES)
-        self._scalar_offsets = {position: (first + n) * VECTOR_BYTES for n, position in enumerate(small)}
         self._words = np.zeros((first + len(small)) * VECTOR_BYTES // 8, np.int64)
         self._uploaded = b""
-        self._table = pool(self.gpu).allocate(self._words.nbytes)
+        self._table = self._allocate(self._words.nbytes)
+        self._scalars = {
+            n: _Scalar(np.ndarray(type.shape, type.dtype, self._words, offset), self._table.pointer + offset)
+            for n, offset in zip(small, itertools.count(first * VECTOR_BYTES, VECTOR_BYTES))
+            for type in [self._types[n]]
+        }
         self._launches = Launches(self._name, self._artifact, self._modules, sizes, self._device, self._table.pointer)
         self._graphs: OrderedDict[Hashable, graphs.Graph | None] = OrderedDict()
         weakref.finalize(self, _destroy_all, self._graphs).atexit = False
@@ -88,14 +102,15 @@ class GpuCompiled:
         self, inputs: Sequence[Buffer], then: Callable[[list[Buffer]], Outcome], donated: Container[int] = ()
     ) -> Outcome:
         with self._device:
-            buffers, addresses = self._buffers(inputs, donated)
-            outputs = [buffers[n].copy(self._types[n]) if buffers[n].is_exposed else buffers[n] for n in self._returned]
-            arena = pool(self.gpu).allocate(self._launches.arena_bytes)
-            is_shared = any(buffer.gpu is not None and buffer.was_exposed for buffer in buffers[: len(inputs)])
+            buffers, addresses, is_shared = self._buffers(inputs, donated)
+            outputs = [buffers[slot] for slot in self.output_slots]
             if is_shared:
+                slots = zip(self.output_slots, outputs, strict=True)
+                outputs = [buffer.copy(self._types[n]) if buffer.is_exposed else buffer for n, buffer in slots]
                 self._device.wait_for(driver.LEGACY_STREAM)
+            arena = self._allocate(nbytes) if (nbytes := self._launches.arena_bytes) else self._table
             queue = self._prepare([0, *self._sizes, *addresses, arena.pointer])
-            with uninterrupted() if donated else contextlib.nullcontext():
+            with uninterrupted() if donated else _INTERRUPTIBLE:
                 queue()
                 counts.launched += self._launches.count
                 if is_shared:
@@ -106,27 +121,29 @@ class GpuCompiled:
         if self._launches.has_checks:
             failures(self.gpu).raise_any()
 
-    def _buffers(self, inputs: Sequence[Buffer], donated: Container[int]) -> tuple[list[Buffer], list[int]]:
-        """The inputs and the outputs, and their addresses on this GPU."""
-        buffers, addresses = list(inputs), []
-        for position, (buffer, type) in enumerate(zip(inputs, self._types, strict=True)):
-            if buffer.gpu is None and (offset := self._scalar_offsets.get(position)):
-                np.ndarray(type.shape, type.dtype, self._words, offset)[...] = buffer.peek(type)
-                addresses.append(self._table.pointer + offset)
+    def _buffers(self, inputs: Sequence[Any], donated: Container[int]) -> tuple[list[Buffer], list[int], bool]:
+        """The inputs and the outputs, their addresses on this GPU, and whether another library may be using any."""
+        buffers, addresses, is_shared = list(inputs), [], False
+        for position, buffer in enumerate(inputs):
+            if buffer.gpu == self.gpu:
+                addresses.append(buffer.pointer)
+                is_shared |= buffer.was_exposed
+            elif buffer.gpu is None and (scalar := self._scalars.get(position)):
+                scalar.view[...] = buffer.peek(self._types[position])
+                addresses.append(scalar.address)
             else:
-                buffers[position] = own = transferred(buffer, type, self.gpu)
-                assert isinstance(own, DeviceBuffer)
-                addresses.append(own.pointer)
+                buffers[position] = transferred(buffer, self._types[position], self.gpu)
+                addresses.append(buffers[position].pointer)
         for nbytes, replaced, is_partial in self._outputs:
             old = None if replaced is None else buffers[replaced]
             if isinstance(old, DeviceBuffer) and (replaced in donated or is_partial):
                 new = old if replaced in donated else old.copy()
                 new.forget_host_copy()
             else:
-                new = pool(self.gpu).allocate(nbytes)
+                new = self._allocate(nbytes)
             buffers.append(new)
             addresses.append(new.pointer)
-        return buffers, addresses
+        return buffers, addresses, is_shared
 
     def _prepare(self, addresses: list[int]) -> Callable[[], None]:
         """Upload the table, and give the function that queues the rest. Addresses that come back get a graph."""

@@ -1,7 +1,7 @@
 """Queues a program's steps on a GPU. Loops and cursors are followed here, on the host."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from .failures import failures
 Step = steps.Step | KernelCall
 
 _FAILED = 0  # the word of the table that says whether a check has failed in this run
+_MOST_QUEUED = 1000  # launches of a loop that is one kernel
 
 
 class _Launch(NamedTuple):
@@ -63,7 +64,8 @@ class Launches:
                 cublas.blas(device)
         self.has_checks = any(isinstance(step, steps.Check) for step in everything)
         self.needs_host = any(
-            isinstance(step, steps.Branch | steps.Callback) or (isinstance(step, steps.Loop) and step.flag)
+            isinstance(step, steps.Branch | steps.Callback)
+            or (isinstance(step, steps.Loop) and self._is_waited_for(step))
             for step in everything
         )
         self.fixed_slots: set[int] = set()  # whose addresses go to cuBLAS, and so into a graph. Known after one run.
@@ -74,6 +76,10 @@ class Launches:
 
     def _value(self, length: int) -> int:
         return value_at(length, self._sizes)
+
+    def _is_waited_for(self, loop: steps.Loop) -> bool:
+        """The host must read a flag. And if it queued all of a very long loop, Ctrl-C could not stop that."""
+        return bool(loop.flag or (loop.at_once and self._value(loop.times) > _MOST_QUEUED * loop.at_once))
 
     def _check(self, step: steps.Check | steps.Verdict) -> _Launch:
         self._modules.append(code.load(self._device, "checks", checks.checks_ir))
@@ -129,22 +135,23 @@ class Launches:
                 case steps.Callback():
                     self._call_python(step)
 
-    def _time(self, step: KernelCall | steps.Gemm) -> None:
+    def _time(self, step: KernelCall | steps.Gemm, *times: int) -> None:
         launch = self._timed[step]._replace(summary=self._timed[step].summary.at(self._sizes))
         start = profiling.now()
         seconds = self._device.time(
-            lambda: self._launch(step) if isinstance(step, KernelCall) else self._multiply(step)
+            lambda: self._launch(step, *times) if isinstance(step, KernelCall) else self._multiply(step)
         )
         profiling.note([(launch, 1, seconds)], [(launch, start, seconds)])
 
-    def _launch(self, step: KernelCall | steps.Check | steps.Verdict) -> None:
+    def _launch(self, step: KernelCall | steps.Check | steps.Verdict, *times: int) -> None:
         function, blocks, threads, more = self._launches[step]
-        arguments = self._arguments.get(step)
+        arguments = None if times else self._arguments.get(step)
         if arguments is None:
-            arguments = driver.Arguments([self._table, *map(self._place, step.arguments), *more])
+            arguments = driver.Arguments([self._table, *map(self._place, step.arguments), *more, *times])
             if not any(self._program.home(buffer).is_cursor for buffer in step.arguments):
                 self._arguments[step] = arguments
-        self._device.launch(function, blocks, threads, arguments)
+        if blocks:
+            self._device.launch(function, blocks, threads, arguments)
         self.count += isinstance(step, KernelCall)
 
     def _multiply(self, step: steps.Gemm) -> None:
@@ -160,17 +167,26 @@ class Launches:
 
     def _loop(self, step: steps.Loop) -> None:
         self._run([step.start])
-        for _ in range(self._value(step.times)):
-            self._run(step.body)
+        times, at_once = self._value(step.times), step.at_once or 1
+        for done in range(0, times, at_once):
+            self._take_steps(step, min(at_once, times - done))
+            if self._is_waited_for(step):
+                self._device.synchronize()
         while step.flag:
             self._run(step.test)
             if not self._holds(step.flag) or self._has_failed():  # with a stand-in index, it might never end
                 break
-            self._run(step.body)
+            self._take_steps(step, at_once)
         self._run(step.finish)
+
+    def _take_steps(self, loop: steps.Loop, times: int) -> None:
+        if loop.at_once:
+            (self._time if self._is_timed else self._launch)(cast(KernelCall, loop.body[0]), times)
+        self._run(loop.body[bool(loop.at_once) :])
 
     def _call_python(self, step: steps.Callback) -> None:
         function, types = step.at(self._sizes)
         results = function(*(self._read(self._address(x), type) for x, type in zip(step.inputs, types, strict=False)))
+        driver.forget_context()
         for buffer, type, value in zip(step.outputs, types[len(step.inputs) :], results, strict=True):
             self._device.upload(self._address(buffer), np.broadcast_to(np.asarray(value, type.dtype), type.shape))

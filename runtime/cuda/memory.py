@@ -90,9 +90,9 @@ class Pool:
         """The lowest free block, so that a loop soon meets the same addresses again, and its graphs can be replayed."""
         size = block_size(nbytes)
         allocated.bytes += size
-        with self._device:
+        with self._device.lock:
             self._take_back()
-            pointer = heapq.heappop(self._free[size]) if self._free[size] else self._device.allocate(size)
+            pointer = heapq.heappop(free) if (free := self._free[size]) else self._device.allocate(size)
             buffer = DeviceBuffer(self._device.ordinal, pointer, nbytes)
             lease = _Lease(buffer, self._returned.append)
             lease.pointer, lease.size = pointer, size

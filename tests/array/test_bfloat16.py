@@ -195,7 +195,7 @@ def test_cublas_is_given_the_halves(dtype, rng, monkeypatch):
 
     seen, matmul = [], Blas.matmul
     monkeypatch.setattr(Blas, "matmul", lambda self, kind, *a, **k: seen.append(kind) or matmul(self, kind, *a, **k))
-    x, w = (rng.integers(-3, 4, shape).astype(np.float32) for shape in [(5, 7), (6, 7)])
+    x, w = (rng.integers(-1, 2, shape).astype(np.float32) for shape in [(250, 7), (160, 7)])
     both = nb.value_and_grad(
         nb.autocast(dtype=dtype)(lambda x, w: functional.linear(x, w).float().square().sum()), (0, 1)
     )

@@ -22,7 +22,7 @@ from nabla_lite.compiler.ir import graph
 @pytest.mark.parametrize(
     ("seed", "mode"),
     [
-        pytest.param(n, mode, marks=[pytest.mark.long] * ("apart" in mode or mode == "gpu"))
+        pytest.param(n, mode, marks=[pytest.mark.long] * ("apart" in mode or "gpu" in mode))
         for n, mode in enumerate(MODES)
     ],
 )
@@ -49,7 +49,7 @@ def test_the_other_testers_find_nothing(name, count):
     runs.run_other(name, 0, count)
 
 
-MADE_BY_PASSES = {"copy", "fail_if_nonzero", "barrier", "unset", "verdict", "partial_argsort", "merge_sort"}
+MADE_BY_PASSES = {"copy", "fail_if_nonzero", "barrier", "unset", "verdict", "partial_argsort", "merge_sort", "sort_key"}
 MADE_BY_PASSES |= {"fft_pass"}
 ONLY_IN_EXPORTS = {"composite", "operator"}  # which no kernel computes; the second exists once the exporter is imported
 NEEDS_RANKS = {"collective"}  # see on_every_rank.py

@@ -53,7 +53,7 @@ def on_cpu(run_example):
 
 
 def test_digits(on_gpu, on_cpu):
-    printed = [run("digits", "--epochs 1 --batch-size 700 --hidden 2") for run in (on_gpu, on_cpu)]
+    printed = [run("digits", "--epochs 1 --batch-size 700 --hidden 6") for run in (on_gpu, on_cpu)]
     assert "cuBLAS:" in printed[0]
     found, expected = (float(re.search(r"images: ([\d.]+)%", text)[1]) for text in printed)
     assert found == pytest.approx(expected, abs=0.5)

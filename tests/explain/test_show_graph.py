@@ -109,7 +109,7 @@ def test_a_computed_tensor_shows_its_history_or_says_why_not():
         (lambda x, w: ((x @ w).tanh() @ w).tanh() @ w, [(64, 32), (32, 32)], Refusal.OTHER_MATMULS),
         (softmax, [(2, 500_000)], Refusal.LONG_ROWS),
         (lambda x: nb.scan(lambda c, row: (c + row, None), x[0], x)[0] + 1, [(8, 8)], Refusal.REGION),
-        (lambda x, w: (x.to("cuda") @ w.to("cuda")).tanh(), [(64, 32), (32, 32)], Refusal.LIBRARY),
+        (lambda x, w: (x.to("cuda") @ w.to("cuda")).tanh(), [(64, 128), (128, 64)], Refusal.LIBRARY),
     ],
 )
 def test_the_reason_that_two_kernels_are_apart(function, shapes, refusal):

@@ -20,6 +20,7 @@ MINIATURE = {
     "long_columns": 8, "split_k_piece": 16, "tall": 9, "dot_depths": (3, 2**14), "work_between_polls": 500,
     "smallest_scores": 1, "wide": 1, "wide_in_a_batch": 1, "attention_rows": 12,
 }  # fmt: skip
+MINIATURE_GPU = {"fused_matmul": 0, "sorted_block": 4, "selection_chunk": 2, "most_steps_at_once": 3}
 
 
 def miniature():
@@ -28,10 +29,20 @@ def miniature():
     return [mock.patch.multiple(costs.CPU, **MINIATURE), parts, version]
 
 
+def miniature_gpu():
+    version = mock.patch.object(disk_cache, "_generator_version", return_value=b"miniature")
+    return [mock.patch.multiple(costs.GPU, **MINIATURE_GPU), version]
+
+
+def on_the_gpu():
+    return [mock.patch.multiple(module, gpu_of=lambda nodes: 0) for module in (lazy, replay)]
+
+
 MODES = {
     "miniature": lambda: [checked_memory(), *miniature()],
     "miniature, apart": lambda: [*miniature(), checked_memory(apart=True)],
     "plain": lambda: [checked_memory()],
     "apart": lambda: [checked_memory(apart=True)],
-    "gpu": lambda: [mock.patch.multiple(module, gpu_of=lambda nodes: 0) for module in (lazy, replay)],
+    "gpu": on_the_gpu,
+    "gpu, miniature": lambda: [*on_the_gpu(), *miniature_gpu()],
 }

@@ -29,7 +29,7 @@ def test_every_launch_is_counted_with_its_line_and_work(device):
     (product,) = (kernel for kernel in report.kernels if "matmul" in kernel.operations)
     assert (product.program, product.number, product.source) == ("two_kernels", 0, line_of(two_kernels, "x @ x"))
     assert (product.calls, product.flops) == (3, 3 * 2 * 32**3)
-    assert product.bytes == 3 * 4 * x.size * (2 if device == "cpu" else 3)
+    assert product.bytes == 3 * 4 * x.size * 2
     assert (sum(kernel.calls for kernel in report.kernels), report.compile_seconds) == (grown["launched"], 0)
     assert all(piece in str(report) for piece in ("GB/s", "GFLOP/s", "two_kernels 0", product.source))
 

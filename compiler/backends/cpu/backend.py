@@ -20,7 +20,7 @@ class Cpu(Target, Backend):
     passes = frozenset(
         [split_k, choose_sorts, share_weights, update_sparsely, rematerialize_attention, concatenate_kernels]
     )
-    runs_loops = runs_routines = True
+    runs_routines = True
 
     def generate(self, kernel: Kernel) -> CpuKernel:
         return CpuKernel(kernel, self)

@@ -10,9 +10,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 
-from ...ir import INT64, UINT8
+from ...ir import INT64, UINT8, surely
 from ...llvm.builder import Function, Module
 from ...llvm.memory import Pointer
+from ...llvm.recurrence import movable_carries, recurring
 from ...llvm.scope import Scope
 from ...llvm.sizes import provide_sizes
 from ...llvm.values import Value, count
@@ -27,19 +28,40 @@ from .merge_sort import emit_merge_sort, merge_scratch_bytes
 from .nest import NestEmitter
 from .outlining import emit_outlined
 from .prefetch import plan_prefetches
-from .recurrence import recurring
 from .selection import emit_selection, selection_scratch_bytes
 from .sort import SortEmitter, sort_scratch_bytes
 from .target import Target
 
 ENTRY = "kernel"
 _MOST_INLINE_MATMULS = 2  # so few seldom share their code
+_MOST_REGISTERS = 16  # for one carry
 
 
 @contextmanager
 def _striding(loop: GridStride, scope: Scope) -> Iterator[Scope]:
     with count(scope.code, loop.var.extent, loop.step, scope.first_lane(loop.start)) as position:
         yield scope.bind(loop.var, position)
+
+
+@contextmanager
+def _recurring(loop: Recurrence, scope: Scope, steps: Value) -> Iterator[Scope]:
+    """Small carries move to the stack meanwhile, which LLVM turns into registers."""
+    on_stack = {
+        x: Pointer(scope.code, scope.code.stack_slot(f"[{x.size} x i{8 * x.dtype.itemsize}]"), x.dtype)
+        for x in movable_carries(loop, scope.pointers)
+        if surely(x.size <= _MOST_REGISTERS)
+    }
+    for buffer, slot in on_stack.items():
+        _copy(scope.pointers[buffer], slot, buffer.size)
+    with recurring(loop, scope, steps, on_stack) as inner:
+        yield inner
+    for buffer, slot in on_stack.items():
+        _copy(slot, scope.pointers[buffer], buffer.size)
+
+
+def _copy(source: Pointer, target: Pointer, size: int) -> None:
+    for position in range(size):
+        (target + position).store((source + position).load())
 
 
 def _emit_matmul(plan: MatmulPlan, scope: Scope, scratch: Pointer) -> None:
@@ -114,7 +136,7 @@ class CpuKernel:
                 if plan.is_packed_early:
                     pack_early(plan, scope, scratch + self._offsets[plan.stage])
             loop = (
-                recurring(grid_stride, scope, end)
+                _recurring(grid_stride, scope, end)
                 if isinstance(grid_stride, Recurrence)
                 else _striding(grid_stride, scope)
             )

@@ -5,12 +5,12 @@ vectors, and only one that has such an element is looked into.
 """
 
 from ...ir import INT64, UINT64
+from ...llvm.bits import in_unsigned_order
 from ...llvm.casts import cast
 from ...llvm.memory import Pointer
 from ...llvm.scope import Scope
 from ...llvm.values import Value, Variable, constant, count
 from ...loops.ir import Sort
-from .sort import in_unsigned_order
 from .vector_loop import emit_loop
 
 Entry = tuple[Value, Value]  # a key and its position, which settles ties

@@ -4,16 +4,14 @@ The digits are those of an unsigned integer that is in the same order as the key
 then moves each key to its place by one digit, in the other of two copies of the row.
 """
 
-import numpy as np
-
 from ...ir import (
     INT32,
     INT64,
     UINT64,
-    DType,
     surely,
     typical,
 )
+from ...llvm.bits import in_unsigned_order
 from ...llvm.casts import cast
 from ...llvm.memory import Pointer
 from ...llvm.scope import Scope
@@ -35,18 +33,6 @@ def _digit_bits(stage: Sort) -> int:
 def sort_scratch_bytes(stage: Sort) -> int:
     """The counts, and two copies of the keys and of their positions."""
     return 8 * ((_passes(stage) << _digit_bits(stage)) + (2 if stage.gives_keys else 4) * stage.along.var.extent)
-
-
-def in_unsigned_order(key: Value, descending: bool) -> Value:
-    """NaN is the greatest, and the two zeros are equal."""
-    signed, unsigned = (DType.of(f"{kind}{key.dtype.itemsize}") for kind in "iu")
-    sign = int(np.iinfo(signed).min)
-    if key.dtype.kind == "f":
-        bits = (key + 0.0).bits_as(signed)
-        key = (bits ^ (bits >> 8 * signed.itemsize - 1 | sign)) | key.is_nan().convert("sext", signed)  # with no branch
-    elif key.dtype.kind == "i":
-        key ^= sign
-    return ~cast(key, unsigned) if descending else cast(key, unsigned)
 
 
 class SortEmitter:

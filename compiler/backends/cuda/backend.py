@@ -1,11 +1,11 @@
 """The back end for NVIDIA's GPUs."""
 
 from ...backend import Backend
+from ...expand.block_sorts import expand_sorts
 from ...expand.half import widen_last
 from ...expand.long_axes import split_long_axes
 from ...expand.parallel_scatters import parallelize_scatters
 from ...expand.predicated_updates import predicate_updates
-from ...expand.sorting_network import expand_sorts
 from ...loops.ir import Kernel
 from .kernel import GpuKernel
 from .target import Gpu

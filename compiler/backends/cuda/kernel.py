@@ -13,15 +13,17 @@ from ...costs import at_most
 from ...ir import INT64, UINT8, typical
 from ...llvm.builder import Function, Module
 from ...llvm.memory import Pointer
+from ...llvm.recurrence import movable_carries, recurring
 from ...llvm.sizes import provide_sizes
 from ...llvm.values import Value
 from ...loops.fingerprint import fingerprint
-from ...loops.index import Expr
-from ...loops.ir import Buffer, Kernel, Load, Nest, aligned, writes
+from ...loops.index import Expr, Index, Var
+from ...loops.ir import Buffer, Kernel, Load, Loop, Nest, Recurrence, Sort, Store, aligned, writes
 from .block import Block, shared_memory, special_register
 from .layout import alignment, power_of_two_above
 from .nest import NestEmitter
 from .scope import GpuScope
+from .sorting_network import sorting_network
 from .target import WARP, Gpu
 from .transposes import stage_transposes
 
@@ -50,11 +52,14 @@ def at_place(code: Function, parameter: str) -> Pointer:
     return in_global_memory(place.derive(f"load i64, {word}, align 8, !invariant.load !{{}}") + (place >> SLOT_BITS))
 
 
-def _threads(nests: Sequence[Nest]) -> int:
-    """One vector a thread for a small tile. In a large one each takes several, so that many loads are in flight."""
+def _threads(nests: Sequence[Nest], is_alone: bool) -> int:
+    """One vector a thread for a small tile. In a large one each takes several, so that many loads are in flight.
+
+    A block that has the GPU to itself ends soonest with all the threads that it can use.
+    """
     steps = max(math.prod(typical(loop.var.extent) for loop in nest.loops) for nest in nests)
     most = 512 if all(nest.arithmetic <= _LONG_BODY for nest in nests) else 128
-    wanted = steps // 4 if steps <= 1024 else max(128, steps // 32)
+    wanted = steps if is_alone else steps // 4 if steps <= 1024 else max(128, steps // 32)
     return min(most, max(WARP, power_of_two_above(max(1, wanted))))
 
 
@@ -62,28 +67,42 @@ class GpuKernel:
     def __init__(self, kernel: Kernel, target: Gpu) -> None:
         self.kernel, room = kernel, target.costs.scratch
 
+        self._stages: list[list[Nest]] = []
+        scratch = [buffer for buffer in kernel.buffers if buffer.is_scratch]
+        nests: list[Nest] = []
+        for stage in kernel.stages:
+            if isinstance(stage, Sort):
+                tile, network = sorting_network(stage)
+                scratch, nests = [*scratch, tile], nests + network
+            else:
+                assert isinstance(stage, Nest), "matmuls go to cuBLAS"
+                nests.append(stage)
+
         # A row can be too long for shared memory, or have no bound. Its scratch is then in global memory.
         self._shared: dict[Buffer, int] = {}
         self._spilt: dict[Buffer, int] = {}
         self._shared_bytes = self._spilt_bytes = 0
-        for buffer in sorted(
-            (buffer for buffer in kernel.buffers if buffer.is_scratch), key=lambda x: typical(x.nbytes)
-        ):
+        for buffer in sorted(scratch, key=lambda x: typical(x.nbytes)):
             if self._shared_bytes + at_most(buffer.nbytes) <= room:
                 self._share(buffer)
             else:
                 self._spilt[buffer] = self._spilt_bytes
                 self._spilt_bytes += aligned(buffer.nbytes)
 
-        self._stages: list[list[Nest]] = []
+        self._loop = kernel.grid_stride if isinstance(kernel.grid_stride, Recurrence) else None
+        self._twins: dict[Buffer, Buffer] = {}  # of a loop's carries, in shared memory
+        for carry in movable_carries(self._loop, kernel.buffers) if self._loop else ():
+            if self._shared_bytes + at_most(carry.nbytes) <= room:
+                self._twins[carry] = Buffer(carry.dtype, carry.size, is_scratch=True)
+                self._share(self._twins[carry])
+
         self._staged: dict[Nest, dict[Expr, Load]] = {}
-        for stage in kernel.stages:
-            assert isinstance(stage, Nest), "matmuls go to cuBLAS, and sorts have become loops"
-            copies, self._staged[stage] = stage_transposes(stage, room - self._shared_bytes)
+        for nest in nests:
+            copies, self._staged[nest] = stage_transposes(nest, room - self._shared_bytes)
             for copy in copies:
                 self._share(*writes(copy))
-            self._stages += [copies, [stage]] if copies else [[stage]]
-        self.threads = _threads(list(self._staged))
+            self._stages += [copies, [nest]] if copies else [[nest]]
+        self.threads = _threads(nests, is_alone=bool(self._loop))
 
     def _share(self, buffer: Buffer) -> None:
         self._shared[buffer] = self._shared_bytes
@@ -91,7 +110,7 @@ class GpuKernel:
 
     @property
     def scratch_bytes(self) -> int:
-        """In global memory. If there are any, their place is the last parameter."""
+        """In global memory. If there are any, their place follows the buffers'. Last come a loop's steps."""
         return self._spilt_bytes * self.kernel.tiles
 
     @property
@@ -101,7 +120,8 @@ class GpuKernel:
 
     def llvm_ir(self) -> str:
         names = {buffer: f"place{n}" for n, buffer in enumerate(self.kernel.arguments)}
-        code = entry_point(Module(), ENTRY, [*names.values(), *["scratch"] * bool(self._spilt)], self.threads)
+        more = ["scratch"] * bool(self._spilt) + ["steps"] * bool(self._loop)
+        code = entry_point(Module(), ENTRY, [*names.values(), *more], self.threads)
         provide_sizes(code, lambda number: (Pointer(code, "%table", INT64) + (FIRST_SIZE + number)).load())
         block, tile = Block(code, self.threads), special_register(code, "ctaid.x")
         pointers = {buffer: at_place(code, name) for buffer, name in names.items()}
@@ -114,11 +134,32 @@ class GpuKernel:
 
         scope = GpuScope(code, {buffer: pointer.viewed_as(buffer.dtype) for buffer, pointer in pointers.items()})
         scope = scope.in_tile(self.kernel.grid, tile)
-        for position, nests in enumerate(self._stages):
+        if self._loop:
+            self._emit_loop(self._loop, scope, block)
+        else:
+            self._emit_stages(self._stages, scope, block)
+        code.do("ret void")
+        return str(code.module)
+
+    def _emit_stages(self, stages: Sequence[Sequence[Nest]], scope: GpuScope, block: Block) -> None:
+        for position, nests in enumerate(stages):
             if position:
                 block.barrier()
             for nest in nests:
                 scope.staged = self._staged.get(nest, {})
                 NestEmitter(nest, block).emit(scope)
-        code.do("ret void")
-        return str(code.module)
+
+    def _emit_loop(self, loop: Recurrence, scope: GpuScope, block: Block) -> None:
+        kept = [carry for carry in self._twins if carry in loop.carries]
+        self._emit_stages([[_copy(carry, self._twins[carry]) for carry in kept]], scope, block)
+        block.barrier()
+        moved = {carry: scope.pointers[twin] for carry, twin in self._twins.items()}
+        with recurring(loop, scope, Value(scope.code, "%steps", INT64), moved) as inner:
+            self._emit_stages(self._stages, inner, block)
+            block.barrier()
+        self._emit_stages([[_copy(self._twins[carry], carry) for carry in kept]], scope, block)
+
+
+def _copy(source: Buffer, target: Buffer) -> Nest:
+    each = Var(source.size)
+    return Nest((Loop(each),) * (source.size != 1), (Store(target, Index.of(each), Load(source, Index.of(each))),))

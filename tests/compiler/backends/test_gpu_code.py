@@ -87,6 +87,6 @@ def test_users_arithmetic_cannot_be_contracted():
 
 
 def test_a_matmul_reads_views_where_they_lie():
-    x = nb.ones(4, 64, 32, device="cuda")
+    x = nb.ones(8, 64, 32, device="cuda")
     text = nb.xpr(lambda x: x[:, 8:].mT @ x[:, 8:, 3:], x, stage="kernels")
     assert ("in 1 kernel:" in text, text.count("cuBLAS:")) == (True, 1)

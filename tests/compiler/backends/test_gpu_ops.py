@@ -1,11 +1,13 @@
 """The op table on the GPU, and every way that a kernel shares out its work. By default the GPU is simulated."""
 
+import contextlib
 import functools
 import math
 
 import numpy as np
 import pytest
-from helpers import assert_same, counting, numpy_backend, typical
+from fuzzing.modes import miniature_gpu
+from helpers import assert_close, assert_same, counting, numpy_backend, typical
 from op_table import OPS
 
 import nabla_lite as nb
@@ -74,6 +76,7 @@ PROGRAMS = {
     "a permutation": (lambda x: x.permute(2, 0, 1) * 1.5, (5, 33, 40)),
     "running sums": (lambda x: (x.cumsum(0), x.cumsum(1), x[:, :70].cumsum(1)), (8, 2500)),
     "sorts with ties and NaN": (ranked, (5, 37)),
+    "a long sort, and a selection": (lambda x: (nb.sort(x), *nb.topk(x, 3)), (4500,)),
     "the last write wins": (assigned, (7, 9)),
     "a scatter that adds": (nb.grad(lambda x: nb.sin(x[nb.arange(99, device=x.device) % 4]).sum()), (6, 33)),
     "matmuls of views": (lambda a, b: (a.mT @ a, a[:, 1:, 2:] @ b[2:], a[::-1, ::2] @ b), (3, 9, 8), (8, 5)),
@@ -86,8 +89,58 @@ PROGRAMS = {
 }
 
 
+@pytest.fixture(params=[list, miniature_gpu], ids=["plain", "miniature"])
+def thresholds(request):
+    """With the second, small matmuls go to cuBLAS, short sorts merge, and a short loop takes several launches."""
+    with contextlib.ExitStack() as stack:
+        for patch in request.param():
+            stack.enter_context(patch)
+        yield
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint32", "int64", "uint64", "float16", "float32", "float64"])
+def test_sorts_and_selections_are_stable_in_every_dtype(dtype, thresholds, rng):
+    def orders(x):
+        return [*(nb.argsort(x, descending=down)[:, :count] for down in (False, True) for count in (None, 2))]
+
+    ends = (
+        [np.nan, -np.nan, np.inf, -np.inf, -0.0, 1 + 2.0**-40] if "float" in dtype else [-1, 2**63 - 1, -(2**63), 2**32]
+    )
+    x = rng.choice(np.array([*ends, 0, 1, 2, -3]), (2, 259)).astype(dtype)
+    with numpy_backend():
+        expected = nb.jit(orders)(nb.tensor(x))
+    nb.tree.map(assert_same, nb.jit(orders)(on_gpu(x)), expected)
+
+
+def test_a_sort_whose_length_varies(thresholds, rng):
+    function = nb.jit(lambda x: (nb.sort(x), nb.topk(x, 2)[0]), dynamic=True)
+    for length in (300, 3, 1100):
+        x = rng.standard_normal(length).astype("float32")
+        nb.tree.map(assert_same, function(on_gpu(x)), (np.sort(x), np.sort(x)[:-3:-1]))
+
+
+@pytest.mark.parametrize("length", [1, 2, 64, 90, 17, 1001])
+def test_fourier_transforms_stay_on_the_gpu(length, rng):
+    def transforms(x):
+        return nb.fft.rfft(x), nb.fft.ifft(x.T + 1j, axis=0), nb.fft.irfft(nb.fft.rfft(x), length)
+
+    x = rng.standard_normal((3, length)).astype("float32")
+    expected = np.fft.rfft(x), np.fft.ifft(x.T + np.complex64(1j), axis=0), x
+    nb.tree.map(assert_close, nb.jit(transforms)(on_gpu(x)), expected)
+    assert "host" not in nb.xpr(transforms, on_gpu(x), stage="kernels")
+
+
+def test_a_loop_of_small_steps_is_one_kernel():
+    def launches(steps):
+        with counting() as grown:
+            nb.jit(nb.grad(recurrent))(nb.ones(16, 16, device="cuda") / 32, nb.ones(steps, 4, 16, device="cuda"))
+        return grown["launched"]
+
+    assert launches(20) == launches(5)
+
+
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_programs(name, rng):
+def test_programs(name, thresholds, rng):
     function, *shapes = PROGRAMS[name]
     arrays = [rng.standard_normal(shape).astype("float32") for shape in shapes]
     with numpy_backend():

@@ -329,7 +329,7 @@ def test_threads_share_the_gpu():
 
 
 def test_a_capture_that_another_library_spoils_falls_back_to_launches(monkeypatch):
-    device, x = driver.device(), nb.ones(32, 32, device=GPU).realize()
+    device, x = driver.device(), nb.ones(80, 80, device=GPU).realize()
     function, capture, statuses = nb.jit(lambda: (x + 1) @ x + 1), driver.Device.capture, []
 
     def wait_for_the_whole_device():
@@ -342,10 +342,10 @@ def test_a_capture_that_another_library_spoils_falls_back_to_launches(monkeypatc
 
     with monkeypatch.context() as patch:
         patch.setattr(driver.Device, "capture", lambda self, work: capture(self, lambda: (disturb(), work())))
-        assert [function().numpy()[0, 0] for _ in range(6)] == [65] * 6
+        assert [function().numpy()[0, 0] for _ in range(6)] == [161] * 6
     assert set(statuses) == {"CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED"}
     replays = counted(monkeypatch, graphs.Graph, "launch")
-    assert [function().numpy()[0, 0] for _ in range(4)] == [65] * 4
+    assert [function().numpy()[0, 0] for _ in range(4)] == [161] * 4
     assert replays
 
 
@@ -366,7 +366,7 @@ def test_our_stream_is_given_out_under_the_lock():
     x, held = nb.ones(4, device=GPU), []
 
     def export(**options):
-        held.append(driver.device()._lock._is_owned())
+        held.append(driver.device().lock._is_owned())
         return x.__dlpack__(**options)
 
     source = types.SimpleNamespace(__dlpack__=export, __dlpack_device__=x.__dlpack_device__)
