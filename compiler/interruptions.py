@@ -4,7 +4,7 @@ That includes every use of Numba and LLVM: an import of theirs that is cut short
 finalisers would swallow the exception.
 """
 
-import signal
+import _signal as signal  # type: ignore[import-not-found]  # `signal` wraps it in enums, at ten times the cost
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -16,7 +16,6 @@ import numpy as np
 from .. import _tree
 from .._guards.guards import ABSENT, Guards
 from .._tracing import Tensor, lazy, turns
-from ..compiler.ir.dtypes import scalar_of
 from ..compiler.loops.ir import aligned
 from ..runtime import profiling, threads
 from ..runtime.buffers import allocate, block_size, copy_of
@@ -40,10 +39,11 @@ def write_fast_path(call: Arguments, replay: Replay, guards: Guards, recognisabl
     is_plain = replay.is_plain and all(type(holder) is dict for holder, _ in replay.written)
     is_plain &= all(other is not ABSENT for _, other in replay.returned)
     is_plain &= all(dtype.name in _FLOAT_CODES for _, dtype in replay.floats.inputs)
+    floats = range(len(replay.read), len(replay.read) + len(replay.floats.inputs))
     writer: _Writer
     if is_plain and isinstance(executable, Compiled) and executable.table.words.size:
         writer = _CpuWriter(replay, executable)
-    elif is_plain and isinstance(executable, GpuCompiled):
+    elif is_plain and isinstance(executable, GpuCompiled) and executable.scalars.keys() >= set(floats):
         writer = _GpuWriter(replay, executable)
     else:
         return None
@@ -227,10 +227,12 @@ class _GpuWriter(_Writer):
 
     def run(self) -> Iterator[str]:
         replay, executable = self.replay, self.executable
-        scalars = (f"{self.name(scalar_of)}(floats[{n}], {self.name(dtype)})" for n, dtype in replay.floats.inputs)
+        for slot, (n, dtype) in enumerate(replay.floats.inputs, len(replay.read)):
+            pack = self.name(struct.Struct("=" + dtype.dtype.char).pack)
+            yield f"try: b{slot} = {pack}(floats[{n}])"
+            yield "except OverflowError: return MISSED"
         inputs = [
-            *(f"b{slot}" for slot in range(len(replay.read))),
-            *(f"{self.name(copy_of)}({scalar})" for scalar in scalars),
+            *(f"b{slot}" for slot in range(len(replay.read) + len(replay.floats.inputs))),
             *(self.name(node.value) for node in replay.constants),
         ]
         donors = _listed(f"*({donor},) * donates{donor}" for donor in executable.donatable)

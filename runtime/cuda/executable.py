@@ -15,7 +15,7 @@ import numpy as np
 from ...compiler.backends.cuda.backend import Cuda
 from ...compiler.backends.cuda.target import VECTOR_BYTES
 from ...compiler.interruptions import uninterrupted
-from ...compiler.ir import Array, Graph, Size
+from ...compiler.ir import Graph, Size
 from ...compiler.ir.resizing import at_sizes, resized
 from ...compiler.ir.sizes import value_at
 from ...compiler.loops.program import Update, may_run_long
@@ -48,7 +48,7 @@ settings = _Settings()
 class _Scalar(NamedTuple):
     """A place in the table, on the host and on the GPU."""
 
-    view: Array
+    view: memoryview
     address: int
 
 
@@ -89,10 +89,9 @@ class GpuCompiled:
         self._words = np.zeros((first + len(small)) * VECTOR_BYTES // 8, np.int64)
         self._uploaded = b""
         self._table = self._allocate(self._words.nbytes)
-        self._scalars = {
-            n: _Scalar(np.ndarray(type.shape, type.dtype, self._words, offset), self._table.pointer + offset)
+        self.scalars = {  # a call may give these inputs as plain bytes
+            n: _Scalar(self._words.data.cast("B")[offset:][: self._types[n].nbytes], self._table.pointer + offset)
             for n, offset in zip(small, itertools.count(first * VECTOR_BYTES, VECTOR_BYTES))
-            for type in [self._types[n]]
         }
         self._launches = Launches(self._name, self._artifact, self._modules, sizes, self._device, self._table.pointer)
         self._graphs: OrderedDict[Hashable, graphs.Graph | None] = OrderedDict()
@@ -125,11 +124,11 @@ class GpuCompiled:
         """The inputs and the outputs, their addresses on this GPU, and whether another library may be using any."""
         buffers, addresses, is_shared = list(inputs), [], False
         for position, buffer in enumerate(inputs):
-            if buffer.gpu == self.gpu:
+            if type(buffer) is DeviceBuffer and buffer.gpu == self.gpu:
                 addresses.append(buffer.pointer)
                 is_shared |= buffer.was_exposed
-            elif buffer.gpu is None and (scalar := self._scalars.get(position)):
-                scalar.view[...] = buffer.peek(self._types[position])
+            elif type(buffer) is not DeviceBuffer and (scalar := self.scalars.get(position)):
+                scalar.view[:] = buffer if type(buffer) is bytes else buffer.peek(self._types[position]).tobytes()
                 addresses.append(scalar.address)
             else:
                 buffers[position] = transferred(buffer, self._types[position], self.gpu)

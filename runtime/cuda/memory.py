@@ -16,6 +16,8 @@ from ..stats import allocated
 from . import driver
 from .failures import failures
 
+_block_size = functools.lru_cache(4096)(block_size)
+
 
 class _Lease(weakref.ref):  # type: ignore[type-arg]
     """As on the CPU. The pool holds it too, since a lease that died with its buffer in a cycle would call nothing."""
@@ -88,10 +90,11 @@ class Pool:
 
     def allocate(self, nbytes: int) -> DeviceBuffer:
         """The lowest free block, so that a loop soon meets the same addresses again, and its graphs can be replayed."""
-        size = block_size(nbytes)
+        size = _block_size(nbytes)
         allocated.bytes += size
         with self._device.lock:
-            self._take_back()
+            if self._returned:
+                self._take_back()
             pointer = heapq.heappop(free) if (free := self._free[size]) else self._device.allocate(size)
             buffer = DeviceBuffer(self._device.ordinal, pointer, nbytes)
             lease = _Lease(buffer, self._returned.append)
