@@ -7,7 +7,6 @@ depend on threads, fusion or `jit`, and the only state is two scalars, which tra
 import functools
 import math
 import operator
-import os
 import secrets
 from collections.abc import Callable
 
@@ -30,6 +29,7 @@ from .compiler import primitives as p
 from .compiler.ir import Lengths, Node
 from .compiler.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT64, DType, extremes, float_info
 from .compiler.primitives.random import high_product, threefry
+from .runtime.system import at_fork
 
 
 def _state(initial: int) -> Tensor:
@@ -53,8 +53,7 @@ def _reseed_child() -> None:
         restarts += 1
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reseed_child)
+at_fork(after_in_child=_reseed_child)
 
 
 def is_counter(cell: Tensor | None) -> bool:

@@ -1,5 +1,6 @@
 """Finds machine code in memory, else on disk, else compiles it; and has it loaded, on any device."""
 
+import dataclasses
 import functools
 import hashlib
 import itertools
@@ -9,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from ..compiler.backend import Backend
+from ..compiler.backends.cpu.backend import Cpu
 from ..compiler.interruptions import uninterrupted
 from ..compiler.ir import require
 from ..compiler.pipeline import is_verifying
@@ -17,12 +19,22 @@ from . import disk_cache
 from .cores import on_every_core
 from .locks import fork_safe_lock
 from .stats import counts
+from .system import HAS_JITLINK
 
 Loaded = TypeVar("Loaded")
 
 _KEPT_WHILE_UNUSED = 1024
 _LIBRARIES_TO_A_LINKER = 256
 _DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+def loadable(cpu: Cpu) -> Cpu:
+    """The same CPU, with the kind of object file that `Code` takes.
+
+    JITLink lays a library out in one block. The older RuntimeDyld maps code and constants separately, and aborts the
+    process if they land over 2 GB apart, unless addresses are written out in full. It also knows ELF best.
+    """
+    return cpu if HAS_JITLINK else dataclasses.replace(cpu, triple=f"{cpu.triple}-elf", has_full_addresses=True)
 
 
 class Code:
@@ -56,9 +68,7 @@ def _linker(generation: int) -> Any:
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    # JITLink lays a library out in one block. RuntimeDyld maps its code and its constants separately, and aborts the
-    # process when they land over 2 GB apart.
-    return llvm.create_lljit_compiler(use_jit_link=True)
+    return llvm.create_lljit_compiler(use_jit_link=HAS_JITLINK)
 
 
 def fetch(

@@ -1,6 +1,5 @@
 """Machine code and programs on disk, so that a later process compiles nothing. Any entry can be deleted at any time."""
 
-import errno
 import functools
 import hashlib
 import os
@@ -13,6 +12,7 @@ from pathlib import Path
 import llvmlite
 
 from .. import compiler
+from .system import require_private
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _ENTRY = re.compile(r"[0-9a-f]{64}(\.[0-9a-f]{16})?")
@@ -51,11 +51,7 @@ def _private_folder() -> Path:
     """Entries are machine code, so a folder that another user could fill is not used."""
     path = folder()
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    status = path.stat()
-    if os.name == "posix" and status.st_uid not in (0, os.geteuid()):
-        raise PermissionError(errno.EACCES, f"it belongs to another user, whose id is {status.st_uid}")
-    if os.name == "posix" and status.st_mode & 0o022:
-        raise PermissionError(errno.EACCES, "other users can write to it")
+    require_private(path)
     return path
 
 

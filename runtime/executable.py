@@ -18,7 +18,7 @@ from ..compiler.ir.sizes import evaluator
 from ..compiler.loops.program import Result, Update
 from . import profiling, program_cache, threads
 from .buffers import Buffer, allocate, block_size, copy_of
-from .code_cache import Code
+from .code_cache import Code, loadable
 from .cuda.executable import GpuCompiled
 from .launcher import Call
 from .progress import Progress
@@ -106,7 +106,7 @@ class Compiled(Executable):
 
     def __init__(self, graph: Graph, updates: Sequence[Update], symbols: Sequence[Size], progress: Progress) -> None:
         load = functools.partial(Code, [ENTRY])
-        artifact, code = program_cache.compiled(graph, updates, symbols, host(), load, None, progress)
+        artifact, code = program_cache.compiled(graph, updates, symbols, loadable(host()), load, None, progress)
         program = artifact.program
         self.output_slots = [program.slots[buffer] for buffer in program.outputs]
         self.results = program.results

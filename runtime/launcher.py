@@ -6,6 +6,10 @@ To share out a kernel, the caller describes it in the pool's state, and gives ea
 thus meets the same rows in one kernel after another, while they are still in its own cache. It takes shares of its
 range by lowering its REMAINING, and then steals from the others. A worker that is asleep or descheduled takes none, so
 nobody ever waits for a thread that has no work in hand.
+
+Arm may reorder plain accesses, so every word that threads share is atomic. Setting REMAINING releases the kernel's
+description and its operands, and taking a share acquires them. Adding to DONE releases the results, and reading it
+acquires them. Only sleeping needs more, since there each side writes one word and then reads another.
 """
 
 import enum
@@ -133,6 +137,8 @@ def _spinning(code: Function, target: Target) -> Iterator[tuple[Variable, str]]:
         spins.set(spins.get() + 1)
         if target.is_x86:
             code.call("void", "llvm.x86.sse2.pause")
+        elif target.is_arm:  # whose `yield` takes no time
+            code.call("void", "llvm.aarch64.isb", "i32 15")
 
 
 def _worker(pool: _Words, number: Value) -> _Words:
@@ -181,11 +187,26 @@ def _define_work(module: Module, target: Target) -> None:
             code.call("void", "take_shares", str(pool.pointer), str(worker[Worker.NUMBER]))
             spins.set(constant(code, 0, INT64))
         with code.when(spins.get() > pool[Pool.SPINS]):
-            with code.when(pool[Pool.STOP].differs(0)):
+            worker.update("xchg", Worker.ASLEEP, 1)
+            with code.when(pool.replace(Pool.STOP, 1, 1)):  # either we see this, or `stop` sees us asleep
                 code.leave(leave)
-            worker[Worker.ASLEEP] = 1
             _call(pool[Pool.ACQUIRE], Pointer.at(worker[Worker.LOCK], UINT8), "i32 1")
             spins.set(constant(code, 0, INT64))
+    code.do("ret void")
+
+
+def _wake(pool: _Words, worker: _Words) -> None:
+    """Whoever clears ASLEEP releases the lock, once. Releasing one that is not held is a fatal error."""
+    with pool.code.when(worker.update("xchg", Worker.ASLEEP, 0).differs(0)):
+        _call(pool[Pool.RELEASE], Pointer.at(worker[Worker.LOCK], UINT8))
+
+
+def _define_stop(module: Module) -> None:
+    code = Function(module, "stop", "void", "ptr %pool")
+    pool = _parameter(code, "pool")
+    pool.update("xchg", Pool.STOP, 1)
+    with count(code, pool[Pool.THREADS]) as number:
+        _wake(pool, _worker(pool, number))
     code.do("ret void")
 
 
@@ -198,9 +219,8 @@ def _define_share_out(module: Module, target: Target) -> None:
     with count(code, pool[Pool.RANGES]) as number:
         worker = _worker(pool, number)
         worker.update("xchg", Worker.REMAINING, _start_of_range(pool, number + 1) - _start_of_range(pool, number))
-        with code.when(worker[Worker.ASLEEP].differs(0)):
-            worker[Worker.ASLEEP] = 0
-            _call(pool[Pool.RELEASE], Pointer.at(worker[Worker.LOCK], UINT8))
+        with code.when(worker[Worker.ASLEEP].differs(0)):  # if we miss it going to sleep, others take its share
+            _wake(pool, worker)
     code.call("void", "take_shares", str(pool.pointer), "i64 0")
     with _spinning(code, target) as (spins, leave):
         with code.when(pool[Pool.DONE].equals(tiles)):
@@ -341,6 +361,7 @@ def launcher_ir(target: Target) -> str:
     module = Module()
     _define_take_shares(module)
     _define_work(module, target)
+    _define_stop(module)
     _define_share_out(module, target)
     _define_launch(module)
     _define_timing(module)

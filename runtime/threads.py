@@ -13,6 +13,7 @@ from .buffers import allocate, block_size
 from .cores import usable_cores
 from .launcher import LINE, Pool, Worker, launcher_ir
 from .locks import fork_safe_lock
+from .system import at_fork, yield_core
 
 MOST_THREADS = 1024
 _SPINS = 8192  # before a worker sleeps: some hundreds of microseconds
@@ -41,8 +42,8 @@ def _forever(kept: object) -> None:
 @functools.cache
 def launcher() -> code_cache.Code:
     key = "launcher"
-    load = functools.partial(code_cache.Code, ["run", "run_on_team", "work", "ticks"])
-    code = code_cache.fetch({key: lambda: launcher_ir(host())}, host(), load, is_kernel=False)[key]
+    load = functools.partial(code_cache.Code, ["run", "run_on_team", "work", "stop", "ticks"])
+    code = code_cache.fetch({key: lambda: launcher_ir(host())}, code_cache.loadable(host()), load, is_kernel=False)[key]
     _forever(code)
     return code
 
@@ -57,8 +58,7 @@ class Workers:
         self._buffer = buffer = allocate(block_size(8 * (Pool.WORKERS + LINE * threads)))
         self.address, self._state = buffer.address, buffer.memory.view(np.int64)
         self._state[:] = 0
-        yield_core = ctypes.CDLL("kernel32").SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield
-        self._state[[Pool.ACQUIRE, Pool.RELEASE, Pool.YIELD]] = list(map(_address, (_acquire, _release, yield_core)))
+        self._state[[Pool.ACQUIRE, Pool.RELEASE, Pool.YIELD]] = list(map(_address, (_acquire, _release, yield_core())))
         self._state[[Pool.DROP_GIL, Pool.TAKE_GIL, Pool.CHECK_SIGNALS]] = [
             _address(ctypes.pythonapi[name])
             for name in ("PyEval_SaveThread", "PyEval_RestoreThread", "PyErr_CheckSignals")
@@ -80,9 +80,8 @@ class ThreadPool(Workers):
     def __init__(self, threads: int) -> None:
         super().__init__(threads, "run")
         _forever(self._buffer)
-        self._locks = [_new_lock() for _ in range(1, threads)]
-        for number, lock in enumerate(self._locks, start=1):
-            _acquire(lock, 1)  # so that the worker's next acquire blocks
+        for number in range(1, threads):
+            _acquire(lock := _new_lock(), 1)  # so that the worker's next acquire blocks
             line = Pool.WORKERS + LINE * number
             self._state[[line + Worker.POOL, line + Worker.NUMBER, line + Worker.LOCK]] = self.address, number, lock
             # If the system refuses a thread, the others take its share.
@@ -90,9 +89,7 @@ class ThreadPool(Workers):
 
     def stop(self) -> None:
         """Workers leave once they are idle. A call that still holds this pool finishes without them."""
-        self._state[Pool.STOP] = 1
-        for lock in self._locks:
-            _release(lock)
+        ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(launcher().addresses["stop"])(self.address)
 
 
 _lock = fork_safe_lock()
@@ -152,5 +149,4 @@ def _forget_pool() -> None:
     _pool = None
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_pool)
+at_fork(after_in_child=_forget_pool)

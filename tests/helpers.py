@@ -1,15 +1,14 @@
 import contextlib
 import inspect
 import os
-import pty
 import subprocess
 import sys
-import termios
 import textwrap
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pytest
 
 import nabla_lite as nb
 from nabla_lite.compiler.backends.cpu.backend import host
@@ -106,6 +105,7 @@ def python(source, timeout=120, **environment):
 
 def on_a_terminal(source, **environment):
     """Like `python`, with both streams on a terminal."""
+    pty, termios = map(pytest.importorskip, ("pty", "termios"))  # Windows has neither
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 100))
     program = "import numpy as np\nimport nabla_lite as nb\n" + textwrap.dedent(source)

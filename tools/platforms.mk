@@ -14,10 +14,12 @@ WHEELS_FOR = $(PYTHON) -m pip install --quiet --upgrade --only-binary :all: --no
 		$(foreach glibc,17 24 26 27 28 34,--platform manylinux_2_$(glibc)_aarch64) --platform manylinux2014_aarch64
 	install -D tools/emulated_python.sh $@
 
-.venv-windows/python.exe: pyproject.toml
+.venv-windows/bin/wine: pyproject.toml
 	micromamba create --quiet --yes --prefix $(CURDIR)/.venv-windows --channel conda-forge --platform win-64 python=3.12
 	$(WHEELS_FOR) colorama pip --target .venv-windows/Lib/site-packages --python-version 3.12 --platform win_amd64
-	touch $@
+	x86_64-w64-mingw32-ld --dll --entry 0 tools/bcryptprimitives.def -o .venv-windows/bcryptprimitives.dll
+	install -D tools/wine.sh $@
+	$@ winecfg -v win10
 
 .venv-newest/bin/python:
 	micromamba create --quiet --yes --prefix $(CURDIR)/.venv-newest --channel conda-forge python=$(NEWEST_PYTHON) pip

@@ -1,6 +1,5 @@
 """Has Numba compile a user's scalar function to LLVM IR, for kernels to inline."""
 
-import ctypes
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from ..ir.dtypes import REAL, DType
 
 SCALAR_SYMBOL = "nabla_lite_scalar"
+_NOT_IN_THE_C_LIBRARY = ("numba", "NRT_", "npy_", "Py", "_Py")
 
 
 def scalar_ir(function: Callable[..., Any], dtype: DType, arity: int) -> tuple[str, DType]:
@@ -29,7 +29,7 @@ def scalar_ir(function: Callable[..., Any], dtype: DType, arity: int) -> tuple[s
     source = compiled.library.get_llvm_str()
     with global_compiler_lock:
         calls = [f.name for f in llvm.parse_assembly(source).functions if f.is_declaration]
-    unavailable = [call for call in calls if not call.startswith("llvm.") and not hasattr(ctypes.CDLL(None), call)]
+    unavailable = [call for call in calls if call.startswith(_NOT_IN_THE_C_LIBRARY)]
     if ".const.pickledata" in source or unavailable:
         reason = f"needs Numba's runtime ({unavailable[0]})" if unavailable else "can raise an exception"
         raise TypeError(f"elementwise: {name} {reason}, which code inside a kernel cannot")

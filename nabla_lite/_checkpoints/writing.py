@@ -14,6 +14,7 @@ import safetensors.numpy
 
 from .._array.dtypes import as_dtype
 from .._tracing import Tensor, here, lazy, require_untraced
+from ..runtime.system import flush
 from . import structure
 from .metadata import Metadata, checksum, to_header
 
@@ -56,15 +57,7 @@ def _replacing(target: Path) -> Iterator[Path]:
         draft.touch()  # shows what the umask allows, for safetensors makes files that only their owner can read
         mode = stat.S_IMODE((target if target.exists() else draft).stat().st_mode)
         yield draft
-        _flush(draft)
+        flush(draft)
         draft.chmod(mode)
         draft.replace(target)
-    _flush(target.parent)
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    flush(target.parent)

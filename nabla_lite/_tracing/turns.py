@@ -6,11 +6,11 @@ there is no deadlock; and without contention, nobody looks at what a claim names
 """
 
 import functools
-import os
 import threading
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+from ..runtime.system import at_fork
 from .modes import modes
 from .tensor import Tensor
 
@@ -81,5 +81,4 @@ def _forget_other_threads() -> None:
             del _claims[lock]
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_other_threads)
+at_fork(after_in_child=_forget_other_threads)

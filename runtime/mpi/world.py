@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import cores, threads
+from .. import system, threads
 from ..locks import fork_safe_lock
 
 _SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")  # Open MPI's; and that of MPICH, Intel MPI and Slurm's PMI-2
@@ -62,9 +62,9 @@ class World:
 
     def _divide_the_cores(self) -> None:
         """A launcher may have bound each rank to cores of its own, or to none."""
-        host, own = self.ranks.Split_type(self.mpi.COMM_TYPE_SHARED), cores.visible_cores()
+        host, own = self.ranks.Split_type(self.mpi.COMM_TYPE_SHARED), system.visible_cores()
         users = Counter(core for visible in host.allgather(own) for core in visible)
-        share = min([len(own) // max(users[core] for core in own), *(quota // host.size for quota in cores.quotas())])
+        share = min([len(own) // max(users[core] for core in own), *(quota // host.size for quota in system.quotas())])
         threads.set_default(max(1, share))
         self.local_rank: int = host.rank
         host.Free()

@@ -11,7 +11,7 @@ from helpers import ROOT, python
 import nabla_lite as nb
 from nabla_lite._tracing import recording
 from nabla_lite.compiler.backends.cpu.target import Target
-from nabla_lite.runtime import cores, disk_cache
+from nabla_lite.runtime import cores, disk_cache, system
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits and signals")
 
@@ -106,9 +106,9 @@ def test_a_cpu_quota_limits_the_threads(tmp_path, monkeypatch, membership, files
     for name, text in {"membership": membership, **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(cores, "_GROUPS", tmp_path)
-    monkeypatch.setattr(cores, "_MEMBERSHIP", tmp_path / "membership")
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
+    monkeypatch.setattr(system, "_GROUPS", tmp_path)
+    monkeypatch.setattr(system, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(cores, "visible_cores", lambda: range(64))
     assert cores.usable_cores() == expected
 
 

@@ -219,3 +219,16 @@ def test_random_programs_at_other_vector_widths(choice, width):
     print(other.vector_bytes)
     """
     assert python(source, timeout=600) == str(width)
+
+
+def test_the_number_of_threads_can_change_whether_workers_are_awake_or_asleep():
+    source = """
+        import time
+        x, total = nb.ones(2**20).realize(), nb.jit(lambda x: nb.exp(x - 1).sum())
+        for turn in range(40):
+            nb.set_num_threads(2 + turn % 3)
+            assert total(x).item() == 2**20
+            time.sleep(0.002 * (turn % 2))
+        print("done")
+    """
+    assert python(source) == "done"

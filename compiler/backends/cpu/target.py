@@ -15,6 +15,7 @@ class Target:
     triple: str
     cpu: str
     features: str
+    has_full_addresses: bool = False  # LLVM's large code model
     costs: ClassVar[CostModel] = CPU
 
     @functools.cached_property
@@ -25,15 +26,20 @@ class Target:
     def machine_options(self) -> dict[str, object]:
         # SSE4a has no AVX encoding, and one such instruction among AVX ones stalls for a hundred cycles.
         features = self.features.replace("+sse4a", "-sse4a")
-        return {"cpu": self.cpu, "features": features, "opt": 3, "reloc": "pic", "codemodel": "default"}
+        reloc, model = ("static", "large") if self.has_full_addresses else ("pic", "default")
+        return {"cpu": self.cpu, "features": features, "opt": 3, "reloc": reloc, "codemodel": model}
 
     @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86")
 
     @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
     def converts_float16(self) -> bool:
-        return "f16c" in self._enabled or self.triple.startswith(("aarch64", "arm64"))
+        return "f16c" in self._enabled or self.is_arm
 
     @property
     def vector_bytes(self) -> int:
