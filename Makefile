@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test test-long test-opinfo test-published lint fuzz bench gpu
+.PHONY: demo test test-long test-opinfo test-published lint docs fuzz bench gpu gpu-offline
 
 demo: .venv/has-demo
 	$(BIN)/python examples/digits.py
@@ -24,6 +24,9 @@ lint: .venv/has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/has-docs
+	PATH="$(CURDIR)/$(BIN):$$PATH" mkdocs build
+
 fuzz: .venv/has-test
 	PYTHONPATH=tests $(BIN)/python -m fuzzing
 
@@ -32,7 +35,15 @@ bench: .venv/has-bench .venv/has-engines
 	$(BIN)/python benchmarks/published.py
 
 gpu: .venv/has-test .venv/has-cuda .venv/has-bench .venv/has-gpu-jax
-	$(BIN)/python benchmarks/gpu.py
+	$(BIN)/python benchmarks/gpu.py --json gpu.json
+
+# For a machine with no network, whose own Python has the compiled packages. Run `make carried` first, somewhere that
+# has one, and take that folder along.
+gpu-offline:
+	PYTHONPATH=carried $(PYTHON) benchmarks/gpu.py --json gpu.json
+
+carried:
+	$(PYTHON) -m pip install --quiet --no-compile --no-deps --target $@ opt-einsum platformdirs termcolor tqdm
 
 .venv/has-gpu-jax: | $(BIN)/pip
 	$(BIN)/pip install --quiet "jax[cuda13]"

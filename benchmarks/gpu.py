@@ -28,7 +28,7 @@ TESTS_SHARE = 0.35  # of the time allowed
 LONGEST_COMPILE, LONGEST_TURN, TIME_TO_REPORT = 150, 30, 10  # seconds
 
 MOST_TELLING_TESTS = ["test_gpu_runtime.py", "test_models_gpu.py", "test_random_programs.py", "test_gpu_ops.py"]
-NEED_NO_GPU = ["test_cuda_driver.py", "test_gpu_code.py", "test_real_bindings.py"]
+NEED_NO_GPU = ["test_cuda_driver.py", "test_gpu_code.py"]
 
 
 def run(command, seconds, folder, **streams):

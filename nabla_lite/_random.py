@@ -150,7 +150,7 @@ def _request(name: str, shape: tuple[ShapeLike, ...], dtype: DTypeLike) -> tuple
 
 
 def rand(*shape: ShapeLike, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
-    """Uniform from 0 up to but not including 1."""
+    """Uniform random numbers of `shape`, from 0 up to but not including 1."""
     lengths, wanted = _request("rand", shape, dtype)
     return created("rand", _drawn(lambda dtype: _fraction(bits(lengths), dtype), wanted), device, requires_grad)
 
@@ -169,7 +169,7 @@ def _normal(lengths: Lengths, variance: float, dtype: DType) -> Node:
 
 
 def randn(*shape: ShapeLike, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False) -> Tensor:
-    """Standard normal. The parts of a complex number have a variance of a half each."""
+    """Standard normal random numbers of `shape`. The parts of a complex one have a variance of a half each."""
     lengths, wanted = _request("randn", shape, dtype)
     draw = functools.partial(_normal, lengths, 0.5 if wanted.kind == "c" else 1)
     return created("randn", _drawn(draw, wanted), device, requires_grad)
@@ -178,6 +178,7 @@ def randn(*shape: ShapeLike, dtype: DTypeLike = None, device: DeviceLike = None,
 def rand_like(
     x: TensorLike, /, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
+    """`rand` in the shape of `x`. The dtype and the device are those of `x`, unless they are given."""
     shape, own = as_node(x).type
     return rand(
         shape,
@@ -190,6 +191,7 @@ def rand_like(
 def randn_like(
     x: TensorLike, /, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
+    """`randn` in the shape of `x`. The dtype and the device are those of `x`, unless they are given."""
     shape, own = as_node(x).type
     return randn(
         shape,

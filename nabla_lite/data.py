@@ -57,6 +57,9 @@ class DataLoader:
     `collate_fn` makes a batch from a list of items, instead of stacking them. Without a `seed`, the order comes from
     the stream that `nb.manual_seed` starts. Under `mpiexec` each rank gets its share, in batches of `batch_size`,
     unless `shard` is False. The remaining arguments are PyTorch's, and do nothing.
+
+    >>> [batch.tolist() for batch in nb.data.DataLoader(nb.arange(5), batch_size=2)]
+    [[0, 1], [2, 3], [4]]
     """
 
     def __init__(

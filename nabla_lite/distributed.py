@@ -30,11 +30,12 @@ def rank() -> int:
 
 
 def local_rank() -> int:
-    """Its number among the ranks on the same host, which can choose its GPU."""
+    """This process's number among the ranks on the same host, which can choose its GPU."""
     return joined.local_rank if (joined := world()) else 0
 
 
 def world_size() -> int:
+    """How many ranks there are, which is 1 without `mpiexec`."""
     return joined.size if (joined := world()) else 1
 
 

@@ -26,7 +26,7 @@ __all__ = [
 
 
 def diagonal(x: _TensorLike, /, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> _Tensor:
-    """Of the last two axes, where `nb.diagonal` takes the first two."""
+    """The elements `offset` above the diagonal of the last two axes, where `nb.diagonal` takes the first two."""
     return _diagonals.diagonal(x, offset, dim1, dim2)
 
 
@@ -36,7 +36,7 @@ def trace(x: _TensorLike, /, *, offset: int = 0, dtype: _DTypeLike = None) -> _T
 
 
 def outer(x1: _TensorLike, x2: _TensorLike, /) -> _Tensor:
-    """Of two vectors."""
+    """The matrix of each element of one vector times each of another."""
     shapes = [_as_node(x).shape for x in (x1, x2)]
     if list(map(len, shapes)) != [1, 1]:
         raise ValueError(f"outer: needs two vectors, not shapes {shapes[0]} and {shapes[1]}")

@@ -29,42 +29,62 @@ class _Several(Composed, TensorTupleOp, TensorOp):
 
 
 class EWiseAdd(_One):
+    """Adds two tensors, element by element."""
+
     _apply = staticmethod(xp.add)
 
 
 class EWiseMul(_One):
+    """Multiplies two tensors, element by element."""
+
     _apply = staticmethod(xp.multiply)
 
 
 class EWiseDivide(_One):
+    """Divides one tensor by another, element by element."""
+
     _apply = staticmethod(xp.divide)
 
 
 class EWisePower(_One):
+    """Raises one tensor to the power of another, element by element."""
+
     _apply = staticmethod(xp.pow)
 
 
 class MatMul(_One):
+    """The matrix product of two tensors."""
+
     _apply = staticmethod(xp.matmul)
 
 
 class Negate(_One):
+    """Negates each element."""
+
     _apply = staticmethod(xp.negative)
 
 
 class Exp(_One):
+    """e to the power of each element."""
+
     _apply = staticmethod(xp.exp)
 
 
 class Log(_One):
+    """The natural logarithm of each element."""
+
     _apply = staticmethod(xp.log)
 
 
 class Tanh(_One):
+    """The hyperbolic tangent of each element."""
+
     _apply = staticmethod(xp.tanh)
 
 
 class ReLU(_One):
+    """Replaces each negative element with 0."""
+
     _apply = staticmethod(_relu)
 
 
@@ -74,27 +94,37 @@ class _WithScalar(_One):
 
 
 class ScalarAdd(_WithScalar):
+    """Adds `scalar` to each element."""
+
     def _apply(self, a: Any) -> Any:
         return a + self.scalar
 
 
 class ScalarMul(_WithScalar):
+    """Multiplies each element by `scalar`."""
+
     def _apply(self, a: Any) -> Any:
         return a * self.scalar
 
 
 class ScalarDivide(_WithScalar):
+    """Divides each element by `scalar`."""
+
     def _apply(self, a: Any) -> Any:
         return a / self.scalar
 
 
 class ScalarPower(_WithScalar):
+    """Raises each element to the power `scalar`."""
+
     def _apply(self, a: Any) -> Any:
         return a**self.scalar
 
 
 @dataclass(eq=False)
 class Reshape(_One):
+    """Gives the same elements another `shape`."""
+
     shape: ShapeLike
 
     def _apply(self, a: Any) -> Any:
@@ -103,6 +133,8 @@ class Reshape(_One):
 
 @dataclass(eq=False)
 class BroadcastTo(_One):
+    """Broadcasts to `shape`."""
+
     shape: ShapeLike
 
     def _apply(self, a: Any) -> Any:
@@ -115,16 +147,22 @@ class _OverAxes(_One):
 
 
 class Summation(_OverAxes):
+    """Sums over `axes`, or over all."""
+
     def _apply(self, a: Any) -> Any:
         return xp.sum(a, self.axes)
 
 
 class LogSumExp(_OverAxes):
+    """`log(sum(exp(a)))` over `axes`, or over all."""
+
     def _apply(self, a: Any) -> Any:
         return xp.logsumexp(a, self.axes)
 
 
 class Flip(_OverAxes):
+    """Reverses the order along `axes`, or along all."""
+
     def _apply(self, a: Any) -> Any:
         return xp.flip(a, axis=self.axes)
 
@@ -162,6 +200,8 @@ class Dilate(_Spaced):
 
 
 class UnDilate(_Spaced):
+    """The inverse of `Dilate`: along `axes`, it skips `dilation` elements after each that it keeps."""
+
     def _apply(self, a: Any) -> Any:
         return a.at[tuple(slice(None, None, step) for step in self._steps(a))].get()
 
@@ -186,6 +226,8 @@ class Conv(_One):
 
 @dataclass(eq=False)
 class Stack(_One):
+    """Joins a tuple of tensors along a new `axis`."""
+
     axis: int
 
     def _apply(self, arrays: Any) -> Any:
@@ -203,12 +245,16 @@ class Split(_Several):
 
 
 class MakeTensorTuple(_Several):
+    """Packs its arguments into a `TensorTuple`."""
+
     def _apply(self, *args: Any) -> Any:
         return TensorTuple(args)
 
 
 @dataclass(eq=False)
 class TupleGetItem(_One):
+    """Takes the tensor at `index` from a `TensorTuple`."""
+
     index: int
 
     def _apply(self, value: Any) -> Any:
@@ -216,109 +262,135 @@ class TupleGetItem(_One):
 
 
 def add(a: Any, b: Any) -> Any:
+    """`a + b`."""
     return EWiseAdd()(a, b)
 
 
 def multiply(a: Any, b: Any) -> Any:
+    """`a * b`."""
     return EWiseMul()(a, b)
 
 
 def divide(a: Any, b: Any) -> Any:
+    """`a / b`."""
     return EWiseDivide()(a, b)
 
 
 def power(a: Any, b: Any) -> Any:
+    """`a ** b`."""
     return EWisePower()(a, b)
 
 
 def matmul(a: Any, b: Any) -> Any:
+    """`a @ b`."""
     return MatMul()(a, b)
 
 
 def negate(a: Any) -> Any:
+    """`-a`."""
     return Negate()(a)
 
 
 def exp(a: Any) -> Any:
+    """e to the power of each element."""
     return Exp()(a)
 
 
 def log(a: Any) -> Any:
+    """The natural logarithm of each element."""
     return Log()(a)
 
 
 def tanh(a: Any) -> Any:
+    """The hyperbolic tangent of each element."""
     return Tanh()(a)
 
 
 def relu(a: Any) -> Any:
+    """`a` where it is positive, and 0 elsewhere."""
     return ReLU()(a)
 
 
 def add_scalar(a: Any, scalar: float) -> Any:
+    """`a + scalar`."""
     return ScalarAdd(scalar)(a)
 
 
 def mul_scalar(a: Any, scalar: float) -> Any:
+    """`a * scalar`."""
     return ScalarMul(scalar)(a)
 
 
 def divide_scalar(a: Any, scalar: float) -> Any:
+    """`a / scalar`."""
     return ScalarDivide(scalar)(a)
 
 
 def power_scalar(a: Any, scalar: float) -> Any:
+    """`a ** scalar`."""
     return ScalarPower(scalar)(a)
 
 
 def reshape(a: Any, shape: ShapeLike) -> Any:
+    """The same elements in another `shape`."""
     return Reshape(shape)(a)
 
 
 def broadcast_to(a: Any, shape: ShapeLike) -> Any:
+    """`a`, broadcast to `shape`."""
     return BroadcastTo(shape)(a)
 
 
 def summation(a: Any, axes: Axes = None) -> Any:
+    """The sum over `axes`, or over all."""
     return Summation(axes)(a)
 
 
 def logsumexp(a: Any, axes: Axes = None) -> Any:
+    """`log(sum(exp(a)))` over `axes`, or over all."""
     return LogSumExp(axes)(a)
 
 
 def flip(a: Any, axes: Axes = None) -> Any:
+    """`a` in reverse order along `axes`, or along all."""
     return Flip(axes)(a)
 
 
 def transpose(a: Any, axes: Axes = None) -> Any:
-    """With no axes it reverses them all, unlike the class."""
+    """`Transpose` as a function, but with no `axes` it reverses them all."""
     return Transpose(tuple(range(a.ndim))[::-1] if axes is None else axes)(a)
 
 
 def dilate(a: Any, axes: Axes, dilation: int) -> Any:
+    """`a`, with `dilation` zeros between its elements along `axes`."""
     return Dilate(axes, dilation)(a)
 
 
 def undilate(a: Any, axes: Axes, dilation: int) -> Any:
+    """The inverse of `dilate`."""
     return UnDilate(axes, dilation)(a)
 
 
 def conv(a: Any, b: Any, stride: int = 1, padding: int = 1) -> Any:
+    """A 2-d cross-correlation of an NHWC input `a` with a KKIO kernel `b`. Unlike `Conv`, it pads by 1 by default."""
     return Conv(stride, padding)(a, b)
 
 
 def stack(arrays: Sequence[Any], axis: int) -> Any:
+    """Join `arrays` along a new `axis`."""
     return Stack(axis)(make_tuple(*arrays))
 
 
 def split(a: Any, axis: int) -> Any:
+    """The slices along `axis`, without that axis, as a `TensorTuple`."""
     return Split(axis)(a)
 
 
 def make_tuple(*args: Any) -> Any:
+    """The arguments as a `TensorTuple`."""
     return MakeTensorTuple()(*args)
 
 
 def tuple_get_item(value: Any, index: int) -> Any:
+    """The tensor at `index` in a `TensorTuple`."""
     return TupleGetItem(index)(value)

@@ -12,7 +12,7 @@ from pathlib import Path
 import llvmlite
 
 from .. import compiler
-from .system import require_private
+from .system import replace, require_private
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _ENTRY = re.compile(r"[0-9a-f]{64}(\.[0-9a-f]{16})?")
@@ -75,7 +75,7 @@ def write(name: str, code: bytes) -> None:
         try:
             with open(draft, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
                 file.write(_seal(name, code) + code)
-            draft.replace(path)  # readers see all of it or none
+            replace(draft, path)  # readers see all of it or none
         finally:
             draft.unlink(missing_ok=True)
         if int(name, 16) % _WRITES_TO_A_TRIM == 0:  # which needs no count shared between processes

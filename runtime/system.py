@@ -5,6 +5,7 @@ import errno
 import math
 import os
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any
 
 _IS_WINDOWS = sys.platform == "win32"
 HAS_JITLINK = not _IS_WINDOWS  # in llvmlite
+_PAUSES = [0.001 * 2**n for n in range(11)]  # two seconds in all
 _GROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 
@@ -57,6 +59,15 @@ def flush(path: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def replace(draft: Path, target: Path) -> None:
+    """Rename at one stroke. Windows refuses while anyone has either file open, as a reader or a scanner briefly may."""
+    for pause in _PAUSES if _IS_WINDOWS else ():
+        with suppress(PermissionError):
+            return os.replace(draft, target)
+        time.sleep(pause)
+    return os.replace(draft, target)
 
 
 def require_private(folder: Path) -> None:

@@ -22,13 +22,14 @@ def pytest_addoption(parser):
     parser.addoption(
         "--real-gpu", action="store_true", help="run the GPU's tests on hardware, not on the simulated GPU"
     )
+    parser.addoption("--real-bindings", action="store_true", help="reach the simulated GPU through NVIDIA's bindings")
     parser.addoption("--all-on-gpu", action="store_true", help="run every program on the GPU, whatever its device")
 
 
 def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs start with it ignored
     if not config.getoption("--real-gpu"):
-        importlib.import_module("simulated_gpu").install()
+        importlib.import_module("simulated_gpu").install(config.getoption("--real-bindings"))
     if config.getoption("--all-on-gpu"):
         for name in ("_tracing.lazy", "_jit.replay"):
             importlib.import_module(f"nabla_lite.{name}").gpu_of = lambda nodes: 0

@@ -15,6 +15,7 @@ from nabla_lite.compiler.backends.cpu.backend import host
 from nabla_lite.compiler.pipeline import build_program
 
 ROOT = Path(__file__).parent.parent
+needs_posix = pytest.mark.skipif(os.name != "posix", reason="Windows lacks what it tests")
 TOLERANCE = {"bfloat16": 1.6e-2, "float16": 2e-3, "float32": 2e-6, "float64": 1e-14}
 
 

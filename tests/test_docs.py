@@ -1,5 +1,7 @@
 """The docs' Python blocks run, and a text block after one is what it prints."""
 
+import doctest
+import inspect
 import linecache
 import re
 
@@ -42,3 +44,33 @@ def test_links_lead_to_files_and_headings(page):
         target = page.parent / path if path else page
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings], anchor
+
+
+def public(name, thing):
+    """Each function, class, method and property under a public name, as (its name, it)."""
+    if inspect.ismodule(thing):
+        for inner in thing.__all__:
+            yield from public(f"{name}.{inner}", getattr(thing, inner))
+    elif thing is nb.cuda or getattr(thing, "__module__", "").startswith("nabla_lite"):
+        yield name, thing
+        for inner in dir(thing) if inspect.isclass(thing) or thing is nb.cuda else ():
+            member = getattr(thing, inner) if inner[0] != "_" else None
+            if inspect.isroutine(member) or isinstance(member, property):
+                yield f"{name}.{inner}", member
+
+
+def test_help_has_something_to_say_of_every_public_name():
+    def text(thing):
+        return thing.__doc__ if inspect.isclass(thing) else inspect.getdoc(thing)
+
+    found = dict(public("nb", nb))
+    assert {"nb.jit", "nb.Tensor.shape", "nb.nn.functional.relu", "nb.cuda.is_available"} < found.keys()
+    assert [name for name, thing in found.items() if not text(thing)] == []
+
+
+def test_the_examples_in_docstrings(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    runner = doctest.DocTestRunner()
+    for text, name in {thing.__doc__ or "": name for name, thing in public("nb", nb)}.items():
+        runner.run(doctest.DocTestParser().get_doctest(text, {"nb": nb}, name, None, 0))
+    assert (runner.failures, runner.tries > 20) == (0, True)

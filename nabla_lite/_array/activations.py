@@ -16,6 +16,7 @@ from .reductions import Request
 
 
 def sigmoid(x: TensorLike, /) -> Tensor:
+    """The logistic function, `1 / (1 + exp(-x))`."""
     return on_floats(special.sigmoid, x)
 
 
@@ -29,7 +30,10 @@ def softplus(x: TensorLike, /) -> Tensor:
 
 
 def relu(x: TensorLike, /) -> Tensor:
-    """NaN stays NaN. The gradient at 0 is 0, where that of `maximum(x, 0)` is a half."""
+    """`x` where it is positive, and 0 elsewhere.
+
+    NaN stays NaN. The gradient at 0 is 0, where that of `maximum(x, 0)` is a half.
+    """
     (node,) = aligned("relu", x, kinds="iuf")
     return record(p.where(p.less_equal(node, 0), 0, node))
 

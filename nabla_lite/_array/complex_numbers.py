@@ -11,19 +11,22 @@ from .shifting import sliced
 
 
 def real(x: TensorLike, /) -> Tensor:
+    """The real part of each element."""
     return record(Formula(as_node(x)).real.node)
 
 
 def imag(x: TensorLike, /) -> Tensor:
+    """The imaginary part of each element, which is 0 for a real one."""
     return record(Formula(as_node(x)).imag.node)
 
 
 def conj(x: TensorLike, /) -> Tensor:
+    """The complex conjugate of each element."""
     return record(p.conjugate(as_node(x)))
 
 
 def angle(x: TensorLike, /) -> Tensor:
-    """From -pi to pi. At 0 its gradient is 0."""
+    """The phase of each element, from -pi to pi. At 0 its gradient is 0."""
     node = as_node(x)
     z = Formula(p.convert(node, floating(node.dtype)))
     return record(atan2(z.imag, z.real).node)

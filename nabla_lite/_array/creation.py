@@ -35,7 +35,13 @@ def created(name: str, node: Node, device: DeviceLike, requires_grad: bool) -> T
 
 
 def tensor(data: TensorLike, requires_grad: bool = False, dtype: DTypeLike = None, device: DeviceLike = None) -> Tensor:
-    """A copy of `data`, with no history. NumPy data keeps its dtype; Python floats get the default, and ints int64."""
+    """A copy of `data`, with no history. NumPy data keeps its dtype; Python floats get the default, and ints int64.
+
+    >>> x = nb.tensor([[1.0, 2.0], [3.0, 4.0]], requires_grad=True)
+    >>> (x * x).sum().backward()
+    >>> x.grad.tolist()
+    [[2.0, 4.0], [6.0, 8.0]]
+    """
     return created("tensor", copied(data, dtype, requires_grad), device, requires_grad)
 
 
@@ -59,6 +65,7 @@ def full(
     device: DeviceLike = None,
     requires_grad: bool = False,
 ) -> Tensor:
+    """A tensor of `shape` that holds `fill_value` everywhere. By default it has that value's dtype."""
     filled = stretched("full", copied(fill_value, dtype, requires_grad), checked_shape("full", shape))
     return created("full", filled, device, requires_grad)
 
@@ -71,14 +78,14 @@ def _constant(name: str, shape: object, fill: int, dtype: DTypeLike, device: Dev
 def zeros(
     shape: ShapeLike, *lengths: int, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
-    """`zeros((2, 3))` or `zeros(2, 3)`."""
+    """A tensor of zeros, by default of the default float: `zeros((2, 3))` or `zeros(2, 3)`."""
     return _constant("zeros", (shape, *lengths), 0, dtype, device, requires_grad)
 
 
 def ones(
     shape: ShapeLike, *lengths: int, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
-    """`ones((2, 3))` or `ones(2, 3)`."""
+    """A tensor of ones, by default of the default float: `ones((2, 3))` or `ones(2, 3)`."""
     return _constant("ones", (shape, *lengths), 1, dtype, device, requires_grad)
 
 
@@ -92,6 +99,7 @@ def empty(
 def zeros_like(
     x: TensorLike, /, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
+    """Zeros in the shape of `x`. The dtype and the device are those of `x`, unless they are given."""
     model = as_node(x)
     device = device or device_of(model)
     return _constant("zeros_like", model.shape, 0, model.dtype if dtype is None else dtype, device, requires_grad)
@@ -100,6 +108,7 @@ def zeros_like(
 def ones_like(
     x: TensorLike, /, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
+    """Ones in the shape of `x`. The dtype and the device are those of `x`, unless they are given."""
     model = as_node(x)
     device = device or device_of(model)
     return _constant("ones_like", model.shape, 1, model.dtype if dtype is None else dtype, device, requires_grad)
@@ -108,6 +117,7 @@ def ones_like(
 def empty_like(
     x: TensorLike, /, *, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
+    """The same as `zeros_like`, which takes no memory until it is computed."""
     model = as_node(x)
     device = device or device_of(model)
     return _constant("empty_like", model.shape, 0, model.dtype if dtype is None else dtype, device, requires_grad)
@@ -122,6 +132,7 @@ def full_like(
     device: DeviceLike = None,
     requires_grad: bool = False,
 ) -> Tensor:
+    """`fill_value` in the shape of `x`. The dtype and the device are those of `x`, unless they are given."""
     model = as_node(x)
     device = device or device_of(model)
     fill = copied(fill_value, model.dtype if dtype is None else dtype, requires_grad)
@@ -138,7 +149,10 @@ def arange(
     device: DeviceLike = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """From `start` up to but not including `stop`; with one argument, from 0. int64, unless any is a float."""
+    """Numbers `step` apart, from `start` up to but not including `stop`.
+
+    With one argument they run from 0. They are int64, unless any argument is a float.
+    """
     from_zero = stop is None and type(step) is int and step == 1
     start, stop = (0, start) if stop is None else (start, stop)
     if step == 0:

@@ -15,7 +15,7 @@ from ..runtime.cuda.memory import pool
 
 @dataclass(frozen=True)
 class Device:
-    """`Device("cuda", 1)`, `Device("cuda:1")` or `Device("cpu")`."""
+    """Where a tensor lives: `Device("cuda", 1)`, `Device("cuda:1")` or `Device("cpu")`."""
 
     type: str
     id: int = 0
@@ -34,6 +34,7 @@ ANYWHERE = Device("any")  # for the library's own masks and constants, which go 
 
 
 def cpu() -> Device:
+    """The CPU, as a device."""
     return Device("cpu", 0)
 
 
@@ -44,12 +45,14 @@ class _Cuda:
         return Device("cuda", id)
 
     def device_count(self) -> int:
+        """How many GPUs the driver finds, or 0 if there is no driver."""
         try:
             return driver.device_count()
         except GPUDisabledException:
             return 0
 
     def is_available(self) -> bool:
+        """Whether there is a GPU to use."""
         return self.device_count() > 0
 
     def synchronize(self, device: DeviceLike = "cuda") -> None:

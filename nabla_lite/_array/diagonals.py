@@ -65,7 +65,7 @@ def kron(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 
 
 def cross(x1: TensorLike, x2: TensorLike, /, axis: int = -1, **spellings: Any) -> Tensor:
-    """Of the vectors of length 3 along `axis`. The other axes broadcast."""
+    """The cross products of the vectors of length 3 along `axis`. The other axes broadcast."""
     axis = one_spelling("cross", axis, -1, spellings, "dim")
     no_more("cross", spellings)
     nodes = promoted([x1, x2])

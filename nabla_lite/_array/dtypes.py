@@ -69,7 +69,10 @@ def get_default_dtype() -> np.dtype[Any]:
 
 
 def set_default_dtype(dtype: DTypeLike, /) -> None:
-    """Make that float32, as it is at first, or float64. It holds for every thread, and existing tensors keep theirs."""
+    """Make the default float float32, as it is at first, or float64.
+
+    It holds for every thread, and existing tensors keep their dtypes.
+    """
     require_untraced("nb.set_default_dtype()")
     if dtype is None or as_dtype(dtype) not in (FLOAT32, FLOAT64):
         raise TypeError(f"set_default_dtype: needs float32 or float64, not {dtype and as_dtype(dtype)}")

@@ -60,6 +60,9 @@ def einsum(equation: str, /, *operands: TensorLike) -> Tensor:
     """Multiply the operands, and sum over the letters that are not in the output, as in `"ij,jk->ik"`.
 
     Without `->`, the output is the ellipsis and then the letters that appear once, in alphabetical order.
+
+    >>> nb.einsum("ij,j->i", nb.ones(2, 3), nb.arange(3.0)).tolist()
+    [3.0, 3.0]
     """
     if not isinstance(equation, str):
         raise TypeError(f'einsum: the first argument is an equation such as "ij,jk->ik", not {type(equation).__name__}')

@@ -39,53 +39,60 @@ def _scaled(x: TensorLike, alpha: TensorLike) -> TensorLike:
 
 
 def add(x1: TensorLike, x2: TensorLike, /, *, alpha: TensorLike = None) -> Tensor:
-    """`x1 + alpha * x2`, if there is an `alpha`."""
+    """`x1 + x2`, element by element. With an `alpha`, it is `x1 + alpha * x2`."""
     a, b = aligned("add", x1, _scaled(x2, alpha))
     return record(p.bitwise_or(a, b) if a.dtype == BOOL else p.add(a, b))
 
 
 def multiply(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """`x1 * x2`, element by element. The two broadcast."""
     a, b = aligned("multiply", x1, x2)
     return record(p.bitwise_and(a, b) if a.dtype == BOOL else p.multiply(a, b))
 
 
 def subtract(x1: TensorLike, x2: TensorLike, /, *, alpha: TensorLike = None) -> Tensor:
-    """`x1 - alpha * x2`, if there is an `alpha`."""
+    """`x1 - x2`, element by element. With an `alpha`, it is `x1 - alpha * x2`."""
     return on_numbers(p.subtract, x1, _scaled(x2, alpha))
 
 
 def divide(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """`x1 / x2`, element by element. Integers give floats."""
     return on_floats(p.divide, x1, x2)
 
 
 def floor_divide(x1: TensorLike, x2: TensorLike, /) -> Tensor:
-    """Rounds down. An integer divided by 0 is 0."""
+    """`x1 // x2`, which rounds down. An integer divided by 0 is 0."""
     return on_numbers(p.floor_divide, x1, x2)
 
 
 def remainder(x1: TensorLike, x2: TensorLike, /) -> Tensor:
-    """Has the sign of `x2`. An integer modulo 0 is 0."""
+    """`x1 % x2`, which has the sign of `x2`. An integer modulo 0 is 0."""
     return on_numbers(p.remainder, x1, x2)
 
 
 def negative(x: TensorLike, /) -> Tensor:
+    """`-x`, element by element."""
     return on_numbers(p.negative, x)
 
 
 def positive(x: TensorLike, /) -> Tensor:
+    """`+x`: the same numbers."""
     return record(*aligned("positive", x, kinds="iufc"))
 
 
 def square(x: TensorLike, /) -> Tensor:
+    """`x * x`, element by element."""
     (node,) = aligned("square", x, kinds="iufc")
     return record(p.multiply(node, node))
 
 
 def reciprocal(x: TensorLike, /) -> Tensor:
+    """`1 / x`, element by element."""
     return record(p.divide(1, *aligned("reciprocal", x, adjust=floating)))
 
 
 def abs(x: TensorLike, /) -> Tensor:
+    """The magnitude of each element. That of a complex number is real."""
     node = as_node(x)
     return record(node if node.dtype == BOOL else builtins.abs(Formula(node)).node)
 
@@ -99,6 +106,7 @@ def _by_squaring(z: Node, n: int) -> Node:
 
 
 def pow(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """`x1 ** x2`, element by element. The two broadcast."""
     base, exponent = aligned("pow", x1, x2, kinds="iufc")
     if base.dtype.kind == "c" and type(x2) in (int, float) and x2 in range(-100, 101):
         return record(_by_squaring(base, int(x2)))
@@ -111,17 +119,20 @@ def pow(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 
 
 def maximum(x1: TensorLike, x2: TensorLike, /) -> Tensor:
-    """NaN if either is NaN. At a tie each gets half of the gradient."""
+    """The greater of each pair. NaN if either is NaN. At a tie each gets half of the gradient."""
     return record(p.maximum(*aligned("maximum", x1, x2)))
 
 
 def minimum(x1: TensorLike, x2: TensorLike, /) -> Tensor:
-    """NaN if either is NaN. At a tie each gets half of the gradient."""
+    """The lesser of each pair. NaN if either is NaN. At a tie each gets half of the gradient."""
     return record(p.minimum(*aligned("minimum", x1, x2)))
 
 
 def clip(x: TensorLike, /, min: TensorLike = None, max: TensorLike = None) -> Tensor:
-    """NaN if any of the three is, and `max` where the bounds cross. On a bound, `x` gets all of the gradient."""
+    """`x`, raised to `min` and lowered to `max`.
+
+    NaN if any of the three is, and `max` where the bounds cross. On a bound, `x` gets all of the gradient.
+    """
     x = x if python_type(x) else record(as_node(x))
     if isinstance(x, Tensor) and x.dtype.kind in "iu":  # a Python int past the range bounds nothing
         low, high = extremes(as_dtype(x.dtype))
@@ -140,50 +151,65 @@ def clip(x: TensorLike, /, min: TensorLike = None, max: TensorLike = None) -> Te
 
 
 def sqrt(x: TensorLike, /) -> Tensor:
+    """The square root of each element. That of a negative real number is NaN."""
     return on_floats(p.sqrt, x)
 
 
 def rsqrt(x: TensorLike, /) -> Tensor:
+    """`1 / sqrt(x)`, element by element."""
     return reciprocal(sqrt(x))
 
 
 def exp(x: TensorLike, /) -> Tensor:
+    """e to the power of each element."""
     return on_floats(p.exp, x)
 
 
 def log(x: TensorLike, /) -> Tensor:
+    """The natural logarithm of each element."""
     return on_floats(p.log, x)
 
 
 def tanh(x: TensorLike, /) -> Tensor:
+    """The hyperbolic tangent of each element."""
     return on_floats(p.tanh, x)
 
 
 def erf(x: TensorLike, /) -> Tensor:
+    """The error function of each element."""
     return on_floats(p.erf, x)
 
 
 def sin(x: TensorLike, /) -> Tensor:
+    """The sine of each element, which is in radians."""
     return on_floats(p.sin, x)
 
 
 def cos(x: TensorLike, /) -> Tensor:
+    """The cosine of each element, which is in radians."""
     return on_floats(p.cos, x)
 
 
 def bitwise_and(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """`x1 & x2`, for integers or booleans."""
     return record(p.bitwise_and(*aligned("bitwise_and", x1, x2, kinds="biu")))
 
 
 def bitwise_or(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """`x1
+
+    x2`, for integers or booleans.
+    """
     return record(p.bitwise_or(*aligned("bitwise_or", x1, x2, kinds="biu")))
 
 
 def bitwise_xor(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """`x1 ^ x2`, for integers or booleans."""
     return record(p.bitwise_xor(*aligned("bitwise_xor", x1, x2, kinds="biu")))
 
 
 def bitwise_invert(x: TensorLike, /) -> Tensor:
+    """`~x`, for integers or booleans."""
     return record(p.bitwise_not(*aligned("bitwise_invert", x, kinds="biu")))
 
 
@@ -207,30 +233,37 @@ def _compare(name: str, op: Primitive, test: Callable[[int, int], bool], x1: Ten
 
 
 def equal(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """`x1 == x2`, element by element. NaN equals nothing."""
     return _compare("equal", p.equal, operator.eq, x1, x2)
 
 
 def not_equal(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """`x1 != x2`, element by element."""
     return _compare("not_equal", p.not_equal, operator.ne, x1, x2)
 
 
 def less(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """`x1 < x2`, element by element."""
     return _compare("less", p.less, operator.lt, x1, x2)
 
 
 def less_equal(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """`x1 <= x2`, element by element."""
     return _compare("less_equal", p.less_equal, operator.le, x1, x2)
 
 
 def greater(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """`x1 > x2`, element by element."""
     return _compare("greater", p.less, operator.lt, x2, x1)
 
 
 def greater_equal(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """`x1 >= x2`, element by element."""
     return _compare("greater_equal", p.less_equal, operator.le, x2, x1)
 
 
 def isnan(x: TensorLike, /) -> Tensor:
+    """Whether each element is NaN, or has a part that is."""
     return record(Formula(as_node(x)).is_nan().node)
 
 
@@ -240,7 +273,7 @@ def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /) -> Tensor:
 
 
 def astype(x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True, device: DeviceLike = None) -> Tensor:
-    """With `copy=False`, a tensor that already has the dtype is returned itself."""
+    """`x` converted to `dtype`. With `copy=False`, a tensor that already has the dtype is returned itself."""
     is_same = isinstance(x, Tensor) and x.dtype == as_dtype(dtype)
     if is_same and not copy and (device is None or check_device("astype", device) == (here(x)._node.devices or CPU)):
         return x  # type: ignore[no-any-return]

@@ -64,7 +64,12 @@ def _along_one(name: str, kind: str, inverse: bool, doc: str) -> Callable[..., T
         lengths = None if n is None else [checked_integer(name, "n", n, least=1)]
         return _transformed(name, x, lengths, [axis], norm, kind, inverse)
 
-    function.__name__, function.__qualname__, function.__doc__ = name, name, doc
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"""{doc}
+
+    It runs along `axis`, and the signal has `n` samples: the input is cropped or padded with zeros to suit. `norm` says
+    which direction is divided by that number: "backward", "forward", or with "ortho" each by its root.
+    """
     return function
 
 
@@ -82,7 +87,9 @@ def _along_several(name: str, kind: str, inverse: bool, default: Axes = None) ->
         return _transformed(name, x, s, axes, norm, kind, inverse)
 
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"`{name[:-1]}` over several axes: by default {'the last two' if default else 'all'}."
+    function.__doc__ = (
+        f"`{name[:-1]}` over several axes: by default {'the last two' if default else 'all'}. `s` has their lengths."
+    )
     return function
 
 
@@ -129,7 +136,7 @@ def fftfreq(n: int, /, d: float = 1.0, *, dtype: DTypeLike = None, device: Devic
 
 
 def rfftfreq(n: int, /, d: float = 1.0, *, dtype: DTypeLike = None, device: DeviceLike = None) -> Tensor:
-    """The same for `rfft`."""
+    """The frequency of each term of `rfft`, for `n` samples that are `d` apart."""
     n = checked_integer("rfftfreq", "n", n, least=1)
     return _frequencies("rfftfreq", p.iota(shape=(n // 2 + 1,)), n, d, dtype, device)
 
@@ -143,7 +150,7 @@ def _shifted(name: str, x: TensorLike, axes: Axes, direction: int, spellings: di
 
 
 def fftshift(x: TensorLike, /, axes: Axes = None, **spellings: Any) -> Tensor:
-    """With frequency 0 in the middle of these axes, or of all."""
+    """A spectrum, rolled so that frequency 0 is in the middle of these `axes`, or of all."""
     return _shifted("fftshift", x, axes, 1, spellings)
 
 

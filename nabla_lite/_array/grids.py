@@ -41,7 +41,7 @@ def eye(
     device: DeviceLike = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """Ones on the `k`th diagonal, counted upwards from the main one, and zeros elsewhere."""
+    """A matrix with ones on the `k`th diagonal, counted upwards from the main one, and zeros elsewhere."""
     shape = checked_shape("eye", (n_rows, n_rows if n_cols is None else n_cols))
     ones = p.convert(p.equal(_past_diagonal("eye", shape, k), 0), or_default_float(dtype))
     return created("eye", ones, device, requires_grad)

@@ -103,4 +103,5 @@ class NamespaceInfo:
 
 
 def __array_namespace_info__() -> NamespaceInfo:  # noqa: N807 - the standard's name
+    """The array API standard's description of this library: its capabilities, devices and dtypes."""
     return NamespaceInfo()

@@ -13,26 +13,33 @@ def _on_truths(name: str, op: Primitive, *operands: TensorLike) -> Tensor:
 
 
 def logical_and(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """Whether both are nonzero, element by element."""
     return _on_truths("logical_and", p.bitwise_and, x1, x2)
 
 
 def logical_or(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """Whether either is nonzero, element by element."""
     return _on_truths("logical_or", p.bitwise_or, x1, x2)
 
 
 def logical_xor(x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """Whether just one is nonzero, element by element."""
     return _on_truths("logical_xor", p.bitwise_xor, x1, x2)
 
 
 def logical_not(x: TensorLike, /) -> Tensor:
+    """Whether each element is zero."""
     return _on_truths("logical_not", p.bitwise_not, x)
 
 
 def bitwise_left_shift(x1: TensorLike, x2: TensorLike, /) -> Tensor:
-    """A count that is negative, or not less than the dtype's width, shifts every bit out."""
+    """`x1 << x2`. A count that is negative, or not less than the dtype's width, shifts every bit out."""
     return record(special.shift_left(*aligned("bitwise_left_shift", x1, x2, kinds="iu")))
 
 
 def bitwise_right_shift(x1: TensorLike, x2: TensorLike, /) -> Tensor:
-    """Keeps the sign. A count that is negative, or not less than the dtype's width, shifts every bit out."""
+    """`x1 >> x2`.
+
+    Keeps the sign. A count that is negative, or not less than the dtype's width, shifts every bit out.
+    """
     return record(special.shift_right(*aligned("bitwise_right_shift", x1, x2, kinds="iu")))

@@ -13,7 +13,10 @@ from .operands import TensorLike, as_node, broadcast_together, promoted, stretch
 
 
 def reshape(x: TensorLike, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
-    """One length may be -1, for whatever is left. `copy` changes nothing: the result is a value, never an alias."""
+    """The same elements, in row-major order, in another `shape`.
+
+    One length may be -1, for whatever is left. `copy` changes nothing: the result is a value, never an alias.
+    """
     node, asked = as_node(x), integers("reshape", "a shape", shape)
     known = math.prod(length for length in asked if length != -1)
     lengths = tuple(node.size // known if length == -1 and known else length for length in asked)
@@ -23,6 +26,7 @@ def reshape(x: TensorLike, /, shape: ShapeLike, *, copy: bool | None = None) -> 
 
 
 def permute_dims(x: TensorLike, /, axes: Sequence[int]) -> Tensor:
+    """`x` with its axes reordered: axis `n` of the result is `axes[n]` of `x`."""
     node = as_node(x)
     order = checked_axes("permute_dims", axes, node.shape)
     if len(order) != node.ndim:
@@ -44,7 +48,7 @@ def matrix_transpose(x: TensorLike, /) -> Tensor:
 
 
 def moveaxis(x: TensorLike, source: ShapeLike, destination: ShapeLike, /) -> Tensor:
-    """The other axes keep their order."""
+    """Move the axes at `source` to `destination`. The other axes keep their order."""
     node = as_node(x)
     sources, destinations = (checked_axes("moveaxis", axes, node.shape) for axes in (source, destination))
     if len(sources) != len(destinations):
@@ -80,6 +84,7 @@ def broadcast_arrays(*arrays: TensorLike) -> list[Tensor]:
 
 
 def broadcast_to(x: TensorLike, /, shape: ShapeLike) -> Tensor:
+    """`x`, repeated along new leading axes and those of length 1, so that it has `shape`."""
     return record(stretched("broadcast_to", as_node(x), checked_shape("broadcast_to", shape)))
 
 

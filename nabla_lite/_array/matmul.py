@@ -10,7 +10,10 @@ from .operands import TensorLike, common_shape, promoted
 
 
 def matmul(x1: TensorLike, x2: TensorLike, /) -> Tensor:
-    """As in NumPy: a vector is a row on the left and a column on the right, and leading axes broadcast."""
+    """The matrix product, `x1 @ x2`.
+
+    As in NumPy: a vector is a row on the left and a column on the right, and leading axes broadcast.
+    """
     a, b = autocasted(promoted([x1, x2]))
     shapes, dtype = [a.shape, b.shape], a.dtype
     if not (a.ndim and b.ndim):

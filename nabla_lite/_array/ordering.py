@@ -34,6 +34,7 @@ def _running(name: str, x: TensorLike, axis: int | None, dtype: DTypeLike) -> tu
 def cumulative_sum(
     x: TensorLike, /, *, axis: int | None = None, dtype: DTypeLike = None, include_initial: bool = False
 ) -> Tensor:
+    """The running totals along `axis`, in `dtype`. With `include_initial`, a 0 comes first."""
     node, axis = _running("cumulative_sum", x, axis, dtype)
     totals = p.cumsum(node, axis=axis)
     return record(_after(0, 1, totals, axis) if include_initial else totals)
@@ -50,6 +51,7 @@ def cumsum(x: TensorLike, /, axis: int | None = None, dtype: DTypeLike = None, *
 def cumulative_prod(
     x: TensorLike, /, *, axis: int | None = None, dtype: DTypeLike = None, include_initial: bool = False
 ) -> Tensor:
+    """The running products along `axis`, in `dtype`. With `include_initial`, a 1 comes first."""
     node, axis = _running("cumulative_prod", x, axis, dtype)
     node = running_product(node, axis)
     return record(_after(1, 1, node, axis) if include_initial else node)
@@ -72,13 +74,14 @@ def _shaped_like(x: TensorLike, result: Node) -> Tensor:
 def argsort(
     x: TensorLike, /, axis: int = -1, *, descending: bool = False, stable: bool = True, **spellings: Any
 ) -> Tensor:
-    """Equal elements always keep their order."""
+    """The positions that would sort `x` along `axis`. Equal elements always keep their order."""
     return _shaped_like(x, _order("argsort", x, axis, descending, spellings)[1])
 
 
 def sort(
     x: TensorLike, /, axis: int = -1, *, descending: bool = False, stable: bool = True, **spellings: Any
 ) -> Tensor:
+    """The elements in rising order along `axis`, or `descending`. NaN is the greatest, and it is always `stable`."""
     if "dim" in spellings:
         warn_once(
             "sort(dim=) gives only the values here, so sort(x, dim=1)[0] is one row, and not all as in PyTorch. "
@@ -94,7 +97,12 @@ class TopK(NamedTuple):
 
 
 def topk(x: TensorLike, /, k: int, axis: int = -1, largest: bool = True, sorted: bool = True, **spellings: Any) -> TopK:
-    """The `k` greatest elements along `axis`, or the least, always in order, and their positions."""
+    """The `k` greatest elements along `axis`, or the least, always in order, and their positions.
+
+    >>> values, positions = nb.topk(nb.tensor([3, 9, 5]), 2)
+    >>> values.tolist(), positions.tolist()
+    ([9, 5], [1, 2])
+    """
     node, order, axis = _order("topk", x, axis, largest, spellings)
     if not 0 <= integer(k) <= node.shape[axis]:
         raise ValueError(f"topk: k={k} is out of range for axis {axis} of shape {node.shape}")

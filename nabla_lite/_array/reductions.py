@@ -70,7 +70,15 @@ class Request:
 def sum(
     x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, dtype: DTypeLike = None, **spellings: Any
 ) -> Tensor:
-    """The elements are converted to `dtype` first. By default, booleans and integers are summed in 64 bits."""
+    """The total of the elements.
+
+    The elements are converted to `dtype` first. By default, booleans and integers are summed in 64 bits.
+
+    `axis` is one axis, several, or None for all, and `keepdims` leaves each with length 1.
+
+    >>> nb.sum(nb.ones(2, 3), axis=1, keepdims=True).tolist()
+    [[3.0], [3.0]]
+    """
     request = Request("sum", x, axis, keepdims, spellings)
     return request.result(request.accumulated(p.reduce_sum, dtype))
 
@@ -78,13 +86,21 @@ def sum(
 def prod(
     x: TensorLike, /, axis: Axes = None, keepdims: bool = False, *, dtype: DTypeLike = None, **spellings: Any
 ) -> Tensor:
-    """The elements are converted to `dtype` first. By default, booleans and integers are multiplied in 64 bits."""
+    """The product of the elements.
+
+    The elements are converted to `dtype` first. By default, booleans and integers are multiplied in 64 bits.
+
+    `axis` is one axis, several, or None for all, and `keepdims` leaves each with length 1.
+    """
     request = Request("prod", x, axis, keepdims, spellings)
     return request.result(request.accumulated(product, dtype))
 
 
 def mean(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, **spellings: Any) -> Tensor:
-    """Booleans and integers give the default float."""
+    """The average of the elements. Booleans and integers give the default float.
+
+    `axis` is one axis, several, or None for all, and `keepdims` leaves each with length 1.
+    """
     request = Request("mean", x, axis, keepdims, spellings)
     return request.float_result(p.divide(p.reduce_sum(request.widened(), axes=request.axes), request.count))
 
@@ -103,43 +119,65 @@ def _catch_pytorch_habits(name: str, axis: Any, spellings: dict[str, Any]) -> No
 
 
 def max(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, **spellings: Any) -> Tensor:
-    """NaN if any element is. Elements that tie share the gradient."""
+    """The greatest element. NaN if any element is. Elements that tie share the gradient.
+
+    `axis` is one axis, several, or None for all, and `keepdims` leaves each with length 1.
+    """
     _catch_pytorch_habits("max", axis, spellings)
     request = Request("max", x, axis, keepdims, spellings)
     return request.result(request.extreme(p.reduce_max))
 
 
 def min(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, **spellings: Any) -> Tensor:
-    """NaN if any element is. Elements that tie share the gradient."""
+    """The least element. NaN if any element is. Elements that tie share the gradient.
+
+    `axis` is one axis, several, or None for all, and `keepdims` leaves each with length 1.
+    """
     _catch_pytorch_habits("min", axis, spellings)
     request = Request("min", x, axis, keepdims, spellings)
     return request.result(request.extreme(p.reduce_min))
 
 
 def argmax(x: TensorLike, /, axis: int | None = None, keepdims: bool = False, **spellings: Any) -> Tensor:
-    """The position of the first NaN, or else of the first greatest element."""
+    """The position of the first NaN, or else of the first greatest element.
+
+    With no `axis`, that is a position in the flattened tensor.
+    """
     request = Request("argmax", x, axis, keepdims, spellings)
     return request.result(request.position_of(p.reduce_max))
 
 
 def argmin(x: TensorLike, /, axis: int | None = None, keepdims: bool = False, **spellings: Any) -> Tensor:
-    """The position of the first NaN, or else of the first least element."""
+    """The position of the first NaN, or else of the first least element.
+
+    With no `axis`, that is a position in the flattened tensor.
+    """
     request = Request("argmin", x, axis, keepdims, spellings)
     return request.result(request.position_of(p.reduce_min))
 
 
 def all(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, **spellings: Any) -> Tensor:
-    """Whether no element is zero."""
+    """Whether no element is zero.
+
+    `axis` is one axis, several, or None for all, and `keepdims` leaves each with length 1.
+    """
     request = Request("all", x, axis, keepdims, spellings)
     return request.result(p.reduce_min(p.convert(request.x, BOOL), axes=request.axes))
 
 
 def any(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, **spellings: Any) -> Tensor:
-    """Whether some element is not zero."""
+    """Whether some element is not zero.
+
+    `axis` is one axis, several, or None for all, and `keepdims` leaves each with length 1.
+    """
     request = Request("any", x, axis, keepdims, spellings)
     return request.result(p.reduce_max(p.convert(request.x, BOOL), axes=request.axes))
 
 
 def count_nonzero(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, **spellings: Any) -> Tensor:
+    """How many elements are not zero.
+
+    `axis` is one axis, several, or None for all, and `keepdims` leaves each with length 1.
+    """
     request = Request("count_nonzero", x, axis, keepdims, spellings)
     return request.result(p.reduce_sum(p.convert(p.convert(request.x, BOOL), INT64), axes=request.axes))

@@ -19,26 +19,29 @@ def _whole(rounding: Primitive, x: TensorLike) -> Tensor:
 
 
 def floor(x: TensorLike, /) -> Tensor:
+    """Each element, rounded down."""
     return _whole(special.floor, x)
 
 
 def ceil(x: TensorLike, /) -> Tensor:
+    """Each element, rounded up."""
     return _whole(special.ceil, x)
 
 
 def trunc(x: TensorLike, /) -> Tensor:
+    """Each element, rounded towards 0."""
     return _whole(special.trunc, x)
 
 
 def round(x: TensorLike, /) -> Tensor:
-    """Halves go to the even neighbour."""
+    """Each element, rounded to the nearest whole number. Halves go to the even neighbour."""
     if (node := as_node(x)).dtype.kind == "c":
         return record(p.from_parts(special.round_(p.real(node)), special.round_(p.imag(node))))
     return _whole(special.round_, x)
 
 
 def sign(x: TensorLike, /) -> Tensor:
-    """-1, 0, 1 or NaN. Of a complex number, `x / abs(x)`, or 0."""
+    """The sign of each element: -1, 0, 1 or NaN. Of a complex number, `x / abs(x)`, or 0."""
     if (z := Formula(as_node(x))).dtype.kind == "c":
         size = select(z.equals(0), 1, abs(z))
         return record(select(z.equals(0), 0, from_parts(z.real / size, z.imag / size)).node)
@@ -46,7 +49,7 @@ def sign(x: TensorLike, /) -> Tensor:
 
 
 def signbit(x: TensorLike, /) -> Tensor:
-    """True for -0.0 too."""
+    """Whether each element has a minus sign, as -0.0 has."""
     return on_floats(special.signbit, x)
 
 
@@ -67,17 +70,22 @@ def _inexact(x: TensorLike) -> Formula:
 
 
 def isinf(x: TensorLike, /) -> Tensor:
+    """Whether each element is infinite, or has a part that is."""
     return record(_inexact(x).is_infinite().node)
 
 
 def isfinite(x: TensorLike, /) -> Tensor:
+    """Whether each element is neither infinite nor NaN."""
     return record(_inexact(x).is_finite().node)
 
 
 def nan_to_num(
     x: TensorLike, /, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
-    """With those numbers in place of NaN and the infinities. By default 0, and the dtype's greatest and least."""
+    """Replace NaN and the infinities with `nan`, `posinf` and `neginf`.
+
+    By default those are 0, and the dtype's greatest and least numbers.
+    """
     node = as_node(x)
     if node.dtype.kind == "c":
         parts = (nan_to_num(record(part(node)), nan, posinf, neginf) for part in (p.real, p.imag))

@@ -77,7 +77,10 @@ def quantile(
 
 
 def median(x: TensorLike, /, axis: Axes = None, keepdims: bool = False, **spellings: Any) -> Tensor:
-    """Of an even number of elements, the mean of the middle two, where PyTorch's is the lower."""
+    """The middle value along `axis`.
+
+    Of an even number of elements, the mean of the middle two, where PyTorch's is the lower.
+    """
     return _quantile(Request("median", x, axis, keepdims, spellings), 0.5, "linear")
 
 

@@ -58,14 +58,17 @@ def unique_all(x: TensorLike, /) -> UniqueAll:
 
 
 def unique_counts(x: TensorLike, /) -> UniqueCounts:
+    """The distinct values in order, and how often each occurs. It reads the values, so it cannot be traced."""
     found = unique_all(x)
     return UniqueCounts(found.values, found.counts)
 
 
 def unique_inverse(x: TensorLike, /) -> UniqueInverse:
+    """The distinct values in order, and which of them each element is. It cannot be traced."""
     found = unique_all(x)
     return UniqueInverse(found.values, found.inverse_indices)
 
 
 def unique_values(x: TensorLike, /) -> Tensor:
+    """The distinct values in order. It reads the values, so it cannot be traced."""
     return unique_all(x).values

@@ -74,7 +74,7 @@ def var(
 def std(
     x: TensorLike, /, axis: Axes = None, *, correction: float = 0, keepdims: bool = False, **spellings: Any
 ) -> Tensor:
-    """The root of `var`. Where that is 0, so is the gradient."""
+    """The standard deviation: the root of `var`, with the same arguments. Where it is 0, so is the gradient."""
     correction = _correction("std", correction, spellings)
     request = Request("std", x, axis, keepdims, spellings)
     return request.float_result(_except_at_zero(p.sqrt, _variance(request, correction)))

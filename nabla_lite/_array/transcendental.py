@@ -17,10 +17,12 @@ def log1p(x: TensorLike, /) -> Tensor:
 
 
 def log2(x: TensorLike, /) -> Tensor:
+    """The logarithm to base 2 of each element."""
     return on_floats(special.log2, x)
 
 
 def log10(x: TensorLike, /) -> Tensor:
+    """The logarithm to base 10 of each element."""
     return on_floats(special.log10, x)
 
 
@@ -30,18 +32,22 @@ def logaddexp(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 
 
 def tan(x: TensorLike, /) -> Tensor:
+    """The tangent of each element, which is in radians."""
     return on_floats(special.tan, x)
 
 
 def asin(x: TensorLike, /) -> Tensor:
+    """The inverse sine of each element, from -pi / 2 to pi / 2."""
     return on_floats(special.asin, x)
 
 
 def acos(x: TensorLike, /) -> Tensor:
+    """The inverse cosine of each element, from 0 to pi."""
     return on_floats(special.acos, x)
 
 
 def atan(x: TensorLike, /) -> Tensor:
+    """The inverse tangent of each element, from -pi / 2 to pi / 2."""
     return on_floats(special.atan, x)
 
 
@@ -56,20 +62,25 @@ def hypot(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 
 
 def sinh(x: TensorLike, /) -> Tensor:
+    """The hyperbolic sine of each element."""
     return on_floats(special.sinh, x)
 
 
 def cosh(x: TensorLike, /) -> Tensor:
+    """The hyperbolic cosine of each element."""
     return on_floats(special.cosh, x)
 
 
 def asinh(x: TensorLike, /) -> Tensor:
+    """The inverse hyperbolic sine of each element."""
     return on_floats(special.asinh, x)
 
 
 def acosh(x: TensorLike, /) -> Tensor:
+    """The inverse hyperbolic cosine of each element. That of a real number below 1 is NaN."""
     return on_floats(special.acosh, x)
 
 
 def atanh(x: TensorLike, /) -> Tensor:
+    """The inverse hyperbolic tangent of each element. That of a real number beyond 1 or -1 is NaN."""
     return on_floats(special.atanh, x)

@@ -14,7 +14,7 @@ import safetensors.numpy
 
 from .._array.dtypes import as_dtype
 from .._tracing import Tensor, here, lazy, require_untraced
-from ..runtime.system import flush
+from ..runtime.system import flush, replace
 from . import structure
 from .metadata import Metadata, checksum, to_header
 
@@ -23,6 +23,10 @@ def save(state: Any, path: str | os.PathLike[str]) -> None:
     """Write tensors, arrays, numbers, strings and None, in nested dicts, lists and tuples, as a safetensors file.
 
     If this fails or is interrupted, a file that was at `path` is left as it was.
+
+    >>> nb.save({"step": 3, "weight": nb.ones(2)}, "state.safetensors")
+    >>> nb.load("state.safetensors")["weight"].tolist()
+    [1.0, 1.0]
     """
     require_untraced("nb.save()")
     if not isinstance(path, str | os.PathLike):
@@ -59,5 +63,5 @@ def _replacing(target: Path) -> Iterator[Path]:
         yield draft
         flush(draft)
         draft.chmod(mode)
-        draft.replace(target)
+        replace(draft, target)
     flush(target.parent)

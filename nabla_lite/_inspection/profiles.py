@@ -51,17 +51,17 @@ class profile:  # noqa: N801 - reads as a function
 
     @property
     def seconds(self) -> float:
-        """Of the whole block."""
+        """The time of the whole block."""
         return (profiling.now() if self._recording in profiling.recordings else self._end) - self._start
 
     @property
     def compile_seconds(self) -> float:
-        """Spent on tracing, compiling, and loading kernels from the cache."""
+        """The time spent on tracing, compiling, and loading kernels from the cache."""
         return sum(event.seconds for event in self._recording.preparation)
 
     @property
     def kernels(self) -> list[KernelTime]:
-        """The slowest first."""
+        """The totals of each kernel, the slowest first."""
         recording, alike = self._recording, defaultdict(list)
         for launch in list(recording.seconds):
             alike[launch.program, launch.summary].append(launch)

@@ -378,6 +378,12 @@ def jit(
     kernels at each trace. With `dynamic`, a length or an int argument that changes becomes a run-time input too, and
     from then on a new shape needs no new program. `freeze` says that the weights will not change, so work on them alone
     is done once: batch norms are folded, and matrices are packed.
+
+    >>> @nb.jit
+    ... def scaled(x, factor):
+    ...     return nb.relu(x) * factor
+    >>> scaled(nb.tensor([-1.0, 2.0]), 3.0).tolist()
+    [0.0, 6.0]
     """
     numbers = [static_argnums] if isinstance(static_argnums, int) else list(static_argnums)
     names = [static_argnames] if isinstance(static_argnames, str) else list(static_argnames)

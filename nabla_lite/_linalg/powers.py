@@ -23,7 +23,7 @@ def _identity_like(a: Tensor) -> Tensor:
 
 @full_precision
 def matrix_power(x: TensorLike, n: int, /) -> Tensor:
-    """By repeated squaring. A negative `n` gives a power of the inverse."""
+    """Each matrix to the power `n`, by repeated squaring. A negative `n` gives a power of the inverse."""
     Matrices("matrix_power", x)
     count = checked_integer("matrix_power", "n", n)
     base = inv(x) if count < 0 else xp.asarray(x, copy=True)

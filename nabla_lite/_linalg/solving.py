@@ -49,6 +49,9 @@ def solve(x1: TensorLike, x2: TensorLike, /, *, left: bool = True) -> Tensor:
     """The `x` with `x1 @ x = x2`, or unless `left`, `x @ x1 = x2`. NaN for a matrix that is singular.
 
     As in NumPy, `x2` is a vector only if it has just one axis.
+
+    >>> nb.linalg.solve(nb.tensor([[2.0, 0.0], [0.0, 4.0]]), nb.tensor([2.0, 2.0])).tolist()
+    [1.0, 0.5]
     """
     given = Matrices("solve", x1, x2)
     known = factored(given.a if left else given.a.transposed)

@@ -30,14 +30,17 @@ class Attributes(Tensor):
 
     @property
     def shape(self) -> Lengths:
+        """The length of each axis."""
         return tuple(here(self)._node.shape)
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The type of the elements, as a NumPy dtype."""
         return here(self)._node.dtype.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return here(self)._node.ndim
 
     @property
@@ -48,6 +51,7 @@ class Attributes(Tensor):
 
     @property
     def device(self) -> Device:
+        """Where the value lives."""
         return cpu() if self._gpu is None else cuda(self._gpu)
 
     @property
@@ -55,7 +59,7 @@ class Attributes(Tensor):
         return gpu_in(here(self)._node.devices)
 
     def to_device(self, device: DeviceLike, /, *, stream: None = None) -> Tensor:
-        """This tensor if it is there already, and else a copy, through which gradients flow back."""
+        """This tensor if it is on `device` already, and else a copy there, through which gradients flow back."""
         return elementwise.astype(self, self.dtype, copy=False, device=device)
 
     def __len__(self) -> int:

@@ -24,6 +24,7 @@ def _with_a_gradient(name: str, tensor: Tensor) -> Tensor:
 class Gradients(Tensor):
     @property
     def requires_grad(self) -> bool:
+        """Whether operations on this tensor record history for `backward()`. It can be set on a leaf."""
         return bool(here(self)._node.tracked)
 
     @requires_grad.setter
@@ -33,6 +34,7 @@ class Gradients(Tensor):
             own._node = recording.leaf(own._node, own) if wanted else recording.detached(own._node)
 
     def requires_grad_(self, val: bool = True) -> Self:
+        """Set `requires_grad` to `val`, and return this tensor."""
         self.requires_grad = val
         return self
 
@@ -51,6 +53,7 @@ class Gradients(Tensor):
         here(self)._grad = gradient
 
     def clear_grad(self) -> None:
+        """Set `grad` to None."""
         self.grad = None
 
     def retain_grad(self) -> None:

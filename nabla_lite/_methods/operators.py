@@ -38,6 +38,7 @@ def _operators(function: Function) -> tuple[Operator, Operator, Operator]:
         updates.update(self, p.convert(new, old.dtype), by_tracked=isinstance(other, Tensor) and other.requires_grad)
         return self
 
+    in_place.__doc__ = f"`{function.__name__}` of this tensor and `other`, in place."
     return _forward(function), _forward(lambda self, other: function(other, self)), in_place
 
 
@@ -52,6 +53,7 @@ class Operators(Tensor):
         return manipulation.reshape(self, (shape, *lengths))
 
     def permute(self, axes: Any = (), *more: int) -> Tensor:
+        """The axes in another order: `permute(2, 0, 1)` or `permute((2, 0, 1))`."""
         return manipulation.permute_dims(self, (axes, *more))
 
     def transpose(self, axes: Any = None, *more: int) -> Tensor:
@@ -74,6 +76,7 @@ class Operators(Tensor):
     # Arithmetic
 
     def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
+        """This tensor converted to `dtype`. With `copy=False`, itself if it has that already."""
         return elementwise.astype(self, dtype, copy=copy)
 
     abs = __abs__ = elementwise.abs

@@ -114,32 +114,42 @@ class PyTorchMethods(Tensor):
         return complex_numbers.conj(self.mT)
 
     def is_floating_point(self) -> bool:
+        """Whether the dtype is a real floating-point one."""
         return kind_of(self.dtype) == "f"
 
     def is_complex(self) -> builtins.bool:
+        """Whether the dtype is a complex one."""
         return self.dtype.kind == "c"
 
     def amax(self, /, axis: Any = None, keepdims: builtins.bool = False, **spellings: Any) -> Tensor:
+        """The greatest elements along `axis`, without their positions."""
         request = reductions.Request("amax", self, axis, keepdims, spellings)
         return request.result(request.extreme(reduce_max))
 
     def amin(self, /, axis: Any = None, keepdims: builtins.bool = False, **spellings: Any) -> Tensor:
+        """The least elements along `axis`, without their positions."""
         request = reductions.Request("amin", self, axis, keepdims, spellings)
         return request.result(request.extreme(reduce_min))
 
     def matmul(self, other: TensorLike) -> Tensor:
+        """The matrix product, `self @ other`."""
         return matmul(self, other)
 
     mm = bmm = matmul
 
     def masked_fill(self, mask: TensorLike, value: TensorLike) -> Tensor:
+        """This tensor, with `value` wherever `mask` is true."""
         return elementwise.where(mask, value, self).astype(self.dtype)
 
     def norm(self, p: Any = 2, dim: Any = None, keepdim: builtins.bool = False) -> Tensor:
+        """The `p`-norm of the elements along `dim`, or of all."""
         return statistics.vector_norm(self, axis=dim, keepdims=keepdim, ord=2 if p == "fro" else p)
 
     def gather(self, dim: Int, index: TensorLike) -> Tensor:
-        """The result has the shape of `index`, which unlike that of `take_along_axis` does not broadcast."""
+        """The elements at `index` along `dim`.
+
+        The result has the shape of `index`, which unlike that of `take_along_axis` does not broadcast.
+        """
         axis, shape = checked_axis("gather", dim, self.shape), as_node(index).shape
         if len(shape) != self.ndim or any(n > self.shape[at] for at, n in enumerate(shape) if at != axis):
             raise ValueError(f"gather: an index of shape {shape} does not fit in shape {self.shape} off axis {axis}")
@@ -157,12 +167,15 @@ class PyTorchMethods(Tensor):
     # Shapes
 
     def dim(self) -> Int:
+        """The number of axes."""
         return self.ndim
 
     def numel(self) -> Int:
+        """The number of elements."""
         return self.size
 
     def contiguous(self) -> Self:
+        """This tensor itself, since the compiler chooses layouts."""
         return self
 
     def view(self, *shape: Any) -> Tensor:
@@ -170,9 +183,11 @@ class PyTorchMethods(Tensor):
         return manipulation.reshape(self, shape)
 
     def view_as(self, other: TensorLike) -> Tensor:
+        """`view` in the shape of `other`."""
         return self.view(as_node(other).shape)
 
     def t(self) -> Tensor:
+        """The transpose of a matrix. A vector or a scalar stays as it is."""
         if self.ndim > 2:
             raise ValueError(f"t: shape {self.shape} has more than two axes; use mT or permute")
         return self.transpose()
@@ -187,6 +202,7 @@ class PyTorchMethods(Tensor):
         return self.view(*self.shape[:axis], *parts, *self.shape[axis + 1 :])
 
     def flatten(self, start_dim: Int = 0, end_dim: Int = -1) -> Tensor:
+        """Merge the axes from `start_dim` to `end_dim`, both included, into one."""
         shape = self.shape or (1,)
         start, end = (checked_axis("flatten", axis, self.shape, takes_scalars=True) for axis in (start_dim, end_dim))
         if start > end:
@@ -200,6 +216,7 @@ class PyTorchMethods(Tensor):
         return manipulation.broadcast_to(self, [n if m == -1 else m for n, m in zip(own, asked, strict=False)])
 
     def expand_as(self, other: TensorLike) -> Tensor:
+        """Broadcast to the shape of `other`."""
         return self.expand(as_node(other).shape)
 
     def squeeze(self, *axes: Any, dim: Any = None, axis: Any = None) -> Tensor:
@@ -211,17 +228,21 @@ class PyTorchMethods(Tensor):
         return manipulation.expand_dims(self, integers("unsqueeze", "axes", axes or dim))
 
     def swapdims(self, dim1: Int, dim2: Int) -> Tensor:
+        """This tensor with two axes swapped."""
         return manipulation.swap_axes("swapdims", self, (dim1, dim2))
 
     swapaxes = swapdims
 
     def flip(self, *axes: Any, dims: Any = None) -> Tensor:
+        """Reverse the order along these axes."""
         return shifting.flip(self, axis=integers("flip", "axes", axes) if axes else dims)
 
     def repeat_interleave(self, repeats: TensorLike, dim: Int | None = None) -> Tensor:
+        """Each element `repeats` times in a row, along `dim` or flattened."""
         return repetition.repeat(self, repeats, dim)
 
     def unbind(self, dim: Int = 0) -> tuple[Tensor, ...]:
+        """The slices along `dim`, without that axis."""
         return shifting.unstack(self, axis=dim)
 
     def chunk(self, chunks: Int, dim: Int = 0) -> tuple[Tensor, ...]:
@@ -235,6 +256,7 @@ class PyTorchMethods(Tensor):
 
     @warns_if_lost
     def copy_(self, source: TensorLike) -> Self:
+        """Overwrite this tensor with `source`, broadcast and converted, and return it."""
         self[...] = source
         return self
 
@@ -242,14 +264,17 @@ class PyTorchMethods(Tensor):
 
     @warns_if_lost
     def zero_(self) -> Self:
+        """Fill this tensor with zeros, and return it."""
         return self.copy_(0)
 
     @warns_if_lost
     def add_(self, other: TensorLike, *, alpha: Any = None) -> Tensor:
+        """Add `other`, times `alpha` if there is one, in place."""
         return self.__iadd__(other if alpha is None else other * alpha)
 
     @warns_if_lost
     def sub_(self, other: TensorLike, *, alpha: Any = None) -> Tensor:
+        """Subtract `other`, times `alpha` if there is one, in place."""
         return self.__isub__(other if alpha is None else other * alpha)
 
     mul_ = warns_if_lost(Operators.__imul__)
@@ -257,27 +282,34 @@ class PyTorchMethods(Tensor):
 
     @warns_if_lost
     def addcmul_(self, tensor1: TensorLike, tensor2: TensorLike, *, value: Any = None) -> Tensor:
+        """Add `value * tensor1 * tensor2` in place."""
         return self.add_(elementwise.multiply(tensor1, tensor2), alpha=value)
 
     @warns_if_lost
     def addcdiv_(self, tensor1: TensorLike, tensor2: TensorLike, *, value: Any = None) -> Tensor:
+        """Add `value * tensor1 / tensor2` in place."""
         return self.add_(elementwise.divide(tensor1, tensor2), alpha=value)
 
     @warns_if_lost
     @updates_in_place
     def lerp_(self, end: TensorLike, weight: TensorLike) -> Self:
-        """Measured from the nearer end, so that weights of 0 and 1 give the ends exactly."""
+        """Move `weight` of the way to `end`, in place.
+
+        Measured from the nearer end, so that weights of 0 and 1 give the ends exactly.
+        """
         gap, is_near = elementwise.subtract(end, self), elementwise.less(weight, 0.5)
         return self._become("lerp_", elementwise.where(is_near, self + gap * weight, end - gap * (1 - weight)))
 
     @warns_if_lost
     @updates_in_place
     def clamp_(self, min: TensorLike = None, max: TensorLike = None) -> Self:
+        """Raise the elements to `min` and lower them to `max`, in place."""
         return self._become("clamp_", self.clamp(min, max))
 
     @warns_if_lost
     @updates_in_place
     def masked_fill_(self, mask: TensorLike, value: TensorLike) -> Self:
+        """Write `value` wherever `mask` is true, in place."""
         return self._become("masked_fill_", self.masked_fill(mask, value))
 
     scatter_ = _in_place(scattering.scatter)
@@ -288,12 +320,14 @@ class PyTorchMethods(Tensor):
 
     @warns_if_lost
     def uniform_(self, a: Any = 0.0, b: Any = 1.0) -> Self:
+        """Fill this tensor with uniform random numbers from `a` to `b`."""
         if a > b:
             raise ValueError(f"uniform_: the lower bound {a} is above the upper bound {b}")
         return self.copy_(_random.rand(self.shape, dtype=self.dtype, device=ANYWHERE) * (b - a) + a)
 
     @warns_if_lost
     def normal_(self, mean: Any = 0.0, std: Any = 1.0) -> Self:
+        """Fill this tensor with normal random numbers of that `mean` and `std`."""
         if std < 0:
             raise ValueError(f"normal_: std must not be negative, and is {std}")
         return self.copy_(_random.randn(self.shape, dtype=self.dtype, device=ANYWHERE) * std + mean)
@@ -308,20 +342,26 @@ class PyTorchMethods(Tensor):
     # Dtypes and devices
 
     def type_as(self, other: TensorLike) -> Tensor:
+        """This tensor, with the dtype and the device of `other`."""
         return elementwise.astype(
             self, as_node(other).dtype, device=other.device if isinstance(other, Tensor) else None
         )
 
     def new_zeros(self, *shape: Any, dtype: Any = None) -> Tensor:
+        """Zeros of `shape`, on this tensor's device and by default of its dtype."""
         return creation.zeros(*shape, dtype=self.dtype if dtype is None else dtype, device=self.device)
 
     def new_ones(self, *shape: Any, dtype: Any = None) -> Tensor:
+        """Ones of `shape`, on this tensor's device and by default of its dtype."""
         return creation.ones(*shape, dtype=self.dtype if dtype is None else dtype, device=self.device)
 
     def to(
         self, target: Any = None, /, dtype: Any = None, *, device: Any = None, non_blocking: builtins.bool = False
     ) -> Self | Tensor:
-        """Takes a device, a dtype, both, or a tensor that has them. `non_blocking` changes nothing."""
+        """This tensor moved or converted.
+
+        Takes a device, a dtype, both, or a tensor that has them. `non_blocking` changes nothing.
+        """
         if isinstance(target, Tensor):
             target, dtype = target.device, target.dtype
         names_device = isinstance(target, Device) or (
@@ -332,28 +372,37 @@ class PyTorchMethods(Tensor):
         return moved if dtype is None else moved.astype(dtype, copy=False)
 
     def cpu(self) -> Tensor:
+        """This tensor on the CPU: itself, or a copy through which gradients flow back."""
         return self.to_device("cpu")
 
     def cuda(self, device: Int = 0) -> Tensor:
+        """This tensor on the GPU numbered `device`: itself, or a copy through which gradients flow back."""
         return self.to_device(cuda(device))
 
     def bfloat16(self) -> Tensor:
+        """This tensor as bfloat16."""
         return self.astype("bfloat16")
 
     def half(self) -> Tensor:
+        """This tensor as float16."""
         return self.astype("float16")
 
     def float(self) -> Tensor:
+        """This tensor as float32."""
         return self.astype("float32")
 
     def double(self) -> Tensor:
+        """This tensor as float64."""
         return self.astype("float64")
 
     def int(self) -> Tensor:
+        """This tensor as int32."""
         return self.astype("int32")
 
     def long(self) -> Tensor:
+        """This tensor as int64."""
         return self.astype("int64")
 
     def bool(self) -> Tensor:
+        """Whether each element is nonzero."""
         return self.astype("bool")

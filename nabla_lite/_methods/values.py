@@ -89,6 +89,7 @@ class Values(Tensor):
         return sys.modules["nabla_lite"]
 
     def tolist(self) -> Any:
+        """The value as nested lists of Python numbers."""
         return recording.peek(self, "tolist()").tolist()
 
     def item(self) -> Any:

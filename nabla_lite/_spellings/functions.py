@@ -25,6 +25,7 @@ def as_tensor(data: TensorLike, dtype: DTypeLike = None, device: DeviceLike = No
 
 
 def is_tensor(obj: object) -> TypeGuard[Tensor]:
+    """Whether `obj` is a `Tensor`."""
     return isinstance(obj, Tensor)
 
 

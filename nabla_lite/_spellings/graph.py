@@ -30,11 +30,13 @@ def _visible(cell: Tensor) -> Node | None:
 
 
 def op_of(cell: Tensor) -> Op | None:
+    """The operation that made this tensor, or None for a leaf."""
     node = _visible(cell)
     return None if node is None else node.params["op"] if node.op is p.spelled else Recorded(node)
 
 
 def inputs_of(cell: Tensor) -> tuple[Any, ...]:
+    """The tensors from which `op` made this one."""
     node = _visible(cell)
     if node is not None and node.op is p.spelled:
         return tuple(node.params["arrange"](list(map(_tensor_at, node.inputs[1:]))))

@@ -78,6 +78,7 @@ class LibraryMethods(Tensor):
 
     @property
     def array(self) -> Array:
+        """`numpy()`, as an attribute."""
         return self.numpy()
 
     @array.setter
@@ -86,23 +87,27 @@ class LibraryMethods(Tensor):
 
     @property
     def xp(self) -> ModuleType:
+        """The array library for this tensor: CuPy on a GPU, and else NumPy."""
         return select_backend(self)
 
     @property
     def on_gpu(self) -> bool:
+        """Whether this tensor lives on a GPU."""
         return self._gpu is not None
 
     is_cuda = on_gpu
     block_until_ready = Values.realize
 
     def type(self, dtype: Any) -> Tensor:
+        """This tensor as `dtype`, or itself if it has that already."""
         return self.astype(dtype, copy=False)
 
     def to_gpu(self, device: int = 0) -> Self:
-        """Move this tensor itself, and its gradient."""
+        """Move this tensor itself, and its gradient, to a GPU."""
         return self._move_to(self.to_device(cuda(device)))
 
     def from_gpu(self) -> Self:
+        """Move this tensor itself, and its gradient, to the CPU."""
         return self._move_to(self.to_device(cpu()))
 
     def close_to(self, other: TensorLike, equal_nan: bool = False, rtol: float = 1e-4, **kwargs: Any) -> bool:
@@ -121,19 +126,27 @@ class LibraryMethods(Tensor):
 
     @property
     def at(self) -> _At:
+        """Updates that give a new tensor, as in JAX: `x.at[key].set(value)`, `.add`, `.max` and `.min`.
+
+        >>> nb.zeros(3).at[[0, 0, 2]].add(1).tolist()
+        [2.0, 0.0, 1.0]
+        """
         return _At(self)
 
     def set(self, key: Any, value: TensorLike) -> Tensor:
+        """A new tensor like this one, with `value` at `key`."""
         return self.at(key, value)
 
     # The graph
 
     @staticmethod
     def from_constant(data: TensorLike, requires_grad: bool = False) -> Tensor:
+        """A leaf with a copy of `data`, as `nb.tensor` makes."""
         return tensor(data, requires_grad)
 
     @staticmethod
     def from_operation(op: Op, inputs: Any) -> Any:
+        """The result of calling `op` on `inputs`."""
         return op(*inputs)
 
     op = property(graph.op_of)
@@ -141,6 +154,7 @@ class LibraryMethods(Tensor):
 
     @property
     def args(self) -> tuple[Any, ...] | None:
+        """`inputs`, or None for a leaf."""
         return graph.inputs_of(self) or None
 
     @property
@@ -162,6 +176,7 @@ class LibraryMethods(Tensor):
         return tuple(lambda gradient, n=n: op.gradient(gradient, self)[n] for n in range(count))
 
     def is_leaf(self) -> bool:
+        """Whether this tensor has no history."""
         node = here(self)._node
         return node.is_leaf or not node.tracked
 
@@ -173,6 +188,7 @@ class LibraryMethods(Tensor):
         return self
 
     def get_arguments(self) -> list[Any]:
+        """What `add_arguments` has given this tensor, or else its `args`."""
         return list(vars(self).get("_arguments") or self.args or ())
 
     def add_arguments(self, *arg_nodes: Tensor) -> None:
@@ -209,9 +225,11 @@ class LibraryMethods(Tensor):
         own._node.batch_mark = mark
 
     def to_batched(self) -> Tensor:
+        """The same value, with its leading axis marked as a batch. See `is_batched`."""
         return self._with_batch(BatchMark(1, len(self)))
 
     def from_batched(self) -> Tensor:
+        """The same value, with no axis marked as a batch."""
         return self._with_batch(None)
 
     def _with_batch(self, mark: BatchMark | None) -> Tensor:
@@ -235,6 +253,7 @@ class LibraryMethods(Tensor):
         )
 
     def einsum(self, subscript: str) -> Tensor:
+        """`nb.einsum` of this tensor alone, or of each example if it `is_batched`."""
         if not self.is_batched:
             return einsum(subscript, self)
         return vmap(lambda example: einsum(subscript, example))(self).to_batched()  # type: ignore[no-any-return]
@@ -251,7 +270,7 @@ class LibraryMethods(Tensor):
         return manipulation.broadcast_to(self[..., None], (*self.shape, n_repeats))
 
     def split(self, n_splits: int, axis: int = -1, *, dim: int | None = None) -> list[Tensor]:
-        """That many equal parts."""
+        """Cut this tensor into `n_splits` equal parts along an axis."""
         if dim is not None:
             raise TypeError(
                 "split(n, axis) gives n parts, and PyTorch's split(n, dim=) parts of size n. Use chunk(n, dim)"

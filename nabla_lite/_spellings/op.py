@@ -38,9 +38,11 @@ class TensorTuple(tuple[Any, ...]):
         return cls(items)
 
     def tuple(self) -> Sequence[Any]:
+        """The tensors, as a plain tuple."""
         return (*self,)
 
     def detach(self) -> TensorTuple:
+        """The same values, with no history."""
         return TensorTuple(item.detach() for item in self)
 
     def __add__(self, other: Any) -> TensorTuple:

@@ -20,6 +20,9 @@ def associative_scan(fn: Callable[[Any, Any], Any], elems: Any, reverse: bool = 
     """`[a, fn(a, b), fn(fn(a, b), c), ...]` along `axis` of a pytree, for a `fn` that is associative.
 
     `fn` is given many elements at once, along that axis. With `reverse`, it runs from the last element to the first.
+
+    >>> nb.associative_scan(nb.maximum, nb.tensor([2, 1, 5, 3])).tolist()
+    [2, 2, 5, 5]
     """
     given = Pytree.of(elems)
     leaves = [xp.moveaxis(x, axis, 0) for x in _tree.flatten(given.results(given.nodes))[0] if x is not None]

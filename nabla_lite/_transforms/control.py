@@ -52,6 +52,10 @@ def scan(
 
     All three may be pytrees. The carry keeps its shapes and dtypes. With `reverse`, the steps run from last to first.
     `unroll` is accepted for JAX's sake, and changes nothing.
+
+    >>> total, before = nb.scan(lambda total, x: (total + x, total), 0, nb.arange(4))
+    >>> total.item(), before.tolist()
+    (6, [0, 0, 1, 3])
     """
     sequence = Pytree.of(xs)
     steps = _length(sequence, length)
@@ -103,6 +107,9 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
     """`true_fun(*operands)` if `pred` holds, else `false_fun(*operands)`. Both must return the same shapes and dtypes.
 
     Only the chosen one runs, unless `vmap` has given `pred` several lanes.
+
+    >>> nb.cond(nb.tensor(False), nb.square, nb.negative, nb.tensor(3.0)).item()
+    -3.0
     """
     return _branch("cond", pred, true_fun, false_fun, operands)
 
@@ -168,6 +175,9 @@ def while_loop(
     """Repeat `value = body_fun(value)` while `cond_fun(value)` holds, and at most `max_steps` times.
 
     Only with `max_steps` has it a reverse mode, which takes time and memory for that many values.
+
+    >>> nb.while_loop(lambda x: x < 100, lambda x: x * 2, nb.tensor(3)).item()
+    192
     """
     if max_steps is None:
         return _while(cond_fun, body_fun, init_val)

@@ -121,6 +121,10 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
     """Returns `fun(*primals)` and its pullback, which takes a cotangent of that and gives one for each primal.
 
     With `has_aux`, `fun` returns (value, anything), and the second comes third here.
+
+    >>> value, pullback = nb.vjp(nb.square, nb.tensor([1.0, 2.0]))
+    >>> pullback(nb.tensor([1.0, 10.0]))[0].tolist()
+    [2.0, 40.0]
     """
     call = _Evaluation("vjp", fun, primals, has_aux)
     return call.as_function(call.pull_back, call.outputs, call.inputs)
@@ -136,7 +140,11 @@ def linearized(fun: Callable[[Any], Any], primal: Any, has_aux: bool) -> tuple[A
 def jvp(
     fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
 ) -> tuple[Any, ...]:
-    """Returns `fun(*primals)`, and its derivative in the direction of `tangents`; with `has_aux`, then the aux."""
+    """Returns `fun(*primals)`, and its derivative in the direction of `tangents`; with `has_aux`, then the aux.
+
+    >>> [x.item() for x in nb.jvp(nb.square, (nb.tensor(3.0),), (nb.tensor(1.0),))]
+    [9.0, 6.0]
+    """
     if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
         raise TypeError("jvp: primals and tangents must be tuples, with an entry for each argument")
     directions = _matching("jvp", tuple(tangents), Pytree.of(tuple(primals)))
@@ -193,7 +201,11 @@ def value_and_grad(
 
 
 def grad(fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Callable[..., Any]:
-    """Like `value_and_grad`, for the gradient alone; with `has_aux`, for (gradient, the second result of `fun`)."""
+    """Like `value_and_grad`, for the gradient alone; with `has_aux`, for (gradient, the second result of `fun`).
+
+    >>> nb.grad(lambda x: (x**2).sum())(nb.tensor([1.0, 3.0])).tolist()
+    [2.0, 6.0]
+    """
     both = value_and_grad(fun, argnums, has_aux)
 
     @functools.wraps(fun, updated=())

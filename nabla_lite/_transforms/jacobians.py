@@ -76,5 +76,9 @@ def jacfwd(fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: b
 
 
 def hessian(fun: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Callable[..., Any]:
-    """Make a function that gives the second derivatives of `fun`: forward mode over reverse."""
+    """Make a function that gives the second derivatives of `fun`: forward mode over reverse.
+
+    >>> nb.hessian(lambda x: x[0] ** 2 * x[1])(nb.tensor([1.0, 3.0])).tolist()
+    [[6.0, 2.0], [2.0, 0.0]]
+    """
     return jacfwd(jacrev(fun, argnums, has_aux), argnums, has_aux)

@@ -38,6 +38,9 @@ def vmap(
     `in_axes` is that axis, or None for an argument that every example shares; or a tuple, or a deeper pytree, with one
     for each positional argument. Keyword arguments are mapped along axis 0. `out_axes` is where results get the axis.
     `axis_size` gives the number of examples when no argument does.
+
+    >>> nb.vmap(nb.vecdot, in_axes=(0, None))(nb.eye(2), nb.tensor([5.0, 7.0])).tolist()
+    [5.0, 7.0]
     """
 
     @functools.wraps(fun, updated=())

@@ -26,7 +26,11 @@ class _LocationScale(Family):
 
 
 class Normal(_LocationScale):
-    """With mean `loc` and standard deviation `scale`."""
+    """The Gaussian distribution, with mean `loc` and standard deviation `scale`.
+
+    >>> nb.distributions.Normal(0.0, 2.0).cdf(0.0).item()
+    0.5
+    """
 
     stddev = parameter("scale")
     variance = property(lambda self: self.scale**2)
@@ -48,7 +52,7 @@ class Normal(_LocationScale):
 
 
 class LogNormal(_LocationScale):
-    """Of `exp(x)`, for an `x` that is `Normal(loc, scale)`."""
+    """The distribution of `exp(x)`, for an `x` that is `Normal(loc, scale)`."""
 
     mean = property(lambda self: xp.exp(self.loc + self.scale**2 / 2))
     mode = property(lambda self: xp.exp(self.loc - self.scale**2))
@@ -56,6 +60,7 @@ class LogNormal(_LocationScale):
 
     @property
     def base_dist(self) -> Normal:
+        """The distribution of the logarithm."""
         return Normal(self.loc, self.scale, validate_args=False)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
@@ -78,7 +83,7 @@ class LogNormal(_LocationScale):
 
 
 class HalfNormal(Family):
-    """Of `abs(x)`, for an `x` that is `Normal(0, scale)`."""
+    """The distribution of `abs(x)`, for an `x` that is `Normal(0, scale)`."""
 
     scale = parameter("scale")
     mean = property(lambda self: self.scale * math.sqrt(2 / math.pi))
@@ -91,6 +96,7 @@ class HalfNormal(Family):
 
     @property
     def base_dist(self) -> Normal:
+        """The normal distribution of which this is the positive half."""
         return Normal(0, self.scale, validate_args=False)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:

@@ -42,10 +42,12 @@ class _Trials(_Discrete):
 
     @property
     def probs(self) -> Tensor:
+        """The chance of a success."""
         return self._parameter("probs") if "probs" in self._given else xp.sigmoid(self.logits)
 
     @property
     def logits(self) -> Tensor:
+        """The logarithm of the odds of a success."""
         return self._parameter("logits") if "logits" in self._given else logit(self.probs)
 
     @property
@@ -116,7 +118,7 @@ class Binomial(_Trials):
         return xp.lgamma(self.total_count + 1) - xp.lgamma(x + 1) - xp.lgamma(rest + 1) + self._log_chance(x, rest)
 
     def entropy(self) -> Tensor:
-        """It sums over every count, so it reads the largest `total_count` if that is a tensor."""
+        """In nats. It sums over every count, so it reads the largest `total_count` if that is a tensor."""
         given = self._given["total_count"]
         most = int(given.max() if isinstance(given, Tensor) else given)
         counts = xp.arange(most + 1, device=ANYWHERE).reshape(-1, *[1] * len(self.batch_shape))
@@ -165,12 +167,14 @@ class Categorical(_Discrete):
 
     @property
     def probs(self) -> Tensor:
+        """The chance of each index, along the last axis."""
         if "logits" in self._given:
             return xp.softmax(self._parameter("logits"), -1)
         return self._parameter("probs") / self._parameter("probs").sum(-1, keepdims=True)
 
     @property
     def logits(self) -> Tensor:
+        """The logarithms of `probs`."""
         if "logits" in self._given:
             return xp.log_softmax(self._parameter("logits"), -1)
         return xp.where(self.probs == 0, -math.inf, xp.log(xp.where(self.probs == 0, 1, self.probs)))

@@ -17,6 +17,13 @@ class Distribution:
 
     has_rsample = False
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A property that is one formula takes its docstring from the one that it overrides."""
+        super().__init_subclass__(**options)
+        for name, member in vars(cls).items():
+            if type(member) is property and not member.__doc__ and hasattr(Distribution, name):
+                member.__doc__ = getattr(Distribution, name).__doc__
+
     def __init__(
         self, batch_shape: Sequence[int] = (), event_shape: Sequence[int] = (), validate_args: bool | None = None
     ) -> None:
@@ -52,7 +59,7 @@ class Distribution:
         raise self._lacks("icdf")
 
     def entropy(self) -> Tensor:
-        """In nats."""
+        """The expected value of `-log_prob`, in nats."""
         raise self._lacks("entropy")
 
     def perplexity(self) -> Tensor:
@@ -61,18 +68,22 @@ class Distribution:
 
     @property
     def mean(self) -> Tensor:
+        """The expected value of a draw."""
         raise self._lacks("mean")
 
     @property
     def mode(self) -> Tensor:
+        """The most likely value of a draw."""
         raise self._lacks("mode")
 
     @property
     def variance(self) -> Tensor:
+        """The variance of each element of a draw."""
         raise self._lacks("variance")
 
     @property
     def stddev(self) -> Tensor:
+        """The standard deviation: the root of `variance`."""
         return xp.sqrt(self.variance)
 
     def expand(self, batch_shape: Sequence[int]) -> Self:

@@ -38,7 +38,7 @@ COUNT = Constraint("a whole number, and at least 0", lambda x: (x >= 0) & (xp.fl
 
 
 def parameter(name: str) -> Any:
-    return property(lambda self: self._parameter(name))
+    return property(lambda self: self._parameter(name), doc=f"The parameter `{name}`, for the whole batch.")
 
 
 def one_of(owner: object, **given: TensorLike) -> tuple[str, TensorLike]:

@@ -83,17 +83,20 @@ class MultivariateNormal(Family):
 
     @property
     def scale_tril(self) -> Tensor:
+        """The lower triangular Cholesky factor of the covariance."""
         return self._for_the_batch(self._factor)
 
     @property
     @full_precision
     def covariance_matrix(self) -> Tensor:
+        """The covariance of each pair of elements of a draw."""
         return self._for_the_batch(
             self._matrix if self._form == "covariance_matrix" else self._factor @ self._factor.mT
         )
 
     @property
     def precision_matrix(self) -> Tensor:
+        """The inverse of the covariance."""
         if self._form == "precision_matrix":
             return self._for_the_batch(self._matrix)
         identity = xp.eye(self.event_shape[0], dtype=self._dtype, device=self._matrix.device)

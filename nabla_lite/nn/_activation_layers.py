@@ -26,54 +26,80 @@ class _AlongAxis(FunctionLayer):
 
 
 class ReLU(_MaybeInPlace):
+    """`relu` as a layer."""
+
     _function = staticmethod(_activations.relu)
 
 
 class ReLU6(_MaybeInPlace):
+    """`relu6` as a layer."""
+
     _function = staticmethod(_activations.relu6)
 
 
 class SELU(_MaybeInPlace):
+    """`selu` as a layer."""
+
     _function = staticmethod(_activations.selu)
 
 
 class SiLU(_MaybeInPlace):
+    """`silu` as a layer."""
+
     _function = staticmethod(_activations.silu)
 
 
 class Mish(_MaybeInPlace):
+    """`mish` as a layer."""
+
     _function = staticmethod(_activations.mish)
 
 
 class Hardswish(_MaybeInPlace):
+    """`hardswish` as a layer."""
+
     _function = staticmethod(_activations.hardswish)
 
 
 class Hardsigmoid(_MaybeInPlace):
+    """`hardsigmoid` as a layer."""
+
     _function = staticmethod(_activations.hardsigmoid)
 
 
 class Sigmoid(_Plain):
+    """`sigmoid` as a layer."""
+
     _function = staticmethod(_activations.sigmoid)
 
 
 class LogSigmoid(_Plain):
+    """`logsigmoid` as a layer."""
+
     _function = staticmethod(_activations.logsigmoid)
 
 
 class Tanh(_Plain):
+    """`tanh` as a layer."""
+
     _function = staticmethod(_activations.tanh)
 
 
 class Softmax(_AlongAxis):
+    """`softmax` as a layer."""
+
     _function = staticmethod(_activations.softmax)
 
 
 class LogSoftmax(_AlongAxis):
+    """`log_softmax` as a layer."""
+
     _function = staticmethod(_activations.log_softmax)
 
 
 class LeakyReLU(FunctionLayer):
+    """`leaky_relu` as a layer."""
+
     _function = staticmethod(_activations.leaky_relu)
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
@@ -81,6 +107,8 @@ class LeakyReLU(FunctionLayer):
 
 
 class ELU(FunctionLayer):
+    """`elu` as a layer."""
+
     _function = staticmethod(_activations.elu)
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
@@ -88,6 +116,8 @@ class ELU(FunctionLayer):
 
 
 class Hardtanh(FunctionLayer):
+    """`hardtanh` as a layer."""
+
     _function = staticmethod(_activations.hardtanh)
 
     def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
@@ -95,6 +125,8 @@ class Hardtanh(FunctionLayer):
 
 
 class Softplus(FunctionLayer):
+    """`softplus` as a layer."""
+
     _function = staticmethod(_activations.softplus)
 
     def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
@@ -102,6 +134,8 @@ class Softplus(FunctionLayer):
 
 
 class GELU(FunctionLayer):
+    """`gelu` as a layer."""
+
     _function = staticmethod(_activations.gelu)
 
     def __init__(self, approximate: str = "none") -> None:
@@ -109,6 +143,8 @@ class GELU(FunctionLayer):
 
 
 class GLU(FunctionLayer):
+    """`glu` as a layer."""
+
     _function = staticmethod(_activations.glu)
 
     def __init__(self, dim: int = -1) -> None:
@@ -116,6 +152,8 @@ class GLU(FunctionLayer):
 
 
 class PReLU(Module):
+    """`prelu` with `num_parameters` slopes of its own, which start at `init`."""
+
     def __init__(
         self, num_parameters: int = 1, init: float = 0.25, device: DeviceLike = None, dtype: DTypeLike = None
     ) -> None:
@@ -125,9 +163,11 @@ class PReLU(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Set each slope to `init`."""
         constant_(self.weight, self.init)
 
     def forward(self, input: TensorLike) -> Tensor:
+        """`input` where it is positive, and elsewhere `input` times its channel's slope."""
         return _activations.prelu(input, self.weight)
 
     def extra_repr(self) -> str:

@@ -20,10 +20,12 @@ def _finish(input: TensorLike, result: Tensor, inplace: bool = False) -> Tensor:
 
 
 def relu(input: TensorLike, inplace: bool = False) -> Tensor:
+    """`input` where it is positive, and 0 elsewhere. With `inplace`, `input` itself is updated."""
     return updated_if(inplace, input, activations.relu(input))
 
 
 def leaky_relu(input: TensorLike, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """`input` where it is positive, and `negative_slope * input` elsewhere."""
     x = widened(input)
     return _finish(input, where(x > 0, x, x * negative_slope), inplace)
 
@@ -47,29 +49,35 @@ def hardtanh(input: TensorLike, min_val: float = -1.0, max_val: float = 1.0, inp
 
 
 def relu6(input: TensorLike, inplace: bool = False) -> Tensor:
+    """`input`, clipped to between 0 and 6."""
     return hardtanh(input, 0, 6, inplace)
 
 
 def hardsigmoid(input: TensorLike, inplace: bool = False) -> Tensor:
+    """`relu6(input + 3) / 6`: a sigmoid made of straight lines."""
     return _finish(input, relu6(widened(input) + 3) / 6, inplace)
 
 
 def hardswish(input: TensorLike, inplace: bool = False) -> Tensor:
+    """`input * hardsigmoid(input)`."""
     x = widened(input)
     return _finish(input, x * hardsigmoid(x), inplace)
 
 
 def elu(input: TensorLike, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`input` where it is positive, and `alpha * (exp(input) - 1)` elsewhere."""
     x = widened(input)
     # An overflow in the branch that is not taken would still make the gradient NaN.
     return _finish(input, where(x > 0, x, alpha * expm1(where(x > 0, 0, x))), inplace)
 
 
 def selu(input: TensorLike, inplace: bool = False) -> Tensor:
+    """`elu`, with the scale and the `alpha` that keep a mean of 0 and a variance of 1."""
     return _finish(input, _SELU_SCALE * elu(widened(input), _SELU_ALPHA), inplace)
 
 
 def gelu(input: TensorLike, approximate: str = "none") -> Tensor:
+    """`input` times the standard normal's probability of being below it. `approximate` is "none" or "tanh"."""
     require_choice("gelu", "approximate", approximate, ("none", "tanh"))
     x = widened(input)
     if approximate == "none":
@@ -80,29 +88,35 @@ def gelu(input: TensorLike, approximate: str = "none") -> Tensor:
 
 
 def sigmoid(input: TensorLike) -> Tensor:
+    """The logistic function, `1 / (1 + exp(-input))`."""
     return activations.sigmoid(input)
 
 
 def tanh(input: TensorLike) -> Tensor:
+    """The hyperbolic tangent of each element."""
     return elementwise.tanh(input)
 
 
 def silu(input: TensorLike, inplace: bool = False) -> Tensor:
+    """`input * sigmoid(input)`."""
     x = widened(input)
     return _finish(input, x * x.sigmoid(), inplace)
 
 
 def mish(input: TensorLike, inplace: bool = False) -> Tensor:
+    """`input * tanh(softplus(input))`."""
     x = widened(input)
     return _finish(input, x * activations.softplus(x).tanh(), inplace)
 
 
 def softplus(input: TensorLike, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """`log(1 + exp(beta * input)) / beta`, or `input` itself where `beta * input` is above `threshold`."""
     x = widened(input)
     return _finish(input, where(x * beta > threshold, x, activations.softplus(x * beta) / beta))
 
 
 def logsigmoid(input: TensorLike) -> Tensor:
+    """`log(sigmoid(input))`, which stays finite where the sigmoid underflows."""
     return _finish(input, -activations.softplus(-widened(input)))
 
 
@@ -124,8 +138,10 @@ def _softmax_operands(name: str, input: TensorLike, dim: int | None, dtype: DTyp
 
 
 def softmax(input: TensorLike, dim: int | None = None, *, dtype: DTypeLike = None) -> Tensor:
+    """`exp(input)`, scaled to sum to 1 along `dim`. The input is first converted to `dtype`, if there is one."""
     return activations.softmax(*_softmax_operands("softmax", input, dim, dtype))
 
 
 def log_softmax(input: TensorLike, dim: int | None = None, *, dtype: DTypeLike = None) -> Tensor:
+    """`log(softmax(input, dim))`, which stays finite where the softmax underflows."""
     return activations.log_softmax(*_softmax_operands("log_softmax", input, dim, dtype))

@@ -82,9 +82,13 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """A bool `attn_mask` is True where attention is allowed, and a float one is added to the scores.
+    """`softmax(query @ key.mT * scale) @ value`, for inputs of shape (..., length, features).
+
+    A bool `attn_mask` is True where attention is allowed, and a float one is added to the scores.
 
     With `enable_gqa`, each head of the keys and values, on axis -3, serves several adjacent heads of the queries.
+
+    `scale` is by default 1 over the root of the features. With `is_causal`, no query sees a later key.
     """
     name = "scaled_dot_product_attention"
     q, k, v = as_tensor(query), as_tensor(key), as_tensor(value)
@@ -111,7 +115,10 @@ def scaled_dot_product_attention(
 
 
 class MultiheadAttention(Module):
-    """Here a bool mask is True where attention is not allowed: the reverse of `scaled_dot_product_attention`."""
+    """Attention in `num_heads` heads, with projections before and after.
+
+    Here a bool mask is True where attention is not allowed: the reverse of `scaled_dot_product_attention`.
+    """
 
     def __init__(
         self,
@@ -169,6 +176,12 @@ class MultiheadAttention(Module):
         average_attn_weights: bool = True,
         is_causal: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
+        """The output for each query, and with `need_weights` its weights over the keys, or else None.
+
+        The inputs are (length, N, features), or (N, length, features) with `batch_first`. `key_padding_mask` hides some
+        of each example's keys, and `attn_mask` hides pairs. The weights are averaged over the heads if
+        `average_attn_weights`.
+        """
         inputs = [as_tensor(query), as_tensor(key), as_tensor(value)]
         self._check(*inputs)
         swaps = inputs[0].ndim == 3 and not self.batch_first

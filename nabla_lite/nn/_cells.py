@@ -85,9 +85,11 @@ class _Cell(Recurrence):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draw the parameters anew, uniformly within `1 / sqrt(hidden_size)` of 0."""
         init_by_fan_in(self.hidden_size, *self.parameters())
 
     def forward(self, input: TensorLike, hx: Any = None) -> Any:
+        """The next state, from an `input` of shape (N, input_size) and the state `hx`, which is zeros by default."""
         name, x = type(self).__name__, as_tensor(input)
         if x.ndim not in (1, 2) or x.shape[-1] != self.input_size:
             raise ValueError(
@@ -103,6 +105,8 @@ class _Cell(Recurrence):
 
 
 class RNNCell(PlainRecurrence, _Cell):
+    """One step of a plain recurrent network: `h = cell(x, h)`. `nonlinearity` is "tanh" or "relu"."""
+
     def __init__(
         self,
         input_size: int,
@@ -120,8 +124,8 @@ class RNNCell(PlainRecurrence, _Cell):
 
 
 class GRUCell(GRURecurrence, _Cell):
-    """`h = cell(x, h)`."""
+    """One step of a gated recurrent unit: `h = cell(x, h)`."""
 
 
 class LSTMCell(LSTMRecurrence, _Cell):
-    """`h, c = cell(x, (h, c))`."""
+    """One step of a long short-term memory: `h, c = cell(x, (h, c))`."""

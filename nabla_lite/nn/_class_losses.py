@@ -61,7 +61,7 @@ def nll_loss(
     ignore_index: int = -100,
     reduction: str = "mean",
 ) -> Tensor:
-    """`input` holds log-probabilities, and `target` labels."""
+    """`cross_entropy` without its `log_softmax`: `input` holds log-probabilities, and `target` labels."""
     scores = widened(input)
     classes = _Classes("nll_loss", scores, weight)
     return narrowed_unless_autocast(
@@ -78,7 +78,16 @@ def cross_entropy(
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """`input` holds logits. `target` holds labels, or probabilities in the shape of `input`."""
+    """The loss of a classifier, whose classes are on axis 1.
+
+    `input` holds logits. `target` holds labels, or probabilities in the shape of `input`.
+
+    `weight` has a factor for each class, and a label of `ignore_index` does not count. `label_smoothing` moves that
+    share of each target to all classes evenly. `reduction` is "mean", "sum" or "none".
+
+    >>> round(nb.nn.functional.cross_entropy(nb.zeros(3, 2), nb.tensor([0, 1, 1])).item(), 4)
+    0.6931
+    """
     require_fraction("cross_entropy", "label_smoothing", label_smoothing)
     logits, target = widened(input), as_tensor(target)
     classes = _Classes("cross_entropy", logits, weight)

@@ -68,11 +68,13 @@ class _List(_Container):
         self._renumber(items)
 
     def append(self, item: Any) -> Self:
+        """Add `item` at the end."""
         taken = self._entries()
         self._put(next(str(n) for n in itertools.count(len(taken)) if str(n) not in taken), item)
         return self
 
     def extend(self, items: Iterable[Any]) -> Self:
+        """Add each of `items` at the end."""
         for item in list(items):
             self.append(item)
         return self
@@ -80,11 +82,13 @@ class _List(_Container):
     __iadd__ = extend
 
     def insert(self, index: int, item: Any) -> Self:
+        """Add `item` before position `index`."""
         *items, added = self.append(item)  # appending first refuses a bad item before anything has moved
         self._renumber([*items[:index], added, *items[index:]])
         return self
 
     def pop(self, index: int | slice = -1) -> Any:
+        """Remove the item at `index`, and return it."""
         item = self[index]
         del self[index]
         return item
@@ -94,7 +98,12 @@ class _List(_Container):
 
 
 class Sequential(_List):
-    """Calls its modules in order. They are given one by one, or as one dict that names them."""
+    """Calls its modules in order. They are given one by one, or as one dict that names them.
+
+    >>> model = nb.nn.Sequential(nb.nn.Linear(4, 8), nb.nn.ReLU(), nb.nn.Linear(8, 2))
+    >>> model(nb.ones(5, 4)).shape
+    (5, 2)
+    """
 
     def __init__(self, *modules: Any) -> None:
         super().__init__()
@@ -106,12 +115,15 @@ class Sequential(_List):
         return Sequential(dict(entries))
 
     def forward(self, input: Any) -> Any:
+        """Give `input` to the first module, and each result to the next."""
         for module in self:
             input = module(input)
         return input
 
 
 class ModuleList(_List):
+    """A list of modules, whose parameters count as those of the module that holds it."""
+
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__()
         self.extend(() if modules is None else modules)
@@ -129,6 +141,8 @@ class ModuleList(_List):
 
 
 class ParameterList(_OfParameters, _List):
+    """A list of parameters, which count as those of the module that holds it."""
+
     def __init__(self, values: Iterable[Tensor] | None = None) -> None:
         super().__init__()
         self.extend(() if values is None else values)
@@ -157,39 +171,52 @@ class _Dict(_Container):
         self.pop(key)
 
     def keys(self) -> KeysView[str]:
+        """The names, in order."""
         return self._entries().keys()
 
     def values(self) -> ValuesView[Any]:
+        """The items, in order."""
         return self._entries().values()
 
     def items(self) -> ItemsView[str, Any]:
+        """The pairs of a name and an item, in order."""
         return self._entries().items()
 
     def pop(self, key: str) -> Any:
+        """Remove the item at `key`, and return it."""
         item = self[key]
         delattr(self, key)
         return item
 
     def clear(self) -> None:
+        """Remove every item."""
         for key in self:
             delattr(self, key)
 
     def update(self, pairs: Pairs) -> None:
+        """Add or replace the items of a mapping, or of a sequence of pairs."""
         for key, item in dict(pairs).items():
             self._put(key, item)
 
 
 class ModuleDict(_Dict):
+    """A dict of modules, whose parameters count as those of the module that holds it."""
+
     def __init__(self, modules: Pairs | None = None) -> None:
         super().__init__()
         self.update(modules or ())
 
 
 class ParameterDict(_OfParameters, _Dict):
+    """A dict of parameters, which count as those of the module that holds it."""
+
     def __init__(self, parameters: Pairs | None = None) -> None:
         super().__init__()
         self.update(parameters or ())
 
     def update(self, pairs: Pairs) -> None:
-        """A plain dict goes in sorted by key, as in PyTorch, so that an optimiser's state lines up with that one's."""
+        """Add or replace parameters.
+
+        A plain dict goes in sorted by key, as in PyTorch, so that an optimiser's state lines up with that one's.
+        """
         super().update(sorted(pairs.items()) if type(pairs) is dict else pairs)

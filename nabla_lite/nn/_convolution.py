@@ -136,9 +136,11 @@ class _Conv(Module):
         return _padding(type(self).__name__, self.padding, self.kernel_size, self.stride, self.dilation)
 
     def reset_parameters(self) -> None:
+        """Draw the weight and the bias anew, uniformly within `1 / sqrt(fan_in)` of 0."""
         init_by_fan_in(math.prod(self.weight.shape[1:]), self.weight, self.bias)
 
     def forward(self, input: TensorLike) -> Tensor:
+        """Convolve an `input` of shape (N, in_channels, ...), or that without N."""
         padding: Size | str = self.padding
         if self.padding_mode != "zeros":
             input, padding = pad(input, [n for pair in self._margins()[::-1] for n in pair], self.padding_mode), 0
@@ -175,7 +177,10 @@ class _ConvTranspose(_Conv):
         self.output_padding = per_axis(type(self).__name__, "output_padding", output_padding, self._rank, least=0)
 
     def forward(self, input: TensorLike, output_size: Lengths | None = None) -> Tensor:
-        """Several input sizes convolve to one. `output_size` chooses among them, in place of `output_padding`."""
+        """Spread out an `input` of shape (N, in_channels, ...).
+
+        Several input sizes convolve to one. `output_size` chooses among them, in place of `output_padding`.
+        """
         extra = self.output_padding if output_size is None else self._padding_for(as_tensor(input).shape, output_size)
         layout = self.stride, self.padding, extra, self.groups, self.dilation
         return type(self)._function(input, self.weight, self.bias, *layout)

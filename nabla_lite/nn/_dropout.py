@@ -24,6 +24,7 @@ def _dropped(name: str, input: TensorLike, draws: Lengths, p: float, training: b
 
 
 def dropout(input: TensorLike, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """In `training`, zero each element with the chance `p`, and scale the rest by `1 / (1 - p)`."""
     return _dropped("dropout", input, as_tensor(input).shape, p, training, inplace)
 
 
@@ -49,6 +50,7 @@ class _Dropout(Module):
         self.p, self.inplace = p, inplace
 
     def forward(self, input: TensorLike) -> Tensor:
+        """Drop parts of `input` in training, and pass it on as it is in evaluation."""
         return self._function(input, self.p, self.training, self.inplace)
 
     def extra_repr(self) -> str:
@@ -56,12 +58,18 @@ class _Dropout(Module):
 
 
 class Dropout(_Dropout):
+    """`dropout` as a layer."""
+
     _function = staticmethod(dropout)
 
 
 class Dropout2d(_Dropout):
+    """`dropout2d` as a layer."""
+
     _function = staticmethod(dropout2d)
 
 
 class Dropout3d(_Dropout):
+    """`dropout3d` as a layer."""
+
     _function = staticmethod(dropout3d)

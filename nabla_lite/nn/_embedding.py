@@ -59,13 +59,18 @@ def class_numbers(name: str, labels: TensorLike, count: int, exempt: int | None 
 
 
 def one_hot(tensor: TensorLike, num_classes: int = -1) -> Tensor:
-    """Adds a last axis of int64. Without `num_classes` it reads the greatest label, and so cannot be traced."""
+    """For each label, a 1 among zeros.
+
+    Adds a last axis of int64. Without `num_classes` it reads the greatest label, and so cannot be traced.
+    """
     count = int(as_tensor(tensor).max()) + 1 if num_classes == -1 else num_classes
     labels = class_numbers("one_hot", tensor, count)
     return (labels[..., None] == arange(count, dtype=labels.dtype, device=ANYWHERE)).long()
 
 
 class Embedding(Module):
+    """A table of `num_embeddings` vectors of length `embedding_dim`. Row `padding_idx` gets no gradient."""
+
     def __init__(
         self,
         num_embeddings: int,
@@ -102,16 +107,19 @@ class Embedding(Module):
         scale_grad_by_freq: bool = False,
         sparse: bool = False,
     ) -> Self:
+        """A layer with the matrix `embeddings` as its weight, which is not trained if `freeze`."""
         table = checked_table("from_pretrained", embeddings)
         rows, width = table.shape
         return cls(rows, width, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse, table, freeze)
 
     def reset_parameters(self) -> None:
+        """Draw the table anew from a standard normal, with zeros in row `padding_idx`."""
         normal_(self.weight)
         if self.padding_idx is not None:
             zeros_(self.weight.data[self.padding_idx])
 
     def forward(self, input: TensorLike) -> Tensor:
+        """The vector for each id in `input`, along a new last axis."""
         return embedding(input, self.weight, self.padding_idx)
 
     def extra_repr(self) -> str:

@@ -46,7 +46,10 @@ def embedding_bag(
     include_last_offset: bool = False,
     padding_idx: int | None = None,
 ) -> Tensor:
-    """A bag is a row of a matrix of ids, or a vector from one of `offsets` to the next. An empty one gives 0."""
+    """The "sum", "mean" or "max", as `mode` says, of the rows of `weight` in each bag.
+
+    A bag is a row of a matrix of ids, or a vector from one of `offsets` to the next. An empty one gives 0.
+    """
     name, ids, table = "embedding_bag", as_tensor(input), checked_table("embedding_bag", weight)
     refuse_options(name, max_norm, scale_grad_by_freq, sparse)
     require_choice(name, "mode", mode, _MODES)
@@ -110,11 +113,13 @@ class EmbeddingBag(Embedding):
         include_last_offset: bool = False,
         padding_idx: int | None = None,
     ) -> Self:
+        """A layer with the matrix `embeddings` as its weight, which is not trained if `freeze`."""
         table = checked_table("from_pretrained", embeddings)
         options = max_norm, norm_type, scale_grad_by_freq, mode, sparse, table, include_last_offset, padding_idx
         return cls(table.shape[0], table.shape[1], *options).requires_grad_(not freeze)
 
     def forward(self, input: TensorLike, offsets: TensorLike = None, per_sample_weights: TensorLike = None) -> Tensor:
+        """One vector for each bag of ids in `input`. See `embedding_bag`."""
         return embedding_bag(
             input,
             self.weight,

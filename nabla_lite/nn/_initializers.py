@@ -24,28 +24,33 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
 
 @warns_if_lost
 def constant_(tensor: Tensor, val: float) -> Tensor:
+    """Fill `tensor` with `val`, unseen by autodiff."""
     with no_grad():
         return tensor.fill_(val)
 
 
 @warns_if_lost
 def zeros_(tensor: Tensor) -> Tensor:
+    """Fill `tensor` with zeros, unseen by autodiff."""
     return constant_(tensor, 0)
 
 
 @warns_if_lost
 def ones_(tensor: Tensor) -> Tensor:
+    """Fill `tensor` with ones, unseen by autodiff."""
     return constant_(tensor, 1)
 
 
 @warns_if_lost
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
+    """Fill `tensor` with uniform random numbers from `a` to `b`."""
     with no_grad():
         return tensor.uniform_(a, b)
 
 
 @warns_if_lost
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
+    """Fill `tensor` with normal random numbers of that `mean` and `std`."""
     with no_grad():
         return tensor.normal_(mean, std)
 
@@ -63,7 +68,7 @@ def _inverse_erf(y: Tensor) -> Tensor:
 
 @warns_if_lost
 def trunc_normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0) -> Tensor:
-    """A normal distribution, without its parts below `a` and above `b`."""
+    """Fill `tensor` from a normal distribution without its parts below `a` and above `b`."""
     if not (std > 0 and a <= b and max(a - mean, mean - b) <= _FARTHEST_TAIL * std):
         raise ValueError(
             f"trunc_normal_: needs std > 0, and a <= b that come within {_FARTHEST_TAIL} std of the mean, "
@@ -99,27 +104,37 @@ def _uniform_with_std(tensor: Tensor, std: float) -> Tensor:
 
 @warns_if_lost
 def xavier_uniform_(tensor: Tensor, gain: float = 1.0) -> Tensor:
+    """Fill `tensor` uniformly, with a standard deviation of `gain * sqrt(2 / (fan_in + fan_out))`."""
     return _uniform_with_std(tensor, _xavier_std("xavier_uniform_", tensor, gain))
 
 
 @warns_if_lost
 def xavier_normal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
+    """Fill `tensor` from a normal with a standard deviation of `gain * sqrt(2 / (fan_in + fan_out))`."""
     return normal_(tensor, std=_xavier_std("xavier_normal_", tensor, gain))
 
 
 @warns_if_lost
 def kaiming_uniform_(tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu") -> Tensor:
+    """Fill `tensor` uniformly, with the standard deviation of `kaiming_normal_`."""
     return _uniform_with_std(tensor, _kaiming_std("kaiming_uniform_", tensor, a, mode, nonlinearity))
 
 
 @warns_if_lost
 def kaiming_normal_(tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu") -> Tensor:
+    """Fill `tensor` from a normal with a standard deviation of `calculate_gain(nonlinearity, a) / sqrt(fan)`.
+
+    `mode` is "fan_in" or "fan_out".
+    """
     return normal_(tensor, std=_kaiming_std("kaiming_normal_", tensor, a, mode, nonlinearity))
 
 
 @warns_if_lost
 def orthogonal_(tensor: Tensor, gain: float = 1) -> Tensor:
-    """Orthonormal rows or columns, whichever are fewer. NumPy does the factoring, so this cannot be traced."""
+    """Fill `tensor` with orthonormal rows or columns, whichever are fewer, times `gain`.
+
+    NumPy does the factoring, so this cannot be traced.
+    """
     if tensor.ndim < 2:
         raise ValueError(f"orthogonal_: needs a tensor with at least two axes, not shape {tensor.shape}")
     rows, columns = len(tensor), math.prod(tensor.shape[1:])

@@ -57,6 +57,7 @@ class FunctionLayer(Module):
         return {name: getattr(self, name) for name in self._option_names}
 
     def forward(self, input: TensorLike) -> Tensor:
+        """Apply the layer's function to `input`, with the layer's options."""
         return self._function(input, **self._options())
 
     def extra_repr(self) -> str:

@@ -23,6 +23,12 @@ def linear(input: TensorLike, weight: TensorLike, bias: TensorLike = None) -> Te
 
 
 class Linear(Module):
+    """`input @ weight.T + bias`, with a weight of shape (out_features, in_features), and optionally a `bias`.
+
+    >>> nb.nn.Linear(3, 2)(nb.ones(5, 3)).shape
+    (5, 2)
+    """
+
     def __init__(
         self, in_features: int, out_features: int, bias: bool = True, device: DeviceLike = None, dtype: DTypeLike = None
     ) -> None:
@@ -33,9 +39,11 @@ class Linear(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draw the weight and the bias anew, uniformly within `1 / sqrt(in_features)` of 0."""
         init_by_fan_in(self.in_features, self.weight, self.bias)
 
     def forward(self, input: TensorLike) -> Tensor:
+        """Map the last axis of `input` from `in_features` to `out_features`."""
         return linear(input, self.weight, self.bias)
 
     def extra_repr(self) -> str:

@@ -24,6 +24,7 @@ class _Loss(FunctionLayer):
             self.register_buffer(name, None if weight is None else as_tensor(weight))
 
     def forward(self, input: TensorLike, target: TensorLike) -> Tensor:  # type: ignore[override]
+        """The loss of `input` against `target`."""
         return self._function(input, target, **self._options())
 
     def extra_repr(self) -> str:
@@ -31,6 +32,8 @@ class _Loss(FunctionLayer):
 
 
 class MSELoss(_Loss):
+    """`mse_loss` as a layer."""
+
     _function = staticmethod(_losses.mse_loss)
 
     def __init__(self, *, reduction: str = "mean") -> None:
@@ -38,6 +41,8 @@ class MSELoss(_Loss):
 
 
 class L1Loss(_Loss):
+    """`l1_loss` as a layer."""
+
     _function = staticmethod(_losses.l1_loss)
 
     def __init__(self, *, reduction: str = "mean") -> None:
@@ -45,6 +50,8 @@ class L1Loss(_Loss):
 
 
 class SmoothL1Loss(_Loss):
+    """`smooth_l1_loss` as a layer."""
+
     _function = staticmethod(_losses.smooth_l1_loss)
 
     def __init__(self, *, reduction: str = "mean", beta: float = 1.0) -> None:
@@ -52,6 +59,8 @@ class SmoothL1Loss(_Loss):
 
 
 class HuberLoss(_Loss):
+    """`huber_loss` as a layer."""
+
     _function = staticmethod(_losses.huber_loss)
 
     def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
@@ -59,6 +68,8 @@ class HuberLoss(_Loss):
 
 
 class BCELoss(_Loss):
+    """`binary_cross_entropy` as a layer."""
+
     _function = staticmethod(_losses.binary_cross_entropy)
 
     def __init__(self, weight: TensorLike = None, *, reduction: str = "mean") -> None:
@@ -66,6 +77,8 @@ class BCELoss(_Loss):
 
 
 class BCEWithLogitsLoss(_Loss):
+    """`binary_cross_entropy_with_logits` as a layer."""
+
     _function = staticmethod(_losses.binary_cross_entropy_with_logits)
 
     def __init__(self, weight: TensorLike = None, *, reduction: str = "mean", pos_weight: TensorLike = None) -> None:
@@ -73,6 +86,8 @@ class BCEWithLogitsLoss(_Loss):
 
 
 class KLDivLoss(_Loss):
+    """`kl_div` as a layer."""
+
     _function = staticmethod(_losses.kl_div)
 
     def __init__(self, *, reduction: str = "mean", log_target: bool = False) -> None:
@@ -80,6 +95,8 @@ class KLDivLoss(_Loss):
 
 
 class NLLLoss(_Loss):
+    """`nll_loss` as a layer."""
+
     _function = staticmethod(_class_losses.nll_loss)
 
     def __init__(self, weight: TensorLike = None, *, ignore_index: int = -100, reduction: str = "mean") -> None:
@@ -87,6 +104,8 @@ class NLLLoss(_Loss):
 
 
 class CrossEntropyLoss(_Loss):
+    """`cross_entropy` as a layer."""
+
     _function = staticmethod(_class_losses.cross_entropy)
 
     def __init__(

@@ -31,11 +31,13 @@ def _error(name: str, input: TensorLike, target: TensorLike) -> Tensor:
 
 
 def mse_loss(input: TensorLike, target: TensorLike, *, reduction: str = "mean") -> Tensor:
+    """The squared difference of `input` and `target`. `reduction` is "mean", "sum" or "none"."""
     error = _error("mse_loss", input, target)
     return narrowed_unless_autocast(reduced("mse_loss", error.square(), reduction), input, target)
 
 
 def l1_loss(input: TensorLike, target: TensorLike, *, reduction: str = "mean") -> Tensor:
+    """The absolute difference of `input` and `target`. `reduction` is "mean", "sum" or "none"."""
     error = _error("l1_loss", input, target)
     return narrowed_unless_autocast(reduced("l1_loss", error.abs(), reduction), input, target)
 
@@ -47,6 +49,7 @@ def _rounded_abs(error: Tensor, width: float) -> Tensor:
 
 
 def smooth_l1_loss(input: TensorLike, target: TensorLike, *, reduction: str = "mean", beta: float = 1.0) -> Tensor:
+    """`l1_loss` less `beta / 2`, rounded off by a parabola where the difference is below `beta`."""
     if beta < 0:
         raise ValueError(f"smooth_l1_loss: beta must not be negative, and is {beta}")
     error = _error("smooth_l1_loss", input, target)
@@ -55,6 +58,7 @@ def smooth_l1_loss(input: TensorLike, target: TensorLike, *, reduction: str = "m
 
 
 def huber_loss(input: TensorLike, target: TensorLike, reduction: str = "mean", delta: float = 1.0) -> Tensor:
+    """Half the squared difference up to `delta`, and linear beyond. `reduction` is "mean", "sum" or "none"."""
     if not delta > 0:
         raise ValueError(f"huber_loss: delta must be positive, and is {delta}")
     losses = delta * _rounded_abs(_error("huber_loss", input, target), delta)
@@ -73,7 +77,10 @@ def _weighted(name: str, losses: Tensor, weight: TensorLike) -> Tensor:
 def binary_cross_entropy(
     input: TensorLike, target: TensorLike, weight: TensorLike = None, *, reduction: str = "mean"
 ) -> Tensor:
-    """`input` holds probabilities. One outside [0, 1] gives NaN."""
+    """`-(target * log(input) + (1 - target) * log(1 - input))`, times `weight`.
+
+    `input` holds probabilities. One outside [0, 1] gives NaN.
+    """
     name = "binary_cross_entropy"
     x, y = _alike(name, input, target)
     fixed = x.detach()
@@ -93,6 +100,10 @@ def binary_cross_entropy_with_logits(
     reduction: str = "mean",
     pos_weight: TensorLike = None,
 ) -> Tensor:
+    """`binary_cross_entropy` of `sigmoid(input)`, computed stably.
+
+    `weight` scales each element's loss, and `pos_weight` the part of it for a target of 1.
+    """
     name = "binary_cross_entropy_with_logits"
     x, y = _alike(name, input, target)
     # The loss is softplus(x) for a target of 0 and softplus(-x) for 1. They share a tail, and nothing is subtracted.
@@ -104,7 +115,10 @@ def binary_cross_entropy_with_logits(
 
 
 def kl_div(input: TensorLike, target: TensorLike, *, reduction: str = "mean", log_target: bool = False) -> Tensor:
-    """`input` holds log-probabilities. "batchmean" gives the divergence for each sample, and "mean" does not."""
+    """`target * (log(target) - input)`. With `log_target`, the target is a logarithm too.
+
+    `input` holds log-probabilities. "batchmean" gives the divergence for each sample, and "mean" does not.
+    """
     require_choice("kl_div", "reduction", reduction, ("none", "mean", "sum", "batchmean"))
     x, y = widened(input), widened(target)
     common_shape("kl_div", [x.shape, y.shape])

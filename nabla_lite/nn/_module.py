@@ -83,6 +83,7 @@ class Module(LoggedAttributes):
     forward: Callable[..., Any]
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[no-redef]
+        """Compute the module's result. A subclass defines this, and callers call the module itself."""
         raise NotImplementedError(f"{type(self).__name__} has no forward method")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -136,13 +137,15 @@ class Module(LoggedAttributes):
         self._set(name, value, role)
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Add a parameter, or a place for one, as the attribute `name`."""
         self._register(name, param, _Role.PARAMETER)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
-        """State that is not trained. It follows `to`, and is in the `state_dict` if `persistent`."""
+        """Add state that is not trained. It follows `to`, and is in the `state_dict` if `persistent`."""
         self._register(name, tensor, _Role.BUFFER if persistent else _Role.UNSAVED_BUFFER)
 
     def add_module(self, name: str, module: Module | None) -> None:
+        """Add a child module as the attribute `name`."""
         self._register(name, module, _Role.MODULE)
 
     register_module = add_module
@@ -156,9 +159,11 @@ class Module(LoggedAttributes):
     # Walking the tree. What is shared, such as a tied weight, comes once.
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
+        """Each direct child, once, with its name."""
         return _distinct(pair for pair in self._child_items() if pair[1] is not None)
 
     def named_modules(self, prefix: str = "", remove_duplicate: bool = True) -> Iterator[tuple[str, Module]]:
+        """This module and all below it, with dotted names after `prefix`. By default a shared one comes once."""
         pending, seen = [(prefix, self)], set()
         while pending:
             path, module = pending.pop()
@@ -181,25 +186,31 @@ class Module(LoggedAttributes):
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
+        """Each parameter with its dotted name. Unless `recurse`, only this module's own."""
         return self._tensors([_Role.PARAMETER], prefix, recurse, remove_duplicate)
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
+        """Each buffer with its dotted name. Unless `recurse`, only this module's own."""
         return self._tensors(_BUFFERS, prefix, recurse, remove_duplicate)
 
     def children(self) -> Iterator[Module]:
+        """Each direct child, once."""
         return (child for _, child in self.named_children())
 
     def modules(self) -> Iterator[Module]:
+        """This module and all below it, once each."""
         return (module for _, module in self.named_modules())
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """Each parameter, once. Unless `recurse`, only this module's own."""
         if recurse:
             _advice.warn_of_hidden_layers(self)
         return (parameter for _, parameter in self.named_parameters(recurse=recurse))
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """Each buffer, once. Unless `recurse`, only this module's own."""
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
     def _find(self, target: str, *roles: _Role) -> Any:
@@ -210,12 +221,15 @@ class Module(LoggedAttributes):
         return getattr(owner, name)
 
     def get_submodule(self, target: str) -> Any:
+        """The module at the dotted name `target`."""
         return self._find(target, _Role.MODULE) if target else self
 
     def get_parameter(self, target: str) -> Any:
+        """The parameter at the dotted name `target`."""
         return self._find(target, _Role.PARAMETER)
 
     def get_buffer(self, target: str) -> Any:
+        """The buffer at the dotted name `target`."""
         return self._find(target, *_BUFFERS)
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
@@ -228,6 +242,7 @@ class Module(LoggedAttributes):
     # Modes, gradients and dtypes
 
     def train(self, mode: bool = True) -> Self:
+        """Put this module and all below it in training mode, or with `mode=False` in evaluation mode."""
         if not isinstance(mode, bool):
             raise ValueError(f"train: the mode must be True or False, not {mode!r}")
         self.training = mode
@@ -236,14 +251,17 @@ class Module(LoggedAttributes):
         return self
 
     def eval(self) -> Self:
+        """`train(False)`, in which dropout is off and batch norms use their running statistics."""
         return self.train(False)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Set `requires_grad` on every parameter."""
         for parameter in self.parameters():
             parameter.requires_grad = requires_grad
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Clear every parameter's gradient: to None, or unless `set_to_none`, to zeros."""
         clear_gradients(self.parameters(), set_to_none)
 
     def to(self, *target: Any, non_blocking: bool = False, **options: Any) -> Self:
@@ -257,21 +275,27 @@ class Module(LoggedAttributes):
         return self
 
     def cuda(self, device: int = 0) -> Self:
+        """Move the parameters and buffers to the GPU numbered `device`."""
         return self.to(cuda(device))
 
     def cpu(self) -> Self:
+        """Move the parameters and buffers to the CPU."""
         return self.to("cpu")
 
     def bfloat16(self) -> Self:
+        """Convert the floating-point parameters and buffers to bfloat16."""
         return self.to("bfloat16")
 
     def half(self) -> Self:
+        """Convert the floating-point parameters and buffers to float16."""
         return self.to("float16")
 
     def float(self) -> Self:
+        """Convert the floating-point parameters and buffers to float32."""
         return self.to("float32")
 
     def double(self) -> Self:
+        """Convert the floating-point parameters and buffers to float64."""
         return self.to("float64")
 
     # State

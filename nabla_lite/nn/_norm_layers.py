@@ -23,6 +23,7 @@ class _Norm(Module):
         _Norm.reset_parameters(self)  # a subclass's own state does not exist yet
 
     def reset_parameters(self) -> None:
+        """Set the weight to ones and the bias to zeros."""
         for fill, parameter in ((ones_, self.weight), (zeros_, self.bias)):
             if parameter is not None:
                 fill(parameter)
@@ -32,6 +33,8 @@ class _Norm(Module):
 
 
 class LayerNorm(_Norm):
+    """`layer_norm` as a layer, with a weight and a bias of its own if `elementwise_affine`."""
+
     def __init__(
         self,
         normalized_shape: ShapeLike,
@@ -46,6 +49,7 @@ class LayerNorm(_Norm):
         self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
 
     def forward(self, input: TensorLike) -> Tensor:
+        """Normalise the last axes of `input`, which have `normalized_shape`."""
         return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
 
     def extra_repr(self) -> str:
@@ -53,6 +57,8 @@ class LayerNorm(_Norm):
 
 
 class RMSNorm(_Norm):
+    """`rms_norm` as a layer, with a weight of its own if `elementwise_affine`."""
+
     def __init__(
         self,
         normalized_shape: ShapeLike,
@@ -66,6 +72,7 @@ class RMSNorm(_Norm):
         self.normalized_shape, self.eps, self.elementwise_affine = shape, eps, elementwise_affine
 
     def forward(self, x: TensorLike) -> Tensor:
+        """Scale the last axes of `x`, which have `normalized_shape`."""
         return rms_norm(x, self.normalized_shape, self.weight, self.eps)
 
     def extra_repr(self) -> str:
@@ -73,6 +80,8 @@ class RMSNorm(_Norm):
 
 
 class GroupNorm(_Norm):
+    """`group_norm` as a layer, with a weight and a bias for each channel if `affine`."""
+
     def __init__(
         self,
         num_groups: int,
@@ -90,6 +99,7 @@ class GroupNorm(_Norm):
         self.num_groups, self.num_channels, self.eps, self.affine = num_groups, num_channels, eps, affine
 
     def forward(self, input: TensorLike) -> Tensor:
+        """Normalise an `input` of shape (N, num_channels, ...)."""
         return group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
 
     def extra_repr(self) -> str:
@@ -128,6 +138,7 @@ class _BatchNorm(_Norm):
             self.register_buffer(name, buffer if track_running_stats else None)
 
     def reset_running_stats(self) -> None:
+        """Forget the running mean and variance, and the count of batches."""
         for fill, buffer in (
             (zeros_, self.running_mean),
             (ones_, self.running_var),
@@ -137,6 +148,7 @@ class _BatchNorm(_Norm):
                 fill(buffer)
 
     def reset_parameters(self) -> None:
+        """Reset the weight, the bias and the running statistics."""
         self.reset_running_stats()
         super().reset_parameters()
 
@@ -151,6 +163,7 @@ class _BatchNorm(_Norm):
         return x
 
     def forward(self, input: TensorLike) -> Tensor:
+        """Normalise each channel: by the batch's statistics in training, and else by the running ones."""
         x, batches = self._checked(input), self.num_batches_tracked
         if batches is None or self.running_mean is None or (self.training and not self.track_running_stats):
             return batch_norm(x, None, None, self.weight, self.bias, True, eps=self.eps)
@@ -168,14 +181,20 @@ class _BatchNorm(_Norm):
 
 
 class BatchNorm1d(_BatchNorm):
+    """`batch_norm` as a layer, for inputs of shape (N, num_features) or (N, num_features, L)."""
+
     _layouts = ("NC", "NCL")
 
 
 class BatchNorm2d(_BatchNorm):
+    """`batch_norm` as a layer, for inputs of shape (N, num_features, H, W)."""
+
     _layouts = ("NCHW",)
 
 
 class BatchNorm3d(_BatchNorm):
+    """`batch_norm` as a layer, for inputs of shape (N, num_features, D, H, W)."""
+
     _layouts = ("NCDHW",)
 
 
@@ -195,6 +214,7 @@ class _InstanceNorm(_BatchNorm):
         super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
 
     def forward(self, input: TensorLike) -> Tensor:
+        """Normalise each channel of each example in `input`."""
         x = self._checked(input, has_state=self.affine or self.track_running_stats)
         batch = x if x.ndim == len(self._layouts[0]) else x.unsqueeze(0)
         state = self.running_mean, self.running_var, self.weight, self.bias

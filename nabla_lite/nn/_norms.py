@@ -52,6 +52,10 @@ def layer_norm(
     bias: TensorLike = None,
     eps: float = 1e-5,
 ) -> Tensor:
+    """Give the last axes, of `normalized_shape`, a mean of 0 and a variance of 1, then apply `weight` and `bias`.
+
+    `eps` is added to the variance.
+    """
     x = widened(input)
     shape, axes = _last_axes("layer_norm", x, normalized_shape)
     _, centred, variance = _moments(x, axes)
@@ -71,7 +75,10 @@ def _affine(weight: TensorLike, bias: TensorLike, shape: Lengths) -> list[Tensor
 def rms_norm(
     input: TensorLike, normalized_shape: ShapeLike, weight: TensorLike = None, eps: float | None = None
 ) -> Tensor:
-    """`eps` is by default the machine epsilon of float64 for float64 input, and else that of float32."""
+    """Divide the last axes, of `normalized_shape`, by the root of their mean square plus `eps`, and apply `weight`.
+
+    `eps` is by default the machine epsilon of float64 for float64 input, and else that of float32.
+    """
     x = widened(input)
     shape, axes = _last_axes("rms_norm", x, normalized_shape)
     power = x.square().mean(axes, keepdims=True) + (float(np.finfo(x.dtype).eps) if eps is None else eps)
@@ -87,6 +94,7 @@ def _channels(name: str, x: Tensor) -> int:
 def group_norm(
     input: TensorLike, num_groups: int, weight: TensorLike = None, bias: TensorLike = None, eps: float = 1e-5
 ) -> Tensor:
+    """Normalise each of `num_groups` groups of an example's channels, then apply each channel's `weight` and `bias`."""
     x = widened(input)
     channels = _channels("group_norm", x)
     if num_groups < 1 or channels % num_groups:
@@ -109,7 +117,11 @@ def batch_norm(
     momentum: float | Tensor = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    """In training, uses the batch's statistics and moves the running ones towards them. Otherwise uses those."""
+    """Normalise each channel, on axis 1, over the batch, then apply its `weight` and `bias`.
+
+    In `training` it uses the batch's statistics, and moves the running ones `momentum` of the way towards them.
+    Otherwise it uses the running ones.
+    """
     x = widened(input)
     channels, count = _channels("batch_norm", x), math.prod(x.shape[:1] + x.shape[2:])
     laid_out = (channels,) + (1,) * (x.ndim - 2)
@@ -181,6 +193,7 @@ def normalize(input: TensorLike, p: float = 2.0, dim: Axes = 1, eps: float = 1e-
 
 
 def cosine_similarity(x1: TensorLike, x2: TensorLike, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """The cosine of the angle between the vectors along `dim`. Each one's length counts as at least `eps`."""
     common_shape("cosine_similarity", [as_tensor(x1).shape, as_tensor(x2).shape])
     a, b = (_unit(x, 2, dim, eps) for x in broadcast_arrays(widened(x1), widened(x2)))
     return narrowed_unless_autocast(((a.conj() if a.is_complex() else a) * b).sum(dim), x1, x2)

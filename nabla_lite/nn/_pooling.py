@@ -273,6 +273,7 @@ class _MaxPool(Module):
         self.padding, self.dilation, self.return_indices, self.ceil_mode = padding, dilation, return_indices, ceil_mode
 
     def forward(self, input: TensorLike) -> Any:
+        """The largest element of each window of `input`, and with `return_indices` its position."""
         return type(self)._function(
             input, self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode, self.return_indices
         )
@@ -298,6 +299,7 @@ class _AvgPool(Module):
         self.count_include_pad, self.divisor_override = count_include_pad, divisor_override
 
     def forward(self, input: TensorLike) -> Any:
+        """The mean of each window of `input`."""
         divisor = self.count_include_pad, self.divisor_override
         return type(self)._function(input, self.kernel_size, self.stride, self.padding, self.ceil_mode, *divisor)
 
@@ -312,6 +314,7 @@ class _AdaptiveAvgPool(Module):
         self.output_size = output_size
 
     def forward(self, input: TensorLike) -> Any:
+        """The mean of each of `output_size` windows that cover `input`."""
         return type(self)._function(input, self.output_size)
 
     def extra_repr(self) -> str:
@@ -323,6 +326,7 @@ class _AdaptiveMaxPool(_AdaptiveAvgPool):
         self.output_size, self.return_indices = output_size, return_indices
 
     def forward(self, input: TensorLike) -> Any:
+        """The largest element of each of `output_size` windows that cover `input`."""
         return type(self)._function(input, self.output_size, self.return_indices)
 
 

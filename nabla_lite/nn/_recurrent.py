@@ -59,12 +59,17 @@ class _Stack(Recurrence):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draw the parameters anew, uniformly within `1 / sqrt(hidden_size)` of 0."""
         init_by_fan_in(self.hidden_size, *self.parameters())
 
     def flatten_parameters(self) -> None:
         """Does nothing: PyTorch needs it only to lay the weights out for cuDNN."""
 
     def forward(self, input: TensorLike, hx: Any = None) -> tuple[Tensor, Any]:
+        """The last layer's output at each step, and every layer's final state.
+
+        `input` is (length, N, input_size), or (N, length, input_size) with `batch_first`. `hx` is zeros by default.
+        """
         name, x, directions = type(self).__name__, as_tensor(input), 1 + self.bidirectional
         if x.ndim not in (2, 3) or x.shape[-1] != self.input_size:
             layout = f"({'N, L' if self.batch_first else 'L, N'}, {self.input_size})"
@@ -115,7 +120,7 @@ class _Stack(Recurrence):
 
 
 class RNN(PlainRecurrence, _Stack):
-    """`output, h = rnn(input, h)`."""
+    """`num_layers` plain recurrent layers over a sequence: `output, h = rnn(input, h)`."""
 
     def __init__(
         self,
@@ -131,8 +136,8 @@ class RNN(PlainRecurrence, _Stack):
 
 
 class GRU(GRURecurrence, _Stack):
-    """`output, h = gru(input, h)`."""
+    """`num_layers` gated recurrent units over a sequence: `output, h = gru(input, h)`."""
 
 
 class LSTM(LSTMRecurrence, _Stack):
-    """`output, (h, c) = lstm(input, (h, c))`."""
+    """`num_layers` long short-term memories over a sequence: `output, (h, c) = lstm(input, (h, c))`."""

@@ -42,15 +42,19 @@ class Identity(Module):
         super().__init__()
 
     def forward(self, input: Any) -> Any:
+        """`input` itself."""
         return input
 
 
 class Flatten(Module):
+    """Merges the axes from `start_dim` to `end_dim`, by default all but the batch."""
+
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         super().__init__()
         self.start_dim, self.end_dim = start_dim, end_dim
 
     def forward(self, input: TensorLike) -> Tensor:
+        """`input`, with those axes merged."""
         return as_tensor(input).flatten(self.start_dim, self.end_dim)
 
     def extra_repr(self) -> str:
@@ -58,11 +62,14 @@ class Flatten(Module):
 
 
 class Unflatten(Module):
+    """Splits the axis `dim` into axes of `unflattened_size`."""
+
     def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
         super().__init__()
         self.dim, self.unflattened_size = dim, unflattened_size
 
     def forward(self, input: TensorLike) -> Tensor:
+        """`input`, with that axis split."""
         return as_tensor(input).unflatten(self.dim, self.unflattened_size)
 
     def extra_repr(self) -> str:

@@ -89,6 +89,7 @@ class TransformerEncoderLayer(_Layer):
         src_key_padding_mask: TensorLike = None,
         is_causal: bool = False,
     ) -> Tensor:
+        """`src` after the layer. The masks are those of `MultiheadAttention`."""
         return self._through(
             as_tensor(src), self._attending("self_attn", None, src_mask, src_key_padding_mask, is_causal)
         )
@@ -110,6 +111,7 @@ class TransformerDecoderLayer(_Layer):
         tgt_is_causal: bool = False,
         memory_is_causal: bool = False,
     ) -> Tensor:
+        """`tgt` after the layer. The `tgt_` masks are for its self-attention, and the `memory_` ones for the other."""
         return self._through(
             as_tensor(tgt),
             self._attending("self_attn", None, tgt_mask, tgt_key_padding_mask, tgt_is_causal),
@@ -149,6 +151,7 @@ class TransformerEncoder(_Stack):
         src_key_padding_mask: TensorLike = None,
         is_causal: bool | None = None,
     ) -> Any:
+        """`src` after every layer, each of which gets the masks."""
         return self._through(src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal))
 
 
@@ -221,6 +224,7 @@ class Transformer(Module):
         tgt_is_causal: bool | None = None,
         memory_is_causal: bool = False,
     ) -> Any:
+        """Encode `src`, and decode `tgt` against that. Each mask goes to the attention over what it names."""
         return self.decoder(
             tgt,
             self.encoder(src, mask=src_mask, src_key_padding_mask=src_key_padding_mask, is_causal=src_is_causal),

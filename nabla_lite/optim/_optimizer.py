@@ -69,7 +69,7 @@ class Optimizer(LoggedAttributes):
             self.add_param_group(group)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        """A dict with "params", and any options in which they differ from the defaults."""
+        """Take on more parameters: a dict with "params", and any options in which they differ from the defaults."""
         name = type(self).__name__
         if not isinstance(param_group, dict) or "params" not in param_group:
             raise TypeError(f"{name}: a parameter group must be a dict with the key 'params'")
@@ -116,9 +116,11 @@ class Optimizer(LoggedAttributes):
         return [parameter for group in self.param_groups for parameter in group["params"]]
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Clear every parameter's gradient: to None, or unless `set_to_none`, to zeros."""
         clear_gradients(self._parameters(), set_to_none)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update the parameters from their gradients. A subclass defines this."""
         raise NotImplementedError(f"{type(self).__name__} has no step method")
 
     def state_dict(self) -> dict[str, Any]:
@@ -134,7 +136,7 @@ class Optimizer(LoggedAttributes):
         }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Take on all of it, or raise and change nothing."""
+        """Take on all that `state_dict` gave, or raise and change nothing."""
         try:
             groups, states = self._checked(state_dict)
         except ValueError as error:

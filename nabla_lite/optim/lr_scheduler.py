@@ -29,7 +29,10 @@ __all__ = [
 
 
 class LRScheduler:
-    """A subclass defines `get_lr`. `last_epoch` counts the calls of `step`, and `base_lrs` are the first rates."""
+    """The base of the schedules for an optimiser's learning rates.
+
+    A subclass defines `get_lr`. `last_epoch` counts the calls of `step`, and `base_lrs` are the first rates.
+    """
 
     def __init__(self, optimizer: Any, last_epoch: int = -1) -> None:
         self._attach(optimizer)
@@ -62,7 +65,10 @@ class LRScheduler:
         return {"scheduler": type(self).__name__, "rates": self._rates(), "attributes": copy.deepcopy(own)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """It sets the rates too, so it does not matter whether the optimiser was loaded before this was made."""
+        """Take on what `state_dict` gave.
+
+        It sets the rates too, so it does not matter whether the optimiser was loaded before this was made.
+        """
         self._check_state(state)
         self._set_rates(state["rates"])
         vars(self).update(copy.deepcopy(state["attributes"]))
@@ -416,7 +422,7 @@ class ReduceLROnPlateau(LRScheduler):
         self.last_epoch = self.num_bad_epochs = self.cooldown_counter = 0
 
     def step(self, metrics: SupportsFloat) -> None:  # type: ignore[override]
-        """`metrics` is one number, or a tensor with one element."""
+        """Note the latest metric, a number or a tensor with one element, and lower the rates if it is time."""
         require_untraced("ReduceLROnPlateau.step()")
         metric, rates = float(metrics), self._rates()
         self.last_epoch += 1

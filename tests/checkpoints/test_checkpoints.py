@@ -9,6 +9,7 @@ import pickle
 import re
 import stat
 import struct
+import threading
 import tracemalloc
 import zipfile
 import zlib
@@ -19,7 +20,7 @@ import numpy as np
 import pytest
 import safetensors
 import safetensors.numpy
-from helpers import ROOT, counting, python
+from helpers import ROOT, counting, needs_posix, python
 
 import nabla_lite as nb
 from nabla_lite.compiler.ir.dtypes import SUPPORTED
@@ -174,6 +175,7 @@ def test_bad_paths(path):
     assert os.listdir(path.parent) == []
 
 
+@needs_posix
 def test_permissions_follow_the_umask_or_the_old_file(path):
     previous = os.umask(0o027)
     try:
@@ -186,6 +188,7 @@ def test_permissions_follow_the_umask_or_the_old_file(path):
         os.umask(previous)
 
 
+@needs_posix
 def test_a_link_is_followed_and_a_long_name_works(tmp_path):
     target, link = tmp_path / ("é" * 127), tmp_path / "latest"
     link.symlink_to(target.name)
@@ -201,6 +204,7 @@ def test_ctrl_c_leaves_the_old_file(path):
     assert (nb.load(path), os.listdir(path.parent)) == ("old", [path.name])
 
 
+@needs_posix
 def test_running_out_of_room_or_a_kill_leaves_the_old_file(path):
     """A limit on file size fails the write halfway. With its signal not ignored, it kills the process there."""
     nb.save("old", path)
@@ -221,6 +225,7 @@ def test_running_out_of_room_or_a_kill_leaves_the_old_file(path):
     assert nb.load(path) == "old"
 
 
+@needs_posix
 def test_a_save_during_a_load_gives_a_whole_state(path):
     nb.save([np.arange(3)], path)
     newer, safe_open = [[np.arange(50.0)]], safetensors.safe_open
@@ -232,6 +237,14 @@ def test_a_save_during_a_load_gives_a_whole_state(path):
 
     with mock.patch("safetensors.safe_open", open_after_a_save):
         assert exactly(nb.load(path)) == exactly([np.arange(50.0)])
+
+
+def test_a_save_outlasts_a_reader_that_has_the_old_file_open(path):
+    nb.save("old", path)
+    with path.open("rb") as reader:
+        threading.Timer(0.1, reader.close).start()
+        nb.save("new", path)
+    assert nb.load(path) == "new"
 
 
 def zip_archive(_):

@@ -37,7 +37,8 @@ REPORT = (
 def test_a_second_process_compiles_nothing_and_a_damaged_entry_is_rebuilt(tmp_path):
     cache = tmp_path / "new" / "cache"
     digest, compiled, loaded, _ = python(REPORT, NABLA_LITE_CACHE_DIR=cache).split()
-    assert (int(compiled) > 0, loaded, cache.stat().st_mode & 0o777) == (True, "0", 0o700)
+    assert (int(compiled) > 0, loaded) == (True, "0")
+    assert os.name != "posix" or cache.stat().st_mode & 0o777 == 0o700
     assert python(REPORT, NABLA_LITE_CACHE_DIR=cache).split() == [digest, "0", compiled, "False"]
     for number, entry in enumerate(cache.iterdir()):
         content = entry.read_bytes()

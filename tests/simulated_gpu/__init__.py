@@ -7,7 +7,7 @@ and have not been compared with a GPU.
 
 import functools
 
-from . import cublas, driver
+from . import cublas, driver, libcuda
 from .faults import Fault
 from .machine import machine
 
@@ -27,12 +27,15 @@ def _forgetting(take_back):
     return wrapped
 
 
-def install():
+def install(under_real_bindings=False):
     """Put the stand-ins in place, before a GPU is first asked for. Gives the machine, for tests to adjust."""
     from nabla_lite.runtime.cuda import bindings, memory  # noqa: PLC0415
     from nabla_lite.runtime.cuda import cublas as product  # noqa: PLC0415 - conftest sets the environment first
 
-    bindings._import_driver = lambda: driver  # not through sys.modules, where PyTorch looks for the real one
+    if under_real_bindings:
+        libcuda.load()
+    else:
+        bindings._import_driver = lambda: driver  # not through sys.modules, where PyTorch looks for the real one
     product._open_library = cublas.Library
     memory.Pool._take_back = _forgetting(getattr(memory.Pool._take_back, "__wrapped__", memory.Pool._take_back))
     return machine

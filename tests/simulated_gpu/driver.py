@@ -93,7 +93,7 @@ def cuMemHostAlloc(size, flags):
 @entry(1)
 def cuPointerGetAttribute(attribute, address):
     owners = [ordinal for ordinal, gpu in enumerate(machine.gpus) if gpu.memory.holds(int(address))]
-    require(owners and attribute is CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, "INVALID_VALUE")
+    require(owners and attribute == CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, "INVALID_VALUE")
     return owners[0]
 
 
@@ -270,7 +270,7 @@ class _Executable:
 
 @entry()
 def cuStreamBeginCapture(stream, mode):
-    require(mode is CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, "INVALID_VALUE")
+    require(mode == CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, "INVALID_VALUE")
     require(not machine.stream(stream).capture, "ILLEGAL_STATE")
     machine.stream(stream).capture = machine.this_thread.capture = Capture()
 

@@ -3,10 +3,12 @@
 import importlib.metadata
 import inspect
 import json
+import os
 import subprocess
 import sys
 
 import pytest
+from helpers import ROOT
 
 from simulated_gpu import driver, driver_types
 
@@ -27,7 +29,12 @@ print(json.dumps({name: describe(getattr(driver, name)) for name in sys.argv[1:]
 """
 
 
-@pytest.mark.skipif(not list(importlib.metadata.distributions(name="cuda-bindings")), reason="needs cuda-bindings")
+needs_bindings = pytest.mark.skipif(
+    not list(importlib.metadata.distributions(name="cuda-bindings")), reason="needs cuda-bindings"
+)
+
+
+@needs_bindings
 def test_names_argument_counts_results_and_constants():
     functions = {name: thing for name, thing in vars(driver).items() if name.startswith("cu")}
     enumerations = {name: thing for name, thing in vars(driver_types).items() if name.startswith("CU")}
@@ -36,3 +43,14 @@ def test_names_argument_counts_results_and_constants():
         assert [len(inspect.signature(function).parameters), function.results] == real[name], name
     for name, enumeration in enumerations.items():
         assert {member.name: member.value for member in enumeration}.items() <= real[name].items()
+
+
+@needs_bindings
+@pytest.mark.long
+@pytest.mark.skipif(sys.platform != "linux", reason="the stub is a Linux library")
+def test_the_runtimes_tests_pass_through_the_real_bindings():
+    tests = ["tests/runtime/cuda/test_gpu_runtime.py", "tests/inspection/test_profile.py", "-k", "gpu or cuda"]
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST")}
+    command = [sys.executable, "-m", "pytest", "-q", "--real-bindings", *tests]
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
