@@ -189,7 +189,7 @@ OPS = [
     *index(S[:, [3, 0]]),
     *index(S[..., PICKS], dtypes=ALL),
     *index(S[[0, 2], :, [1, -1]], errors=[(IndexError, ["index 1", "axis 2"], f32(3, 1, 1))]),
-    *index(S[1:, [[0], [2]], [1, 3, 5]]),
+    *index(S[1:, [[0], [2]], [1, 3, 4]]),
     *index(S[0, :, [1, 2]]),
     *index(S[None, :, 0, [1, 2]]),
     *index(S[:, [0, 1], ..., [1, 2]]),

@@ -14,6 +14,10 @@ _REFLECTIVE = {
     *("copy", "deepcopy", "replace", "asdict", "astuple", "dumps", "format", "format_map"),
 }
 _ALSO_METHODS = {"copy", "replace", "format"}  # of strings, lists and arrays, where they reflect on nothing
+_LOADS_ONE = {
+    *("LOAD_CONST", "LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_DEREF", "LOAD_GLOBAL"),
+    *("LOAD_FAST_BORROW", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"),  # since Python 3.14
+}
 _CONSTRUCTORS = ("__init__", "__new__", "__post_init__")
 
 
@@ -63,7 +67,7 @@ def _literal_names(function: str, following: list[dis.Instruction]) -> list[str]
     for instruction in following:
         if instruction.opname in ("PRECALL", "CALL"):
             break
-        if instruction.opname in ("LOAD_CONST", "LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL"):
+        if instruction.opname in _LOADS_ONE:
             arguments.append(instruction.argval if instruction.opname == "LOAD_CONST" else None)
         elif instruction.opname not in ("LOAD_ATTR", "PUSH_NULL"):
             return []

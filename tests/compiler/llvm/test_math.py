@@ -161,7 +161,8 @@ def test_a_literal_exponent_gives_what_a_run_time_one_does(exponent):
 
 def test_float16_conversions_are_exact(rng):
     every = np.arange(2**16, dtype=np.uint16).view(np.float16)
-    np.testing.assert_array_equal(nb.astype(nb.tensor(every), "float32").numpy(), every.astype(np.float32))
+    with np.errstate(invalid="ignore"):  # on Arm, NumPy reports its signalling NaNs
+        np.testing.assert_array_equal(nb.astype(nb.tensor(every), "float32").numpy(), every.astype(np.float32))
     for dtype in SAMPLES:
         finite = np.sort(every[np.isfinite(every)]).astype(dtype)
         halfway = np.append((finite[1:] + finite[:-1]) / 2, np.array([65520, *EDGES], dtype))
