@@ -72,7 +72,7 @@ def short_name(dtype: DType) -> str:
     return "bool" if dtype == BOOL else "bf16" if dtype == BFLOAT16 else f"{dtype.kind}{8 * dtype.itemsize}"
 
 
-def float_info(dtype: DType | np.dtype[Any]) -> np.finfo[Any]:
+def float_info(dtype: DType | np.dtype[Any]) -> "np.finfo[Any]":
     return ml_dtypes.finfo(np.dtype(dtype))  # type: ignore[no-untyped-call]
 
 
