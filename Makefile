@@ -43,7 +43,7 @@ gpu-offline:
 	PYTHONPATH=carried $(PYTHON) benchmarks/gpu.py --json gpu.json
 
 carried:
-	$(PYTHON) -m pip install --quiet --no-compile --no-deps --target $@ opt-einsum platformdirs termcolor tqdm
+	$(PYTHON) -m pip install --quiet --no-compile --no-deps --target $@ array-api-compat opt-einsum platformdirs termcolor tqdm
 
 .venv/has-gpu-jax: | $(BIN)/pip
 	$(BIN)/pip install --quiet "jax[cuda13]"

@@ -6,8 +6,7 @@ element in the structure is changed, on the way in or out.
 
 import ctypes
 from collections.abc import Callable
-from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,6 +55,15 @@ def with_dtype(capsule: Any, dtype: np.dtype[Any]) -> Any:
     return capsule
 
 
+class _Exporter(NamedTuple):
+    """NumPy 2.0 looks for the method on the class."""
+
+    export: Callable[..., Any]
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.export(**options)
+
+
 def to_array(export: Callable[..., Any]) -> Array:
     """From an object's `__dlpack__` method. It is a view of the array that owns the memory."""
     dtypes = []
@@ -66,4 +74,4 @@ def to_array(export: Callable[..., Any]) -> Array:
             dtypes.append(BFLOAT16.dtype)
         return capsule
 
-    return np.from_dlpack(SimpleNamespace(__dlpack__=as_carrier)).view(*dtypes)
+    return np.from_dlpack(_Exporter(as_carrier)).view(*dtypes)

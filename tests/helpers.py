@@ -4,9 +4,11 @@ import os
 import subprocess
 import sys
 import textwrap
+import types
 from pathlib import Path
 from unittest import mock
 
+import array_api_compat.numpy
 import numpy as np
 import pytest
 
@@ -15,6 +17,8 @@ from nabla_lite.compiler.backends.cpu.backend import host
 from nabla_lite.compiler.pipeline import build_program
 
 ROOT = Path(__file__).parent.parent
+# NumPy, with those of the standard's functions that its oldest version lacks
+NUMPY = types.SimpleNamespace(**vars(array_api_compat.numpy) | vars(np))
 needs_posix = pytest.mark.skipif(os.name != "posix", reason="Windows lacks what it tests")
 TOLERANCE = {"bfloat16": 1.6e-2, "float16": 2e-3, "float32": 2e-6, "float64": 1e-14}
 

@@ -1,6 +1,7 @@
 """The op table's rows for running totals, sorting and masks."""
 
 import numpy as np
+from helpers import NUMPY
 from op_rows import ALL, CUBES, LARGE, MATRICES, NUMBERS, Op, f32, few_values, index, wide
 
 import nabla_lite as nb
@@ -8,7 +9,7 @@ import nabla_lite as nb
 
 def running(name, axis, shapes, dtypes=("float32",), initial=False, **options):
     def numpy(x):
-        totals = getattr(np, name)(*wide(x), axis=axis, include_initial=initial)
+        totals = getattr(NUMPY, name)(*wide(x), axis=axis, include_initial=initial)
         return totals.astype(x.dtype) if x.dtype.kind == "f" else totals
 
     def ours(x):

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from helpers import NUMPY
 from op_rows import ALL, LANES, Op, f32
 
 import nabla_lite as nb
@@ -15,7 +16,9 @@ def call(name, use, shapes=([CUBE], [(2, 0, 3)]), dtypes=("float32", "int8"), wr
     """`use(function, *arrays)` calls ours, or NumPy's of the same name. Arguments of the `wrong` shapes must raise."""
     short = name.partition("(")[0]
     errors = [(ValueError, [f"{short}:", *map(str, wrong)], *(f32(*shape) for shape in wrong))] if wrong else []
-    return Op(name, partial(use, getattr(nb, short)), partial(use, getattr(np, short)), shapes, dtypes, errors=errors)
+    return Op(
+        name, partial(use, getattr(nb, short)), partial(use, getattr(NUMPY, short)), shapes, dtypes, errors=errors
+    )
 
 
 def weighted(parts):

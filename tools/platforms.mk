@@ -37,7 +37,7 @@ test-hosts: .venv/has-test
 	$(BIN)/python -m pytest -q tests/platforms/hosts.py
 
 WITHOUT_EXTRAS = $(addprefix --ignore tests/,examples export pytorch explain test_benchmarks.py test_distributed.py test_docs.py test_packaging.py)
-TESTERS = pytest pytest-xdist hypothesis==6.177.3 mpmath scikit-learn einops setuptools
+TESTERS = array-api-compat pytest pytest-xdist hypothesis==6.177.3 mpmath scikit-learn einops setuptools
 NEEDED = $(shell $(PYTHON) -c "import tomllib; print(*map(repr, tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies']))")
 FOREIGN_WHEELS = $(PYTHON) -m pip install --quiet --upgrade --only-binary :all: --no-compile $(NEEDED) $(TESTERS)
 CONDA_FORGE = micromamba create --quiet --yes --channel conda-forge --prefix
@@ -50,8 +50,8 @@ CONDA_FORGE = micromamba create --quiet --yes --channel conda-forge --prefix
 	install -D tools/emulated_python.sh $@
 
 .venv-windows/bin/wine: pyproject.toml
-	$(CONDA_FORGE) $(CURDIR)/.venv-windows --platform win-64 python=3.12
-	$(FOREIGN_WHEELS) colorama pip --target .venv-windows/Lib/site-packages --python-version 3.12 --platform win_amd64
+	$(CONDA_FORGE) $(CURDIR)/.venv-windows --platform win-64 python=3.11
+	$(FOREIGN_WHEELS) colorama pip --target .venv-windows/Lib/site-packages --python-version 3.11 --platform win_amd64
 	x86_64-w64-mingw32-ld --dll --entry 0 tools/bcryptprimitives.def -o .venv-windows/bcryptprimitives.dll
 	install -D tools/wine.sh $@
 	$@ winecfg -v win10

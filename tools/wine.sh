@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Wine for Windows' Python. It takes Microsoft's own C runtime, which comes with that Python, and has no WMI: Wine 8's
-# lack functions that NumPy and the platform module call. A crash starts no debugger.
-home=$(cd "$(dirname "$0")/.." && pwd)
-export WINEPREFIX="$home/wine" WINEDEBUG=-all WINEDLLOVERRIDES="ucrtbase=n;wbemprox=d;winedbg.exe=d"
+# Wine for Windows' Python. It takes Microsoft's own C runtime, which comes with that Python, since Wine 8's lacks
+# functions that NumPy calls. A crash starts no debugger.
 set -o pipefail
+home=$(cd "$(dirname "$0")/.." && pwd)
+export WINEPREFIX="$home/wine" WINEDEBUG=-all WINEDLLOVERRIDES="ucrtbase=n;winedbg.exe=d"
 wine "$@" 2>&1 < /dev/null | cat # that Python cannot start if its streams are files

@@ -23,7 +23,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with: { python-version: "${{ matrix.python }}" }
-      - run: python -m pip install --editable ".[demo]" pytest pytest-xdist hypothesis==6.177.3 mpmath einops
+      - run: python -m pip install --editable ".[demo]" pytest pytest-xdist hypothesis==6.177.3 mpmath einops array-api-compat
       - run: python examples/digits.py
       - run: >
           python -m pytest -q -n auto -m "not long" -k "not cuda and not gpu"

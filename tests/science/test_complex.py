@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import assert_close, assert_same, check_derivatives, kernels, normal, numpy_backend
+from helpers import NUMPY, assert_close, assert_same, check_derivatives, kernels, normal, numpy_backend
 
 import nabla_lite as nb
 
@@ -47,6 +47,8 @@ def test_cuts_zeros_infinities_and_nan(name):
     z = grid([0.0, -0.0, 0.5, -0.5, 1, -1, 2, -2, np.inf, -np.inf, np.nan], "complex128")
     with np.errstate(all="ignore"):
         got, expected = (x.view(float).reshape(-1, 2) for x in (getattr(nb, name)(z).numpy(), getattr(np, name)(z)))
+    if name == "acosh":  # as corrected in C17, which not every NumPy follows
+        expected[(z.real == 0) & np.isnan(z.imag), 1] = np.pi / 2
     np.testing.assert_allclose(abs(got), abs(expected), 1e-14, 1e-16)
     has_sign = np.isfinite(z)[:, None] & ~np.isnan(expected) | np.isfinite(expected) & (expected != 0)
     np.testing.assert_array_equal(np.signbit(got)[has_sign], np.signbit(expected)[has_sign])
@@ -78,9 +80,9 @@ ARRAY_FUNCTIONS = {
 @pytest.mark.parametrize("name", ARRAY_FUNCTIONS)
 def test_array_functions(name, dtype, rng):
     function, arrays = ARRAY_FUNCTIONS[name], normal(rng, dtype, 2, 5, 19)
-    assert_close(nb.jit(lambda z, w: function(nb, z, w))(*arrays), function(np, *arrays))
+    assert_close(nb.jit(lambda z, w: function(nb, z, w))(*arrays), function(NUMPY, *arrays))
     with numpy_backend():
-        assert_close(function(nb, *map(nb.tensor, arrays)), function(np, *arrays))
+        assert_close(function(nb, *map(nb.tensor, arrays)), function(NUMPY, *arrays))
 
 
 @pytest.mark.parametrize("name", [*FUNCTIONS, "pow", *(name for name in ARRAY_FUNCTIONS if name != "tests")])

@@ -219,10 +219,11 @@ def test_repeated_values_have_a_gradient(function):
 @pytest.mark.parametrize("shape", [(0, 0), (0, 3, 3), (2, 0, 0), (0, 8, 8), (3, 0), (0, 2)])
 def test_empty_matrices(shape):
     a, square = np.ones(shape), ["cholesky", "inv", "det", "slogdet", "eigh", "eigvalsh"] * (shape[-1] == shape[-2])
-    for name in ["svd", "qr", "pinv", "svdvals", "matrix_rank", *square]:
+    for name in ["svd", "qr", "pinv", "svdvals", *square]:
         pairs = (getattr(library, name)(a) for library in (linalg, np.linalg))
         for got, expected in zip(*(x if isinstance(x, tuple) else [x] for x in pairs), strict=True):
             assert_same(got, expected)
+    assert_same(linalg.matrix_rank(a), np.zeros(shape[:-2], np.int64))
 
 
 def test_ranks_and_least_squares_of_a_deficient_matrix(rng):

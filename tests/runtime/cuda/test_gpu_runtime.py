@@ -290,7 +290,9 @@ def test_strided_unaligned_and_empty_arrays_come_in():
     assert nb.asarray(Foreign(x[:0])).tolist() == []
     with pytest.raises(ValueError, match="copy=False"):
         nb.asarray(turned, copy=False)
-    assert np.from_dlpack(x, device="cpu").tolist() == nb.from_dlpack(x, device="cpu").tolist() == x.tolist()
+    assert nb.from_dlpack(x, device="cpu").tolist() == x.tolist()
+    if np.lib.NumpyVersion(np.__version__) >= "2.1.0":  # which first takes a device
+        assert np.from_dlpack(x, device="cpu").tolist() == x.tolist()
     assert (x.__dlpack_device__(), hasattr(x.cpu(), "__cuda_array_interface__")) == ((2, 0), False)
 
 
