@@ -6,7 +6,8 @@ element in the structure is changed, on the way in or out.
 
 import ctypes
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -55,7 +56,8 @@ def with_dtype(capsule: Any, dtype: np.dtype[Any]) -> Any:
     return capsule
 
 
-class _Exporter(NamedTuple):
+@dataclass
+class _Exporter:
     """NumPy 2.0 looks for the method on the class."""
 
     export: Callable[..., Any]

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from helpers import NUMPY
 from op_rows import (
     ALL,
     CUBES,
@@ -54,7 +55,7 @@ def smooth(name, values=anything, function=None, numpy=None):
 
 
 def exact(name, dtypes=NUMBERS, **options):
-    return Op(name, getattr(nb, name), getattr(np, name), FEW, dtypes, **options)
+    return Op(name, getattr(nb, name), getattr(NUMPY, name), FEW, dtypes, **options)
 
 
 def pair(name, numpy=None, **options):
@@ -116,7 +117,7 @@ ELEMENTWISE = [
     Op(
         "clip(wide)",
         lambda x: nb.clip(x, -1, 300),
-        lambda x: np.clip(x, -1, 300),
+        lambda x: NUMPY.clip(x, -1, 300),
         FEW,
         ["uint8", "int16"],
         differentiable=False,

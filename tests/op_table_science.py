@@ -21,8 +21,8 @@ class Normwise(Op):
         return 4 * np.max(abs(self.numpy(*arrays)), initial=0)
 
 
-def special(name, values=anything, *order):
-    reference = partial(getattr(scipy.special, name), *order)
+def special(name, values=anything, *order, reference=None):
+    reference = reference or partial(getattr(scipy.special, name), *order)
     return Op(name, partial(getattr(nb.special, name), *order), as_float(reference), FEW, FLOATS, values)
 
 
@@ -58,7 +58,8 @@ SCIENCE = [
     *(special(name, between(3, 20)) for name in ("gammaln", "digamma")),
     special("polygamma", positive, 2),
     *(special(name) for name in ("erfc", "ndtr", "log_ndtr", "i0e", "i1e")),
-    *(special(name, between(0.05, 0.95)) for name in ("erfinv", "ndtri", "logit")),
+    *(special(name, between(0.05, 0.95)) for name in ("erfinv", "ndtri")),
+    special("logit", between(0.05, 0.95), reference=lambda p: np.log1p((2 * p - 1) / (1 - p))),  # SciPy 1.13's cancels
     mixed("complex", lambda xp, x, y: parts(xp, xp.exp(x + 1j * y) / (y - 2j)), [[(3, 2 * LANES + 3)] * 2, [(), ()]]),
     mixed("fft", lambda xp, x: parts(xp, xp.fft.fft(x)), SIGNALS),
     mixed("rfft and irfft", lambda xp, x: xp.fft.irfft(xp.fft.rfft(x) * (1 + 2j), 9), SIGNALS),

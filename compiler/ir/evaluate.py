@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .dtypes import Array
+from .dtypes import BFLOAT16, Array
 from .graph import Graph, Node
 
 # Makes, for each graph that is run, a function that is shown every node with its operands and its value.
@@ -23,6 +23,8 @@ def evaluate(graph: Graph, arguments: Sequence[Array]) -> list[Array]:
         for node in graph.nodes:
             operands = [values[operand] for operand in node.inputs]
             values[node] = node.op.numpy(*operands, **node.params)
+            if node.dtype == BFLOAT16:  # which older versions of NumPy widen beside a Python number
+                values[node] = np.asarray(values[node], BFLOAT16.dtype)
             if show:
                 show(node, operands, values[node])
             for operand in set(node.inputs) - outputs:
