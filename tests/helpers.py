@@ -18,7 +18,7 @@ from nabla_lite.compiler.pipeline import build_program
 
 ROOT = Path(__file__).parent.parent
 # NumPy, with the standard's meaning for the functions that its version 2.0 lacks or has otherwise
-_STANDARD = ["ceil", "clip", "cumulative_prod", "cumulative_sum", "floor", "trunc", "unstack"]
+_STANDARD = ["clip", "cumulative_prod", "cumulative_sum", "unstack"]
 NUMPY = types.SimpleNamespace(**vars(np) | {name: getattr(array_api_compat.numpy, name) for name in _STANDARD})
 needs_posix = pytest.mark.skipif(os.name != "posix", reason="Windows lacks what it tests")
 TOLERANCE = {"bfloat16": 1.6e-2, "float16": 2e-3, "float32": 2e-6, "float64": 1e-14}

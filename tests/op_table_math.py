@@ -54,8 +54,13 @@ def smooth(name, values=anything, function=None, numpy=None):
     return Op(name, function or getattr(nb, name), as_float(numpy or getattr(np, name)), FEW, [*FLOATS, "int8"], values)
 
 
-def exact(name, dtypes=NUMBERS, **options):
-    return Op(name, getattr(nb, name), getattr(NUMPY, name), FEW, dtypes, **options)
+def exact(name, dtypes=NUMBERS, numpy=None, **options):
+    return Op(name, getattr(nb, name), numpy or getattr(np, name), FEW, dtypes, **options)
+
+
+def rounding(name):
+    """An integer stays one, as in NumPy from 2.1 on."""
+    return exact(name, [*FLOATS, "int32", "uint8"], lambda x: getattr(np, name)(x).astype(x.dtype))
 
 
 def pair(name, numpy=None, **options):
@@ -86,7 +91,8 @@ ELEMENTWISE = [
         for name in ["atan2", "hypot", "logaddexp", "copysign"]
     ),
     pair("nextafter", dtypes=FLOATS),
-    *(exact(name, [*FLOATS, "int32", "uint8"]) for name in ["floor", "ceil", "trunc", "round", "real", "conj"]),
+    *(rounding(name) for name in ["floor", "ceil", "trunc", "round"]),
+    *(exact(name, [*FLOATS, "int32", "uint8"]) for name in ["real", "conj"]),
     *(exact(name, errors=refuses_bool(name)) for name in ["sign", "square", "positive"]),
     *(exact(name, [*FLOATS, "int64", "bool"], differentiable=False) for name in ["signbit", "isinf", "isfinite"]),
     exact("logical_not", ALL, values=few_values, differentiable=False),

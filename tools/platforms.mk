@@ -53,8 +53,8 @@ CONDA_FORGE = micromamba create --quiet --yes --channel conda-forge --prefix
 	$(CONDA_FORGE) $(CURDIR)/.venv-windows --platform win-64 python=3.11
 	$(FOREIGN_WHEELS) colorama pip --target .venv-windows/Lib/site-packages --python-version 3.11 --platform win_amd64
 	x86_64-w64-mingw32-ld --dll --entry 0 tools/bcryptprimitives.def -o .venv-windows/bcryptprimitives.dll
+	WINEPREFIX=$(CURDIR)/.venv-windows/wine WINEDEBUG=-all wine winecfg -v win10
 	install -D tools/wine.sh $@
-	$@ winecfg -v win10
 
 .venv-newest/has-testers: pyproject.toml
 	$(CONDA_FORGE) $(CURDIR)/.venv-newest python=$(NEWEST_PYTHON) pip
