@@ -4,4 +4,5 @@
 set -o pipefail
 home=$(cd "$(dirname "$0")/.." && pwd)
 export WINEPREFIX="$home/wine" WINEDEBUG=-all WINEDLLOVERRIDES="ucrtbase=n;winedbg.exe=d"
+wineserver --wait # a program that starts while the last one is being cleared away would fail
 wine "$@" 2>&1 < /dev/null | cat # that Python cannot start if its streams are files
