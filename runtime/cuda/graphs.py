@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from . import bindings
 from .bindings import call
 from .driver import Device
 
@@ -13,32 +12,18 @@ class Graph:
     def __init__(self, device: Device, work: Callable[[], object]) -> None:
         self._device = device
         self._stream = device.cuda.CUstream(device.stream)
-        self._executable: object = None
-        self.update(work)
+        with device:
+            captured = device.capture(work)
+            try:
+                self._executable: object = device.call_needing_memory(device.cuda.cuGraphInstantiate, captured, 0)
+            finally:
+                call(device.cuda.cuGraphDestroy, captured)
 
     def launch(self) -> None:
         if self._executable is None:
             raise ValueError("this graph has been destroyed")
         with self._device:
             call(self._device.cuda.cuGraphLaunch, self._executable, self._stream)
-
-    def update(self, work: Callable[[], object]) -> None:
-        """Replay `work` from now on. This is cheap if only arguments differ. If it fails, the graph is as it was."""
-        cuda = self._device.cuda
-        with self._device:
-            captured = self._device.capture(work)
-            try:
-                if self._executable is not None:
-                    status, _ = cuda.cuGraphExecUpdate(self._executable, captured)
-                    if not status:
-                        return
-                    if status != cuda.CUresult.CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE:
-                        raise bindings.failure("cuGraphExecUpdate", status)
-                replacement = self._device.call_needing_memory(cuda.cuGraphInstantiate, captured, 0)
-                self.destroy()
-                self._executable = replacement
-            finally:
-                call(cuda.cuGraphDestroy, captured)
 
     def destroy(self) -> None:
         executable, self._executable = self._executable, None

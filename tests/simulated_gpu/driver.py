@@ -290,13 +290,6 @@ def cuGraphInstantiate(graph, flags):
     return new_handle(_Executable(machine.gpu, machine.look_up(graph, Capture).nodes))
 
 
-@entry(1)
-def cuGraphExecUpdate(handle, graph):
-    executable, nodes = machine.look_up(handle, _Executable), machine.look_up(graph, Capture).nodes
-    require([kind for kind, _ in nodes] == [kind for kind, _ in executable.nodes], "GRAPH_EXEC_UPDATE_FAILURE")
-    executable.nodes = nodes
-
-
 @entry()
 def cuGraphLaunch(handle, stream):
     executable = machine.look_up(handle, _Executable)

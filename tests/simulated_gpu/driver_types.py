@@ -25,7 +25,6 @@ CUresult = _enumeration(
     ERROR_STREAM_CAPTURE_UNSUPPORTED=900,
     ERROR_STREAM_CAPTURE_INVALIDATED=901,
     ERROR_STREAM_CAPTURE_WRONG_THREAD=908,
-    ERROR_GRAPH_EXEC_UPDATE_FAILURE=910,
 )
 CUdevice_attribute = _enumeration(
     "CUdevice_attribute",

@@ -165,20 +165,17 @@ def test_the_stand_in_needs_a_context_and_does_not_wait_before_it_frees(device):
         device.synchronize()
 
 
-def test_a_graph_replays_what_it_captured_until_updated(device):
+def test_a_graph_replays_what_it_captured(device):
     first, second = Counter(device), Counter(device)
     graph = Graph(device, first.add)
     first.arguments.values[0] = second.address
-    instantiated = machine.calls["cuGraphInstantiate"]
     graph.launch()
     graph.launch()
-    graph.update(first.add)
-    graph.launch()
-    assert (first.read(), second.read(), machine.calls["cuGraphInstantiate"]) == (2, 1, instantiated)
-    graph.update(lambda: (device.memset(second.address, 0, 4), second.add(), second.add()))
+    assert (first.read(), second.read()) == (2, 0)
+    graph = Graph(device, lambda: (device.memset(second.address, 0, 4), second.add(), second.add()))
     graph.launch()
     graph.destroy()
-    assert (second.read(), machine.calls["cuGraphInstantiate"]) == (2, instantiated + 1)
+    assert second.read() == 2
     with pytest.raises(ValueError, match="destroyed"):
         graph.launch()
 
@@ -197,7 +194,7 @@ def test_a_failed_capture_leaves_the_stream_and_the_graph_usable(device):
     ]
     for count, work in enumerate(illegal, 1):
         with pytest.raises(CudaError):
-            graph.update(lambda work=work: (counter.add(), work()))
+            Graph(device, lambda work=work: (counter.add(), work()))
         graph.launch()
         assert counter.read() == count
     assert len(machine.objects) == handles
