@@ -1,5 +1,6 @@
 """Seeded runs of the testers."""
 
+import gc
 import warnings
 
 import hypothesis
@@ -70,6 +71,8 @@ def run_batch(seed, programs, histories, latest):
     """Gives the programs' texts. The file `latest` says what is running, in case that crashes."""
     simulated_gpu.install()
     warnings.filterwarnings("ignore", "nb.jit has traced")
+    gc.freeze()  # this and the next line save a fifth of the time
+    gc.set_threshold(50_000, 20, 20)
     passed = set()
 
     def check_and_note(program):
