@@ -78,6 +78,8 @@ class Guards:
 
     def as_source(self, name: Callable[[Any], str]) -> str:
         """An expression that says the same as `still_hold`, and sooner if they are few. It may raise ValueError."""
+        if not 0 < len(self._others) + len(self._entries) <= _FEW:
+            return f"{name(self.still_hold)}()"
         tests = [
             f"{name(x.where[0])}.cell_contents is {name(x.held[0])}"
             if x.look_up is contents and x.held
@@ -85,4 +87,4 @@ class Guards:
             for x in self._others
         ]
         tests += (f"{name(x.where[0])}({name(x.where[1])}, {name(ABSENT)}) is {name(x.held[0])}" for x in self._entries)
-        return f"{' and '.join(tests)} or " * (0 < len(tests) <= _FEW) + f"{name(self.still_hold)}()"
+        return f"{' and '.join(tests)} or {name(self.still_hold)}()"

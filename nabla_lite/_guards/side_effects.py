@@ -10,7 +10,7 @@ from __future__ import annotations
 import abc
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -51,13 +51,20 @@ def _is_anonymous(recognisable: frozenset[int], is_input: IsInput, value: Any) -
     return is_input(value) and id(value) not in recognisable
 
 
-def _as_tensor(find: Callable[[], Any], recognisable: frozenset[int]) -> Tensor | None:
-    value = find()
-    return value if isinstance(value, Tensor) and id(value) not in recognisable else None
+class HeldTensor(NamedTuple):
+    """The source of a tensor that an entry holds: `find(*where)`."""
+
+    find: Callable[..., Any]
+    where: tuple[Any, ...]
+    recognisable: frozenset[int]
+
+    def __call__(self) -> Tensor | None:
+        value = self.find(*self.where)
+        return value if isinstance(value, Tensor) and id(value) not in self.recognisable else None
 
 
-def _as_float(find: Callable[[], Any]) -> float | None:
-    value = find()
+def _as_float(find: Callable[..., Any], *where: Any) -> float | None:
+    value = find(*where)
     return float(value) if isinstance(value, float | np.floating) else None
 
 
@@ -90,6 +97,7 @@ class SideEffects(SideEffectLog):
         self._trace, self._floats, self._recognisable = trace, floats, recognisable
         self.guards: list[Guard] = []
         self.found: list[Any] = []  # what the entries that were read really held
+        self._getters: dict[int, Callable[..., Any]] = {}  # one for each holder, since every call goes through them
         self._read: dict[Entry, Any] = {}
         self._written: dict[Entry, tuple[Holder, Any, Any]] = {}
         self._copies: list[tuple[Any, list[Any], _tree.Structure]] = []
@@ -99,32 +107,30 @@ class SideEffects(SideEffectLog):
         if entry_id in self._written:
             return self._written[entry_id][2]
         if entry_id not in self._read:
-            self._read[entry_id] = self._first_read(dict.get.__get__(holder), key, is_input)
+            get = self._getters.setdefault(id(holder), dict.get.__get__(holder))
+            self._read[entry_id] = self._first_read(get, key, is_input)
         return self._read[entry_id]
 
     def _first_read(self, get: Callable[..., Any], key: Any, is_input: IsInput) -> Any:
         is_input = functools.partial(_is_anonymous, self._recognisable, is_input)
         self.found.append(value := get(key, ABSENT))
         if is_input(value):
-            return self._input(functools.partial(get, key))
+            return self._input(get, key)
         leaves, structure = _tree.flatten(value)
         if not any(map(is_input, leaves)):
             self.guards.append(Guard.of(entry, get, key))
             return value
         self.guards.append(Guard.of(_layout, get, key, is_input))
-        leaves = [
-            self._input(functools.partial(_leaf, get, key, position)) if is_input(leaf) else leaf
-            for position, leaf in enumerate(leaves)
-        ]
+        leaves = [self._input(_leaf, get, key, n) if is_input(leaf) else leaf for n, leaf in enumerate(leaves)]
         copy = _tree.unflatten(structure, leaves)
         self._copies.append((copy, leaves, structure))
         return copy
 
-    def _input(self, find: Callable[[], Any]) -> Any:
-        if isinstance(value := find(), Tensor):
-            self._trace.sources.append(functools.partial(_as_tensor, find, self._recognisable))
+    def _input(self, find: Callable[..., Any], *where: Any) -> Any:
+        if isinstance(value := find(*where), Tensor):
+            self._trace.sources.append(HeldTensor(find, where, self._recognisable))
             return self._trace.tracer_for(value)
-        return self._floats.apply(functools.partial(_as_float, find), (), is_seen=False)
+        return self._floats.apply(functools.partial(_as_float, find, *where), (), is_seen=False)
 
     def write(self, holder: Holder, key: Any, value: Any, default: Any) -> None:
         self._written[id(holder), key] = holder, key, value

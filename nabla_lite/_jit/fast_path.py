@@ -15,7 +15,9 @@ import numpy as np
 
 from .. import _tree
 from .._guards.guards import ABSENT, Guards
+from .._guards.side_effects import HeldTensor
 from .._tracing import Tensor, lazy, turns
+from .._tracing.trace import Source
 from ..compiler.loops.ir import aligned
 from ..runtime import profiling, threads
 from ..runtime.buffers import allocate, block_size, copy_of
@@ -47,9 +49,9 @@ def write_fast_path(call: Arguments, replay: Replay, guards: Guards, recognisabl
         writer = _GpuWriter(replay, executable)
     else:
         return None
-    checks = [*writer.arguments(call, recognisable), *writer.outside_state(guards, len(call.cells))]
+    checks = [*writer.arguments(call, recognisable), *writer.outside_state(guards, len(call.cells), recognisable)]
     lines = [*["seen = turns.finished"] * replay.changes_state, "try:", *(f"    {line}" for line in checks)]
-    lines += ["except (ValueError, TypeError, AttributeError):", "    return MISSED"]
+    lines += ["except Exception:", "    return MISSED"]  # what should be a tensor may be anything
     fast_path: FastPath = defined(
         "args, kwargs, fixed", *lines, *writer.in_turn([*writer.inputs(), *writer.run()]), names=writer.names
     )
@@ -67,6 +69,7 @@ class _Writer:
         self.replay, self.executable = replay, executable
         self.names = NAMES | {"MISSED": MISSED, "counts": counts, "turns": turns}
         self._numbers = itertools.count()
+        self._known: dict[int, str] = {}  # names, by id
         self.copied: dict[int, tuple[str, str]] = {}  # for each small array, by position: `struct`'s code, and a value
         self.name(executable)  # its code and its table must outlive any call
 
@@ -74,7 +77,7 @@ class _Writer:
         return repr(value) if value is None or type(value) in (bool, int) else self.named(value)
 
     def named(self, value: Any) -> str:
-        name = f"k{next(self._numbers)}"
+        name = self._known.setdefault(id(value), f"k{len(self._known)}")
         self.names[name] = value
         return name
 
@@ -136,7 +139,7 @@ class _Writer:
     def array(self, name: str, like: Any, position: int) -> str:
         return f"c{position} = {self.name(as_tensor)}({name})"
 
-    def outside_state(self, guards: Guards, arguments: int) -> Iterator[str]:
+    def outside_state(self, guards: Guards, arguments: int, recognisable: frozenset[int]) -> Iterator[str]:
         replay = self.replay
         if guards.all:
             yield f"if not ({guards.as_source(self.named)}): return MISSED"
@@ -145,19 +148,16 @@ class _Writer:
             if position in self.copied:
                 continue
             if position >= arguments:
-                source = replay.sources[position - arguments]
-                found = (
-                    f"c{source}._grad"
-                    if isinstance(source, int)
-                    else self.name(source) + "()" * (not isinstance(source, Tensor))
-                )
-                yield f"{cell} = {found}"
+                yield f"{cell} = {self.found(replay.sources[position - arguments])}"
             if wanted is None or first != position:
                 yield f"if {cell} is not {None if wanted is None else f'c{first}'}: return MISSED"
             else:
                 yield f"n{position} = {cell}._node"
                 differs = self.differs(SIGNATURE, wanted, tensor=cell, node=f"n{position}")
                 yield f"if {differs} or {cell}._trace: return MISSED"
+        held = [f"c{n}" for n, source in enumerate(replay.sources, arguments) if isinstance(source, HeldTensor)]
+        if held and recognisable:
+            yield f"if not {self.name(recognisable)}.isdisjoint(map(id, ({_listed(held)}))): return MISSED"
         if len(cells := [f"c{position}" for position in replay.read if position not in self.copied]) > 1:
             yield f"if len({{{_listed(cells)}}}) != {len(cells)}: return MISSED"
         for position in replay.updated:
@@ -165,6 +165,12 @@ class _Writer:
         if replay.floats.values:
             yield f"floats = {self.name(replay.floats.replay)}([{_listed(self.floats)}])"
             yield "if floats is None: return MISSED"
+
+    def found(self, source: Source) -> str:
+        """What an entry holds may be no tensor now, and then fails the check of its signature."""
+        if isinstance(source, HeldTensor):
+            return f"{self.name(source.find)}({_listed(map(self.name, source.where))})"
+        return f"c{source}._grad" if isinstance(source, int) else self.name(source)
 
     def differs(self, facts: Sequence[str], wanted: Sequence[Any], **variables: str) -> str:
         tests = (f"{'is not' if x is None or isinstance(x, bool | type) else '!='} {self.name(x)}" for x in wanted)

@@ -293,12 +293,28 @@ def test_a_counter_that_shares_its_name_with_a_method_causes_no_trace():
     assert same_with_and_without_jit(scenario) == 1
 
 
-def test_a_tensor_in_a_module_is_the_one_that_the_function_knows_otherwise():
+@pytest.mark.parametrize("calls", [2, 6])  # after six it takes a shortcut
+def test_a_tensor_in_a_module_is_the_one_that_the_function_knows_otherwise(calls):
     def scenario(wrap):
         m, known, key = nn.Module(), nb.ones(1), nb.ones(1)
         m.scales = {key: 5.0}
         call = wrap(lambda x: x * (2 if m.a is known else 3) * m.scales.get(m.a, 1.0))
-        for m.a in (nb.ones(1), nb.ones(1), known, key, nb.ones(1)):
+        for m.a in (*(nb.ones(1) for _ in range(calls)), known, key, nb.ones(1)):
+            yield call(nb.ones(1))
+
+    same_with_and_without_jit(scenario)
+
+
+class Options(dict):
+    __getattr__ = dict.__getitem__  # which raises KeyError, as such classes often do
+
+
+@pytest.mark.parametrize("other", [None, 3.0, Options(), np.ones(1, "float32")], ids=range(4))
+def test_a_tensor_in_a_module_may_become_anything_after_many_calls(other):
+    def scenario(wrap):
+        m = nn.Module()
+        call = wrap(lambda x: x * m.a if isinstance(m.a, nb.Tensor) else -x)
+        for m.a in (*(nb.full((1,), float(n)) for n in range(6)), other, nb.ones(1)):
             yield call(nb.ones(1))
 
     same_with_and_without_jit(scenario)
