@@ -109,7 +109,7 @@ FAULTS = {
         "compiler.memory.arena",
         "if last_use[buffer] == position:",
         "if last_use[buffer] == position + 1:",
-        "programs",
+        "siblings",
     ),
     "an update overwrites what it reads": (
         "compiler.memory.donation",
@@ -128,7 +128,7 @@ FAULTS = {
         "compiler.loops.fingerprint",
         'if name != "variables"',
         'if name != "variables" and (name != "op" or thing.dtype.kind != "f")',
-        "programs",
+        "siblings",
     ),
     "a kernel's key has no sizes": (
         "compiler.loops.fingerprint",
@@ -196,6 +196,7 @@ def test_a_planted_fault_is_found(tmp_path, fault):
     with pytest.raises(AssertionError, match=SYMPTOMS.get(tester, r"are wrong: at|Arrays are not equal")):
         python(
             source,
+            timeout=300,  # how soon a fault shows is luck, and changes with every new step
             PYTHONFAULTHANDLER=1,
             PYTHONPATH=tmp_path,
             PYTHONSAFEPATH=1,
