@@ -10,7 +10,8 @@ from __future__ import annotations
 import abc
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -51,7 +52,8 @@ def _is_anonymous(recognisable: frozenset[int], is_input: IsInput, value: Any) -
     return is_input(value) and id(value) not in recognisable
 
 
-class HeldTensor(NamedTuple):
+@dataclass(slots=True)
+class HeldTensor:
     """The source of a tensor that an entry holds: `find(*where)`."""
 
     find: Callable[..., Any]
