@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 import signal
@@ -38,6 +39,13 @@ def pytest_configure(config):
 def pytest_unconfigure():
     if "PYTEST_XDIST_WORKER" not in os.environ:
         _cache.cleanup()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def short_collections():
+    """Or each full garbage collection would visit every test, all of PyTorch, and what earlier files have cached."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

@@ -155,7 +155,7 @@ def test_a_loop_that_changes_data_a_number_or_an_offset_reuses_its_program(rng, 
 
 def live_nodes():
     gc.collect()
-    return sum(type(thing) is Node for thing in gc.get_objects())
+    return sum(issubclass(type(thing), Node) for thing in gc.get_objects())
 
 
 @pytest.mark.parametrize("reads", ["never", "before backward", "after the update"])
@@ -174,7 +174,7 @@ def test_a_training_loop_without_jit_settles(reads, rng, monkeypatch):
         if step in (2, 59):
             sizes.append((len(built), live_nodes()))
     assert sizes[1][0] == sizes[0][0]
-    assert sizes[1][1] <= sizes[0][1]
+    assert 0 < sizes[1][1] <= sizes[0][1]
 
 
 def test_a_loop_that_never_reads_stays_bounded():
