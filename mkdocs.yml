@@ -12,7 +12,8 @@ markdown_extensions:
   - pymdownx.superfences
   - toc: { permalink: true, toc_depth: 3 }
 plugins:
-  - search
+  - search:
+      separator: '[\s\-.,()\[\]=]+' # so that a name is found inside code too
   - mkdocstrings:
       handlers:
         python:
