@@ -7,9 +7,10 @@ PYTEST = -m pytest -q -n auto -p no:cacheprovider -m "not long"
 # The op table, the math functions' errors, the transforms, checkpoints and the runtime. The simulated GPU is left out.
 PORTABLE = tests/array tests/compiler/llvm tests/transforms tests/checkpoints tests/runtime/test_runtime.py -k "not cuda and not gpu"
 
+# QEMU 7.2 itself aborts when any forked child of a threaded process starts a thread.
 test-arm: .venv-arm/bin/python
 	PYTHONPATH=. $< examples/digits.py
-	$< $(PYTEST) $(PORTABLE)
+	$< $(PYTEST) $(PORTABLE) --deselect tests/runtime/test_runtime.py::test_a_forked_child_can_compute
 
 # In a clone without symbolic links, as Git makes there. So it tests what is committed.
 WINDOWS_PYTHON = $(CURDIR)/.venv-windows/bin/wine $(CURDIR)/.venv-windows/python.exe

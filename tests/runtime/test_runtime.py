@@ -67,8 +67,11 @@ def test_workers_take_a_share_and_then_sleep():
         return {path: sum(map(int, open(path).read().split()[13:15])) for path in glob.glob("/proc/self/task/*/stat")}
     others = ticks()
     digest()
+    start = time.monotonic()
     for _ in range(100):
         step(x, w)
+        if time.monotonic() > start + 10:  # under emulation
+            break
     time.sleep(0.5)
     busy = {path: used for path, used in ticks().items() if path not in others}
     time.sleep(0.5)
