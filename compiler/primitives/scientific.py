@@ -27,15 +27,24 @@ def _scipy(name: str) -> Callable[..., Any]:
 
 
 def _numpy_lgamma(x: Array) -> Any:
-    """SciPy's overflows for a subnormal number."""
+    """SciPy's overflows for a subnormal number, and is negative at minus infinity."""
     with np.errstate(divide="ignore"):
-        return np.where(abs(x.astype(np.float64)) < 1e-300, -np.log(abs(x)), _scipy("gammaln")(x))
+        ordinary = _scipy("gammaln")(np.where(np.isinf(x), abs(x), x))
+        return np.where(abs(x.astype(np.float64)) < 1e-300, -np.log(abs(x)), ordinary)
+
+
+def _numpy_odd(name: str) -> Callable[..., Any]:
+    """SciPy's give 0 for -0."""
+    return lambda x: np.where(x == 0, x, _scipy(name)(x))
+
+
+_MEANINGS = {"lgamma": _numpy_lgamma, "erfinv": _numpy_odd("erfinv"), "i1e": _numpy_odd("i1e")}
 
 
 def _define(
     name: str, emit: Callable[..., Any], cost: int, slope: Callable[[Formula, Formula], Formula]
 ) -> Elementwise:
-    meaning = _numpy_lgamma if name == "lgamma" else _scipy(name)
+    meaning = _MEANINGS.get(name) or _scipy(name)
     return smooth(name, meaning, emit, cost, lambda x, out: slope(Formula(x), Formula(out)).node)
 
 

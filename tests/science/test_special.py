@@ -1,5 +1,6 @@
 """The error of the special functions in ulps, against mpmath. Run as a script, this prints it."""
 
+import contextlib
 import math
 
 import mpmath
@@ -106,6 +107,15 @@ def test_higher_derivatives_of_digamma(n, dtype, rng):
 def test_poles_ends_and_nan(name, dtype):
     x = np.array([0, -0.0, 1, -1, 2, -2, 0.5, 1e30, math.inf, math.nan, *[-math.inf] * ("gamma" not in name)], dtype)
     assert_same(ours(name)(x), scipys(name)(x.astype(float)).astype(dtype))
+
+
+@pytest.mark.parametrize("backend", [contextlib.nullcontext, numpy_backend])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_signs_that_scipy_loses(dtype, backend):
+    with backend():
+        for odd in (special.erfinv, special.i1e):
+            assert np.signbit(odd(np.array([-0.0, 0.0], dtype)).numpy()).tolist() == [True, False]
+        assert nb.lgamma(np.array(-math.inf, dtype)).item() == math.inf
 
 
 @pytest.mark.parametrize("name", [*FUNCTIONS, "xlogy", "xlog1py"])
