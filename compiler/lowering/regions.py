@@ -18,6 +18,7 @@ from ..ir import BOOL, UINT64, Graph, Kind, Node, typical
 from ..loops.index import ZERO, Var
 from ..loops.ir import Buffer, Kernel, Recurrence
 from ..loops.program import Branch, Callback, Loop, Point, Step, Update, Verdict
+from ..memory.donation import last_home
 from ..regions.branches import cond, while_loop
 from ..regions.routines import Routine
 from ..regions.scan import parts, scan
@@ -145,14 +146,21 @@ class _LoopLowering:
         finish = tuple(self._copies(self.others, self.current, self.final))
         return [*self._copies_in(), Loop(start, body, finish, self.node, self.times, self.test, self.flag)]
 
+    def _moves(self, kernels: list[Kernel]) -> dict[Buffer, int | None]:
+        """How far each cursor goes at a step. A temporary that donation has put in a cursor's memory goes with it."""
+        moves: dict[Buffer, int | None] = {x: 0 for n in self.others for x in (self.current[n], self.next[n])}
+        moves |= {x: None for n in self.in_place for x in (self.current[n], self.next[n])}
+        moves |= {row: window.start for row, window in zip(self.rows, self._row_windows(1)[1], strict=True)}
+        for guest in (x.whole for kernel in kernels for x in kernel.arguments if x.whole in self.job.homes):
+            if (home := last_home(guest, self.job.homes)) in moves:
+                moves[guest] = moves[home] = moves[home] or None
+        return moves
+
     def _in_one_kernel(self, kernels: list[Kernel]) -> list[Step]:
         costs, stages = self.job.costs, tuple(stage for kernel in kernels for stage in kernel.stages)
         at_once = max(1, costs.work_between_polls // sum(typical(x.work) + costs.stage_work for x in kernels))
         first, following = self._row_windows(at_once := min(at_once, costs.most_steps_at_once))
-        moves: list[tuple[Buffer, int | None]] = [(x, 0) for n in self.others for x in (self.current[n], self.next[n])]
-        moves += [(x, None) for n in self.in_place for x in (self.current[n], self.next[n])]
-        moves += [(row, window.start) for row, window in zip(self.rows, self._row_windows(1)[1], strict=True)]
-        loop = Recurrence(Var(1), ZERO, 1, stages, tuple(moves), self.flag, tuple(self.current))
+        loop = Recurrence(Var(1), ZERO, 1, stages, tuple(self._moves(kernels).items()), self.flag, tuple(self.current))
         kernel = Kernel((), stages, tuple(node for x in kernels for node in x.nodes), grid_stride=loop)
         start = Point((*self.current, *self.next, *self.rows), (*self.final, *self._homes(), *first))
         body = (kernel, Point(tuple(self.rows), tuple(following)))

@@ -46,11 +46,11 @@ def donate_buffers(program: Program, job: Job) -> Program:
         if is_safe and written > last_failure:
             overwrites.setdefault(new, Overwrite(old, is_partial=False))
     kept = tuple(step for step in steps if step not in needless)
-    homes |= {} if job.is_body else {x: _last_home(x, job.homes | homes) for x in job.homes}
+    homes |= {} if job.is_body else {x: last_home(x, job.homes | homes) for x in job.homes}
     return replace(program, steps=kept, homes=homes, overwrites=overwrites)
 
 
-def _last_home(buffer: Buffer, homes: dict[Buffer, Buffer]) -> Buffer:
+def last_home(buffer: Buffer, homes: dict[Buffer, Buffer]) -> Buffer:
     while buffer in homes:
         buffer = homes[buffer]
     return buffer

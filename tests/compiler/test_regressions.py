@@ -77,3 +77,24 @@ def test_a_guarded_read_of_a_small_tile_on_the_gpu_uses_only_its_own_lanes():
         return (nb.concat([total, total * 2]) * nb.ones(300, 4, device="cuda")).sum(1)
 
     assert nb.jit(joined)(nb.tensor([[1.0, 2.0], [3.0, 4.0]], device="cuda")).tolist() == [30] * 300
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("is_carry", [True, False])
+def test_a_scatter_into_a_temporary_in_a_loop_that_is_one_kernel(is_carry, device):
+    """The temporary lives in the memory of the next carry, or of the step's row, and must move as that does."""
+
+    def step(state, i):
+        table, last = state
+        first = (table * 2).at[i].set(last)
+        second = first.at[(i + 1) % 3].set(-1.0)
+        return (second if is_carry else table + 1, first[i - 1]), i if is_carry else second
+
+    def run(table, indices):
+        (table, last), rows = nb.scan(step, (table, table[0]), indices)
+        return table, last, rows
+
+    inputs = nb.tensor([1.0, 2, 3]), nb.tensor([1, 2, 0, 1, 1])
+    with numpy_backend():
+        expected = [x.tolist() for x in nb.jit(run)(*inputs)]
+    assert [x.tolist() for x in nb.jit(run)(*(x.to(device) for x in inputs))] == expected
