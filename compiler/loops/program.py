@@ -219,3 +219,9 @@ class Program:
     def numbers(self) -> dict[Kernel | Gemm, int]:
         """By which people know the kernels, and the matmuls that a library runs."""
         return {step: n for n, step in enumerate(x for x in every_step(self.steps) if isinstance(x, Kernel | Gemm))}
+
+
+def last_home(buffer: Buffer, homes: dict[Buffer, Buffer]) -> Buffer:
+    while buffer in homes:
+        buffer = homes[buffer]
+    return buffer

@@ -17,8 +17,7 @@ from ..expand.predicated_updates import verdict
 from ..ir import BOOL, UINT64, Graph, Kind, Node, typical
 from ..loops.index import ZERO, Var
 from ..loops.ir import Buffer, Kernel, Recurrence
-from ..loops.program import Branch, Callback, Loop, Point, Step, Update, Verdict
-from ..memory.donation import last_home
+from ..loops.program import Branch, Callback, Loop, Point, Step, Update, Verdict, last_home
 from ..regions.branches import cond, while_loop
 from ..regions.routines import Routine
 from ..regions.scan import parts, scan

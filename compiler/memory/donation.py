@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from ..backend import Job
 from ..loops.ir import Buffer, Kernel, Load, Nest, reads
-from ..loops.program import Callback, Check, Overwrite, Program, Step, every_step, may_run_long
+from ..loops.program import Callback, Check, Overwrite, Program, Step, every_step, last_home, may_run_long
 
 
 def donate_buffers(program: Program, job: Job) -> Program:
@@ -48,12 +48,6 @@ def donate_buffers(program: Program, job: Job) -> Program:
     kept = tuple(step for step in steps if step not in needless)
     homes |= {} if job.is_body else {x: last_home(x, job.homes | homes) for x in job.homes}
     return replace(program, steps=kept, homes=homes, overwrites=overwrites)
-
-
-def last_home(buffer: Buffer, homes: dict[Buffer, Buffer]) -> Buffer:
-    while buffer in homes:
-        buffer = homes[buffer]
-    return buffer
 
 
 def _can_fail(step: Step) -> bool:
