@@ -83,7 +83,7 @@ def _kernels(group: Group, memory: dict[Node, Buffer], stored: set[Node], backen
         partials = {node: Buffer(node.dtype, operand.size, holds=operand) for node, operand in operands.items()}
         kernels = [KernelLowering(group, tiling, ChainMap(partials, memory), stored, backend).kernel()]
         scratch = sum(typical(buffer.nbytes) for buffer in kernels[0].buffers if buffer.is_scratch)
-        most_rows = min(most_rows, tiling.rows_in_tile) // 2
+        most_rows = min(most_rows, typical(tiling.rows_in_tile)) // 2
         if scratch <= costs.scratch or most_rows < (costs.fewest_rows_to_a_partial if split else 1):
             break
         group.tiling = tile(group, backend, most_rows)  # only now is it known that the scratch does not fit

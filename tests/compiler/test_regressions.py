@@ -5,6 +5,8 @@ import re
 import numpy as np
 import pytest
 from checked_mode import checked_memory
+from fuzzing import sizes
+from fuzzing.programs import Input, Program
 from helpers import numpy_backend
 
 import nabla_lite as nb
@@ -98,3 +100,8 @@ def test_a_scatter_into_a_temporary_in_a_loop_that_is_one_kernel(is_carry, devic
     with numpy_backend():
         expected = [x.tolist() for x in nb.jit(run)(*inputs)]
     assert [x.tolist() for x in nb.jit(run)(*(x.to(device) for x in inputs))] == expected
+
+
+def test_a_tile_whose_rows_are_symbolic_in_a_loop_on_a_gpu():
+    program = Program([Input((50,), "float32", "normal", 0)], [("combine", 0), ("matmul", 0)], (), ("scan",), 0, "gpu")
+    assert sizes.check(sizes.Case(program, [[-1], [7], [4], [55], [100]], is_jitted=True)) > 0
