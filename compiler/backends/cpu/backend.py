@@ -3,6 +3,8 @@
 import functools
 import os
 
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
+
 from ...backend import Backend
 from ...expand.sorts import choose_sorts
 from ...expand.split_k import split_k
@@ -42,4 +44,6 @@ def host() -> Cpu:
 
     name = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
     features = "" if name == "generic" else llvm.get_host_cpu_features().flatten()
+    if __cpu_features__.get("ASIMDDP") and "NUMBA_CPU_NAME" not in os.environ:  # which LLVM's list leaves out
+        features = f"{features},+dotprod".lstrip(",")
     return Cpu(llvm.get_process_triple(), name, os.environ.get("NUMBA_CPU_FEATURES", features))

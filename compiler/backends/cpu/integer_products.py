@@ -3,15 +3,13 @@
     before:  total += f32(a[k]) * (f32(b[k]) * scale)          for each k in a run
     after:   total += f32(sum(a[k] * b[k])) * scale
 
-The sum is exact, and takes twice as many lanes. On x86, LLVM knows `pair_sums` as one instruction, `pmaddwd`.
+The sum is exact, and `dot_instructions.py` adds several products to it at once.
 """
 
 from typing import NamedTuple
 
 from ... import primitives as p
-from ...ir import FLOAT32, INT32
-from ...llvm.casts import cast
-from ...llvm.values import Value
+from ...ir import FLOAT32
 from ...loops.index import Expr, ordered
 from ...loops.ir import Apply, Constant, Matmul
 from ...primitives import special
@@ -25,6 +23,8 @@ class IntegerFactors(NamedTuple):
     right: Expr
     scale: Expr | None
     run: int
+    left_bits: int  # each fits in a signed integer of one bit more
+    right_bits: int
 
 
 def integer_factors(stage: Matmul, lanes: int) -> IntegerFactors | None:
@@ -36,7 +36,7 @@ def integer_factors(stage: Matmul, lanes: int) -> IntegerFactors | None:
             for run in (run for run in _RUNS if 2 * lanes <= run <= inner.extent):
                 scales = Vectors(scale or Constant(FLOAT32.scalar(1)), inner, run)
                 if scales.lane not in scales.parts[0].variables and 2 ** (_bits(a) + _bits(b)) * run // lanes < 2**31:
-                    return IntegerFactors(a, b, scale, run)
+                    return IntegerFactors(a, b, scale, run, _bits(a), _bits(b))
     return None
 
 
@@ -63,9 +63,3 @@ def _bits(root: Expr) -> int:
         elif expr.op is special.shift_right and isinstance(last, Constant) and last.number >= 0:
             found[expr] = max(0, found[first] - int(last.number))
     return found[root]
-
-
-def pair_sums(a: Value, b: Value) -> Value:
-    """In int32, with half as many lanes."""
-    products = cast(a, INT32) * cast(b, INT32)
-    return products.shuffle(range(0, a.lanes, 2)) + products.shuffle(range(1, a.lanes, 2))

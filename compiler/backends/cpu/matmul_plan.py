@@ -86,7 +86,7 @@ class MatmulPlan:
     """The block sizes of one matmul stage, and the scratch memory that it packs into."""
 
     def __init__(self, stage: Matmul, target: Target, grid_stride: GridStride | None) -> None:
-        self.stage, self.dtype = stage, stage.result.dtype
+        self.stage, self.dtype, self.target = stage, stage.result.dtype, target
         self.lanes, self.costs = target.lanes(self.dtype), (costs := target.costs)
         self.strip, self.panel = target.register_tile(self.dtype, stage.rows.var.extent, stage.columns.var.extent)
         self.edge = _edge_width(stage.columns, self.panel, self.lanes)

@@ -22,10 +22,15 @@ class Target:
     def _enabled(self) -> frozenset[str]:
         return frozenset(feature[1:] for feature in self.features.split(",") if feature.startswith("+"))
 
+    def has(self, feature: str) -> bool:
+        return feature in self._enabled
+
     @property
     def machine_options(self) -> dict[str, object]:
         # SSE4a has no AVX encoding, and one such instruction among AVX ones stalls for a hundred cycles.
         features = self.features.replace("+sse4a", "-sse4a")
+        # Or on Intel's CPUs LLVM splits VNNI's instruction in two, for a latency that our independent sums hide anyway.
+        features += ",+fast-dpwssd" * (self.has("avxvnni") or self.has("avx512vnni"))
         reloc, model = ("static", "large") if self.has_full_addresses else ("pic", "default")
         return {"cpu": self.cpu, "features": features, "opt": 3, "reloc": reloc, "codemodel": model}
 
@@ -39,11 +44,11 @@ class Target:
 
     @property
     def converts_float16(self) -> bool:
-        return "f16c" in self._enabled or self.is_arm
+        return self.has("f16c") or self.is_arm
 
     @property
     def vector_bytes(self) -> int:
-        return 64 if "avx512f" in self._enabled else 32 if "avx" in self._enabled else 16
+        return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
 
     def lanes(self, dtype: DType) -> int:
         """Narrow types get no more lanes than float32, since most of their arithmetic is widened."""
