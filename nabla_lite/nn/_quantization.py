@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from .._array import namespace as xp
@@ -10,8 +11,10 @@ from .._array.devices import ANYWHERE
 from .._array.mixed_precision import autocast_dtype, full_precision
 from .._array.operands import TensorLike, as_node
 from .._tracing import Tensor, lazy, no_grad, record, require_untraced
+from .._transforms.region import Pytree, RegionBuilder, recorded
 from ..compiler import primitives as p
-from ..compiler.ir import FLOAT32
+from ..compiler.ir import FLOAT32, Graph, Node, Type
+from ..compiler.regions.calls import call
 from ._embedding import Embedding
 from ._layer import listed, settings
 from ._linear import Linear, linear
@@ -140,9 +143,27 @@ def quantize(model: Model, bits: int = 8, group_size: int = 32) -> Model:
         if type(layer) in _QUANTIZED:
             _check(name, layer.weight)
             users.setdefault(id(layer.weight), []).append(layer)
+    encode = _encoder(bits, group_size)
     for layers in users.values():  # one weight at a time, so that each is freed before the next is encoded
-        _replace_weight(layers, bits, group_size)
+        _replace_weight(layers, encode, bits, group_size)
     return model
+
+
+def _encoder(bits: int, group_size: int) -> Callable[[Tensor], list[Tensor]]:
+    """`encoded`, recorded once for each shape. Pending weights would otherwise each hold hundreds of operations."""
+    bodies: dict[tuple[Type, int], tuple[Graph, list[Node]]] = {}
+
+    def encode(weight: Tensor) -> list[Tensor]:
+        node = as_node(weight)
+        if (key := (node.type, node.devices)) not in bodies:
+            builder = RegionBuilder("quantize")
+            builder.run(lambda formal: encoded(formal, bits, group_size), Pytree.of((weight,)))
+            builder.close()
+            bodies[key] = builder.body(), builder.constants
+        body, constants = bodies[key]
+        return recorded(p.results(call(node, *constants, body=body)))
+
+    return encode
 
 
 def _has_data(weight: Tensor) -> bool:
@@ -158,9 +179,9 @@ def _check(name: str, weight: Tensor) -> None:
 
 
 @no_grad()
-def _replace_weight(layers: list[Any], bits: int, group_size: int) -> None:
+def _replace_weight(layers: list[Any], encode: Callable[[Tensor], list[Tensor]], bits: int, group_size: int) -> None:
     weight = layers[0].weight
-    codes, scales = encoded(weight, bits, group_size)
+    codes, scales = encode(weight)
     if _has_data(weight):
         codes.realize()
     for layer in layers:
