@@ -1,7 +1,7 @@
 """SmolLM2 at 16, 8 and 4 bits beside llama.cpp: tokens a second, peak memory and perplexity. Then single large layers.
 
 Each measurement has a process of its own, the two take turns, and the best round counts. Both load files that were
-quantised beforehand. `pip install llama-cpp-python gguf` builds the peer for this CPU.
+quantised beforehand, and get the text as tokens. `pip install llama-cpp-python gguf` builds the peer for this CPU.
 """
 
 import argparse
@@ -80,6 +80,7 @@ def prepare(model: str, folder: Path) -> None:
     """The files for each framework and width."""
     import llama_peer  # noqa: PLC0415
 
+    folder.mkdir(parents=True, exist_ok=True)
     if not (folder / "4.gguf").exists():
         llama_peer.convert(llama_files.load_model(model), folder)
     for bits in (bits for bits in (8, 4) if not (folder / str(bits)).exists()):
@@ -93,13 +94,14 @@ def in_a_process(*arguments: object) -> dict[str, float]:
 
 def compare(options: argparse.Namespace, folder: Path) -> None:
     in_a_process("prepare", str(folder))
+    published = hub.model_file(options.model, "config.json").parent
     print("| bits | framework | decoding, tokens/s | prompt, tokens/s | peak MB | perplexity |")
     for bits in options.bits:
-        paths = {"nabla_lite": options.model if bits > 8 else folder / str(bits), "llama.cpp": folder / f"{bits}.gguf"}
+        paths = {"nabla_lite": published if bits > 8 else folder / str(bits), "llama.cpp": folder / f"{bits}.gguf"}
         rounds = {framework: [] for framework in list(paths)[: 1 if bits == 32 else 2]}
         for turn, framework in itertools.product(range(options.rounds), rounds):
             windows = options.windows if turn == 0 else 0
-            rounds[framework].append(in_a_process(framework, str(paths[framework]), bits, windows))
+            rounds[framework].append(in_a_process(framework, str(paths[framework]), bits, windows, str(folder)))
         for framework, found in rounds.items():
             decoding, prompt = (max(x[name] for x in found) for name in ("decoding", "prompt"))
             memory, perplexity = min(x["memory"] for x in found), found[0].get("perplexity", math.nan)
@@ -134,9 +136,10 @@ def main() -> None:
     match json.loads(options.worker or "null"):
         case ["prepare", folder]:
             prepare(options.model, Path(folder))
-        case [framework, path, bits, windows]:
-            text = options.text.read_text("utf-8")[: 8 * WINDOW * max(1, windows)]
-            tokens = hub.read_tokenizer(options.model).encode(text).ids
+            text = options.text.read_text("utf-8")[: 8 * WINDOW * max(1, options.windows)]
+            Path(folder, "tokens.json").write_text(json.dumps(hub.read_tokenizer(options.model).encode(text).ids))
+        case [framework, path, bits, windows, folder]:
+            tokens = json.loads(Path(folder, "tokens.json").read_text())
             print(json.dumps(measure(framework, path, bits, tokens, windows)))
         case _:
             with tempfile.TemporaryDirectory() as folder:

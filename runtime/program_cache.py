@@ -23,7 +23,7 @@ from . import code_cache, disk_cache
 from .progress import Progress
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class KernelCall:
     """What takes a `Kernel`'s place."""
 
@@ -88,22 +88,25 @@ class _Key:
         self._positions: dict[int, int] = {}  # by id, for the functions among those
         self._nodes: dict[Node, int] = {}  # passes can tell which nodes and bodies are shared between regions
         self._bodies: dict[Graph, int] = {}
-        self._records: list[object] = []
+        self._hash = hashlib.sha256()
         self._add(graph)
-        self.digest = hashlib.sha256(repr(self._records).encode()).hexdigest()
+        self.digest = self._hash.hexdigest()
+
+    def _record(self, record: object) -> None:
+        self._hash.update(repr(record).encode())
 
     def _add(self, graph: Graph) -> int:
         if graph in self._bodies:
             return self._bodies[graph]
         numbers, outside = self._nodes, self._outside
-        self._records.append([(numbers.setdefault(x, len(numbers)), x.shape[:], x.dtype.name) for x in graph.inputs])
+        self._record([(numbers.setdefault(x, len(numbers)), x.shape[:], x.dtype.name) for x in graph.inputs])
         for node in graph.nodes:
             op, origin = node.op, node.origin
             params = self._of_region(node) if op.kind is Kind.REGION else op.kind is Kind.ALIAS or node.params
             line = origin and (outside.setdefault(_line(origin), len(outside)), origin.call, origin.backward)
             operands = [numbers[operand] for operand in node.inputs]
-            self._records.append((numbers.setdefault(node, len(numbers)), op.name, operands, params, line))
-        self._records.append([[numbers[node] for node in nodes] for nodes in (graph.outputs, graph.effects)])
+            self._record((numbers.setdefault(node, len(numbers)), op.name, operands, params, line))
+        self._record([[numbers[node] for node in nodes] for nodes in (graph.outputs, graph.effects)])
         return self._bodies.setdefault(graph, len(self._bodies))
 
     def _of_region(self, node: Node) -> object:

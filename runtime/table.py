@@ -68,7 +68,8 @@ class Layout:
         self.checks: dict[int, steps.Check] = {}
         self.callbacks: dict[int, steps.Callback] = {}
         self.scratch: set[int] = set()
-        self.most_arguments = self.registers = self.work = 0
+        self.most_arguments = self.registers = 0
+        self.work: list[int] = []  # of each step so far
         self.may_stop = True  # no input has been overwritten yet
         for step in program.steps:
             self.may_stop &= program.overwrites.keys().isdisjoint(map(program.home, step.arguments))
@@ -127,7 +128,7 @@ class Layout:
                     self.land(done)
 
     def kernel(self, step: KernelCall, times: int = 1) -> None:
-        self.work += step.work * times + steps.WORK_OF_A_STEP
+        self.work.append(step.work * times + steps.WORK_OF_A_STEP)
         self.scratch.add(step.scratch_bytes)
         self.launches[len(self.words)] = self.named[step]
         # RUN is 0 and SHARE is 1, so this is arithmetic, and can wait for the sizes.
@@ -139,7 +140,7 @@ class Layout:
         self.slots.update((cursor, ~self.new_register()) for cursor in step.start.cursors)
         self.write([step.start])
         if step.flag:
-            top, before = len(self.words), self.work
+            top, before = len(self.words), len(self.work)
             self.write(step.test)
             leave = self.add(Action.JUMP_UNLESS, [step.flag])
             self.body(step, before)
@@ -157,22 +158,22 @@ class Layout:
             counter = self.new_register()
             self.add(Action.POINT, [(self.zero_slot, times + 1)], counter)
             enter, top = self.add(Action.JUMP), len(self.words)
-            self.body(step, self.work)
+            self.body(step, len(self.work))
             self.land(enter)
             self.add(Action.REPEAT, [(~counter, -1)], counter, top)
 
-    def body(self, step: steps.Loop, work_before: int) -> None:
+    def body(self, step: steps.Loop, steps_before: int) -> None:
         if step.at_once:
             self.kernel(cast(KernelCall, step.body[0]), step.at_once)
         self.write(step.body[bool(step.at_once) :])
-        self.poll(self.work - work_before)
+        self.poll(sum(self.work[steps_before:]))
 
     def poll(self, work: int) -> None:
         if self.may_stop:
             self.add(Action.POLL, b=least(work + steps.WORK_OF_A_STEP, 2**60))
 
     def callback(self, step: steps.Callback) -> None:
-        self.work += 200 * steps.WORK_OF_A_STEP
+        self.work.append(200 * steps.WORK_OF_A_STEP)
         self.callbacks[self.add(Action.RUN, step.arguments, b=1)] = step
         self.add(Action.CHECK, [step.failed])
 

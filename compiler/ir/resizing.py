@@ -63,5 +63,7 @@ class Resizer:
         return _resized_type(node.type, self._resize)
 
     def node(self, node: Node, operands: tuple[Node, ...]) -> Node:
-        params = {name: self.graph(x) if isinstance(x, Graph) else x for name, x in node.params.items()}
-        return new_node(node.op, operands, resized(params, self._resize), resized(node.type, self._resize))
+        return new_node(node.op, operands, self.params(node.params), resized(node.type, self._resize))
+
+    def params(self, params: dict[str, Any]) -> dict[str, Any]:
+        return {name: self.graph(x) if isinstance(x, Graph) else resized(x, self._resize) for name, x in params.items()}

@@ -26,6 +26,7 @@ def _verify_node(node: Node, defined: set[Node]) -> None:
         require(defined.issuperset(node.inputs), "reads a value that is not yet defined")
         require(node.type == TUPLE or node.dtype in SUPPORTED, "unsupported dtype")
         expected = node.op.infer(*node.inputs, **node.params)
-        require(node.type == expected, f"should have type {expected}")
+        if node.type != expected:
+            raise IRError(f"should have type {expected}")
     except IRError as error:
         raise IRError(f"{node} of {list(node.inputs)}: {error}") from None

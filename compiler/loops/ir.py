@@ -25,7 +25,7 @@ def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Buffer:
     """A flat array. With a `base` it is a window that begins at element `start` of that buffer.
 

@@ -88,24 +88,23 @@ class Signature:
             symbols.vary(call.cells[position], axis)
         replay = Jitted(functools.partial(self._call, places, keys), frozenset(), False).trace(call, symbols)
         cells = follow(replay.sources, call.cells)
-        _require_purity(replay)
+        graph, solution = replay.graph.unpacked(), replay.solution
+        inputs = graph.inputs
+        results = dict(zip(replay.read, inputs, strict=False)) | dict(zip(replay.outputs, graph.outputs, strict=False))
+        _require_purity(replay, results)
 
-        inputs, solution = replay.graph.inputs, replay.solution
         for position, axis, size in places:
             if not is_symbolic(inputs[position].shape[axis]):
                 assert solution
                 raise ValueError(f"export: {size!r} cannot vary, since it is fixed at {solution.last_equality}")
-        results = dict(zip(replay.outputs, replay.graph.outputs, strict=False)) | {
-            target: node for target, node in zip(replay.read, inputs, strict=False) if target not in replay.outputs
-        }
         outputs = tuple(results[target] for target, _ in replay.returned if target is not None)
-        used = set(ancestry((*outputs, *replay.graph.effects), set(inputs).__contains__)[1])
+        used = set(ancestry((*outputs, *graph.effects), set(inputs).__contains__)[1])
         values: list[Any] = [cells[position] for position in replay.read]
         values += [scalar_of(replay.floats.values[position], dtype) for position, dtype in replay.floats.inputs]
         values += replay.constants
         kept = {node: _array(x) for node, x in list(zip(inputs, values, strict=True))[len(examples) :] if node in used}
         return Traced(
-            Graph((*inputs[: len(examples)], *kept), outputs, replay.graph.effects),
+            Graph((*inputs[: len(examples)], *kept), outputs, graph.effects),
             list(kept.values()),
             keys,
             [size for *_, size in places],
@@ -151,13 +150,13 @@ def _array(value: Any) -> Array:
     return array
 
 
-def _require_purity(replay: Replay) -> None:
+def _require_purity(replay: Replay, results: dict[int, Node]) -> None:
     changed = [target for target in replay.changed if target in replay.updated]
     changed += [new for holder, new in replay.gradients if holder < len(replay.situation) and new is not None]
     changed += [target for target, _ in replay.returned[replay.result_count :] if target is not None]
     if changed:
         reason = "an exported function keeps no state. Random numbers and layers in training mode have some: use eval()"
-        raise refusal("an update of an argument or of outside state", replay.outputs.get(changed[0]), reason)
+        raise refusal("an update of an argument or of outside state", results.get(changed[0]), reason)
 
 
 def spelled(length: Length, names: Sequence[str]) -> str:

@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator, Sequence
 from types import CellType
 from typing import Any, NamedTuple
 
@@ -62,23 +62,30 @@ def contents(cell: CellType) -> tuple[Any, ...]:
 class Guards:
     """A large model has thousands, nearly all of them entries that are never replaced. Those are checked in C."""
 
-    def __init__(self, guards: Iterable[Guard]) -> None:
-        self.all = list(guards)
-        others = (guard for guard in self.all if guard.look_up is not entry)
+    def __init__(self, guards: Sequence[Guard]) -> None:
+        others = (guard for guard in guards if guard.look_up is not entry)
         self._others = list({(guard.look_up, *map(id, guard.where)): guard for guard in others}.values())
-        entries = [guard for guard in self.all if guard.look_up is entry]
-        self._entries = list({(guard.where[0], id(guard.where[1])): guard for guard in entries}.values())
-        self._getters, self._keys = ([guard.where[n] for guard in self._entries] for n in range(2))
-        self._held = [guard.held[0] for guard in self._entries]
+        entries = {(guard.where[0], id(guard.where[1])): guard for guard in guards if guard.look_up is entry}.values()
+        self._getters, self._keys = ([guard.where[n] for guard in entries] for n in range(2))
+        self._held = [guard.held[0] for guard in entries]
+
+    def __len__(self) -> int:
+        return len(self._held) + len(self._others)
+
+    def __iter__(self) -> Iterator[Guard]:
+        return itertools.chain(map(self._entry, range(len(self._held))), self._others)
+
+    def _entry(self, number: int) -> Guard:
+        return Guard(entry, (self._getters[number], self._keys[number]), (self._held[number],))
 
     def still_hold(self) -> bool:
         now = map(operator.call, self._getters, self._keys, itertools.repeat(ABSENT))
-        replaced = itertools.compress(self._entries, map(operator.is_not, now, self._held))
-        return all(map(Guard.still_holds, itertools.chain(replaced, self._others)))
+        replaced = itertools.compress(range(len(self._held)), map(operator.is_not, now, self._held))
+        return all(map(Guard.still_holds, itertools.chain(map(self._entry, replaced), self._others)))
 
     def as_source(self, name: Callable[[Any], str]) -> str:
         """An expression that says the same as `still_hold`, and sooner if they are few. It may raise ValueError."""
-        if not 0 < len(self._others) + len(self._entries) <= _FEW:
+        if not 0 < len(self) <= _FEW:
             return f"{name(self.still_hold)}()"
         tests = [
             f"{name(x.where[0])}.cell_contents is {name(x.held[0])}"
@@ -86,5 +93,6 @@ class Guards:
             else f"{name(x.still_holds)}()"
             for x in self._others
         ]
-        tests += (f"{name(x.where[0])}({name(x.where[1])}, {name(ABSENT)}) is {name(x.held[0])}" for x in self._entries)
+        entries = zip(self._getters, self._keys, self._held, strict=True)
+        tests += (f"{name(get)}({name(key)}, {name(ABSENT)}) is {name(held)}" for get, key, held in entries)
         return f"{' and '.join(tests)} or {name(self.still_hold)}()"

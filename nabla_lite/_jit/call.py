@@ -67,13 +67,13 @@ def defined(parameters: str, *lines: str, names: dict[str, Any] = NAMES) -> Any:
 
 
 settings = defined("", f"return {', '.join(SETTINGS)}")
-_signature = defined("tensor, node", f"return {', '.join(SIGNATURE).format(tensor='tensor', node='node')}")
+signature_with = defined("tensor, node", f"return {', '.join(SIGNATURE).format(tensor='tensor', node='node')}")
 is_donatable = defined("tensor, gpu", f"return {IS_DONATABLE.format(tensor='tensor', gpu='gpu')}")
 result_node = defined("template, value, tensor", new_node("template.{}".format, "value", "tensor"), "return x")
 
 
 def signature(tensor: Tensor | None) -> Any:
-    return None if tensor is None else _signature(tensor, tensor._node)
+    return None if tensor is None else signature_with(tensor, tensor._node)
 
 
 def without_sizes(signature: Any) -> Any:

@@ -25,8 +25,9 @@ def require_same(name: str, cached: Prepared, retraced: Prepared) -> None:
     old_results, new_results = (
         tuple(map(_comparable, x.python_results(floats))) for x, _, floats in (cached, retraced)
     )
-    if not _alike(kept.graph.structure, fresh.graph.structure):
-        old, new = (format_graph(replay.graph).splitlines() for replay in (kept, fresh))
+    graphs = kept.graph.unpacked(), fresh.graph.unpacked()
+    if not _alike(*(graph.structure for graph in graphs)):
+        old, new = (format_graph(graph).splitlines() for graph in graphs)
         lines = difflib.unified_diff(old, new, n=0, lineterm="")
         difference = "\n".join([line for line in list(lines)[2:] if not line.startswith("@")][:10])
     elif kept.constant_bytes != fresh.constant_bytes:

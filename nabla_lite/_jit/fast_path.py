@@ -25,13 +25,27 @@ from ..runtime.cuda.executable import GpuCompiled
 from ..runtime.executable import Compiled
 from ..runtime.stats import counts
 from .arguments import Arguments, as_tensor, fixed_key, static_key
-from .call import IS_DONATABLE, NAMES, SETTINGS, SIGNATURE, defined, new_node, settings, variable
+from .call import (
+    IS_DONATABLE,
+    NAMES,
+    SETTINGS,
+    SIGNATURE,
+    defined,
+    is_donatable,
+    new_node,
+    result_node,
+    settings,
+    signature_with,
+    variable,
+)
 from .replay import Replay, python_result
+from .weights import Weights
 
 MISSED: Any = object()
 FastPath = Callable[[Any, dict[str, Any], dict[Any, Any]], Any]  # (args, kwargs, the static ones) -> result
 
 _SMALL_ARRAY = 4096  # bytes
+_MOST_PASTED = 32  # tensors. For more, the facts are called: Python takes 150 kB to compile them for each.
 _FLOAT_CODES = {"float16": "e6x", "float32": "f4x", "float64": "d"}  # for `struct`, in 8 bytes each
 
 
@@ -71,6 +85,8 @@ class _Writer:
         self._numbers = itertools.count()
         self._known: dict[int, str] = {}  # names, by id
         self.copied: dict[int, tuple[str, str]] = {}  # for each small array, by position: `struct`'s code, and a value
+        self.weights = Weights(replay, executable.returned_inputs if isinstance(executable, Compiled) else ())
+        self.pastes = len(replay.situation) - len(self.weights.numbers) <= _MOST_PASTED
         self.name(executable)  # its code and its table must outlive any call
 
     def name(self, value: Any) -> str:
@@ -141,11 +157,11 @@ class _Writer:
 
     def outside_state(self, guards: Guards, arguments: int, recognisable: frozenset[int]) -> Iterator[str]:
         replay = self.replay
-        if guards.all:
+        if guards:
             yield f"if not ({guards.as_source(self.named)}): return MISSED"
         for position, (wanted, first) in enumerate(replay.situation):
             cell = f"c{position}"
-            if position in self.copied:
+            if not self.has_variable(position):
                 continue
             if position >= arguments:
                 yield f"{cell} = {self.found(replay.sources[position - arguments])}"
@@ -154,17 +170,38 @@ class _Writer:
             else:
                 yield f"n{position} = {cell}._node"
                 differs = self.differs(SIGNATURE, wanted, tensor=cell, node=f"n{position}")
+                if not self.pastes:
+                    differs = f"{self.name(signature_with)}({cell}, n{position}) != {self.name(wanted)}"
                 yield f"if {differs} or {cell}._trace: return MISSED"
-        held = [f"c{n}" for n, source in enumerate(replay.sources, arguments) if isinstance(source, HeldTensor)]
+        sources = (pair for pair in enumerate(replay.sources, arguments) if self.has_variable(pair[0]))
+        held = [f"c{position}" for position, source in sources if isinstance(source, HeldTensor)]
         if held and recognisable:
             yield f"if not {self.name(recognisable)}.isdisjoint(map(id, ({_listed(held)}))): return MISSED"
-        if len(cells := [f"c{position}" for position in replay.read if position not in self.copied]) > 1:
+        cells = [f"c{position}" for position in filter(self.has_variable, replay.read)]
+        if self.weights.numbers:
+            yield f"if not (weights := {self.name(self.weights.nodes)}(({_listed(cells)}))): return MISSED"
+        elif len(cells) > 1:
             yield f"if len({{{_listed(cells)}}}) != {len(cells)}: return MISSED"
         for position in replay.updated:
             yield f"if c{position}._view: return MISSED"
         if replay.floats.values:
             yield f"floats = {self.name(replay.floats.replay)}([{_listed(self.floats)}])"
             yield "if floats is None: return MISSED"
+
+    def has_variable(self, position: int) -> bool:
+        return position not in self.copied and position not in self.weights.numbers
+
+    def each_input(self, one: Callable[[int], str], weights: str) -> Iterator[str]:
+        """An item for each tensor that is read: `one` of its slot, or a part of the list that `weights` names."""
+        numbers, read = self.weights.numbers, self.replay.read
+        for slot, position in enumerate(read):
+            if position not in numbers:
+                yield one(slot)
+            elif slot == 0 or numbers.get(read[slot - 1]) != numbers[position] - 1:
+                run = itertools.takewhile(
+                    lambda pair: numbers.get(pair[1]) == pair[0], enumerate(read[slot:], numbers[position])
+                )
+                yield f"*{weights}[{numbers[position]}:{numbers[position] + len(list(run))}]"
 
     def found(self, source: Source) -> str:
         """What an entry holds may be no tensor now, and then fails the check of its signature."""
@@ -186,11 +223,14 @@ class _Writer:
 
     def inputs(self) -> Iterator[str]:
         replay, executable = self.replay, self.executable
-        if nodes := {slot: f"n{position}" for slot, position in enumerate(replay.read) if position not in self.copied}:
+        if nodes := {slot: f"n{position}" for slot, position in enumerate(replay.read) if self.has_variable(position)}:
             are_computed = " and ".join(f"{node}.value" for node in nodes.values())
             yield f"if not ({are_computed}): {self.name(lazy.realize)}([{_listed(nodes.values())}])"
+        if self.weights.numbers:
+            yield f"buffers = {self.name(self.weights.buffers)}(weights)"
         for donor in executable.donatable:
-            yield f"donates{donor} = {IS_DONATABLE.format(tensor=f'c{replay.read[donor]}', gpu=replay.gpu)}"
+            test = IS_DONATABLE if self.pastes else f"{self.name(is_donatable)}({{tensor}}, {{gpu}})"
+            yield f"donates{donor} = {test.format(tensor=f'c{replay.read[donor]}', gpu=replay.gpu)}"
         yield from (f"b{slot} = {node}.value" for slot, node in nodes.items())
 
     def results(self) -> Iterator[str]:
@@ -198,12 +238,14 @@ class _Writer:
         replay, executable = self.replay, self.executable
         for target, template, slot in zip(replay.outputs, replay.templates, executable.output_slots, strict=True):
             made = new_node(lambda name, like=template: self.name(getattr(like, name)), f"b{slot}", f"c{target}")  # type: ignore[misc]
+            if not self.pastes:
+                made = f"x = {self.name(result_node)}({self.name(template)}, b{slot}, c{target})"
             if target in replay.updated:
                 # A plain node whose buffer was donated is as good as a new one, since nothing else has it.
                 node = f"n{target}"
                 is_same = f"b{slot} is {node}.value and {node}.op is {self.name(template.op)}"
                 is_same += f" and {node}.precision == {template.precision}"
-                yield f"if {slot >= len(replay.graph.inputs) and is_same}: m{target} = {node}"
+                yield f"if {slot >= replay.graph.input_count and is_same}: m{target} = {node}"
                 yield f"else: {made}; m{target} = x"
             else:
                 yield f"c{target} = x = new({self.name(replay.classes[target - len(replay.situation)])})"
@@ -238,7 +280,8 @@ class _GpuWriter(_Writer):
             yield f"try: b{slot} = {pack}(floats[{n}])"
             yield "except OverflowError: return MISSED"
         inputs = [
-            *(f"b{slot}" for slot in range(len(replay.read) + len(replay.floats.inputs))),
+            *self.each_input("b{}".format, "buffers"),
+            *(f"b{slot}" for slot, _ in enumerate(replay.floats.inputs, len(replay.read))),
             *(self.name(node.value) for node in replay.constants),
         ]
         donors = _listed(f"*({donor},) * donates{donor}" for donor in executable.donatable)
@@ -275,7 +318,7 @@ class _CpuWriter(_Writer):
         for slot in executable.returned_inputs:
             is_held = slot < len(replay.read) and replay.read[slot] not in self.copied
             yield f"if {f'b{slot}.is_exposed' if is_held else True}: return MISSED"
-        for slot, (size, old, is_partial) in enumerate(executable.results, len(replay.graph.inputs)):
+        for slot, (size, old, is_partial) in enumerate(executable.results, replay.graph.input_count):
             made = f"{self.name(copy_of)}(b{old}.memory)" if is_partial else f"{self.name(allocate)}({size})"
             yield f"b{slot} = {made if old is None else f'b{old} if donates{old} else {made}'}"
         yield from self.results()
@@ -297,11 +340,14 @@ class _CpuWriter(_Writer):
             pack = self.name(struct.Struct("=" + "".join(codes)).pack_into)
             yield f"try: {pack}(memory.memory, {executable.arena_bytes}, {_listed(values)})"
             yield "except OverflowError: return MISSED"
-        given = range(len(replay.read) + len(replay.floats.inputs))
+        yield from ["addresses = [buffer.address for buffer in buffers]"] * bool(self.weights.numbers)
         addresses = [
-            *(f"arena + {offsets[slot]}" if slot in packed else f"b{slot}.address" for slot in given),
+            *self.each_input(
+                lambda slot: f"arena + {offsets[slot]}" if slot in packed else f"b{slot}.address", "addresses"
+            ),
+            *(f"arena + {offsets[slot]}" for slot, _ in enumerate(replay.floats.inputs, len(replay.read))),
             *(f"{self.name(node.value)}.address" for node in replay.constants),
-            *(f"b{slot}.address" for slot, _ in enumerate(executable.results, len(replay.graph.inputs))),
+            *(f"b{slot}.address" for slot, _ in enumerate(executable.results, replay.graph.input_count)),
         ]
         header = [*table.header, "pool.address", f"arena + {scratch}", table.scratch_bytes, 0]
         yield f"call = {self.name(executable.pack)}({_listed([*header, *addresses])}arena, 0)"

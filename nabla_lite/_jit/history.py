@@ -1,7 +1,7 @@
 """What a jitted call leaves for a `backward()` outside it."""
 
-import copy
 from collections.abc import Container, Sequence
+from typing import NamedTuple
 
 from .._tracing import detached, lazy, settled
 from .._tracing.tape import TapeNode
@@ -22,56 +22,65 @@ def _ends_history(node: Node) -> bool:
     return not lazy.has_history(node)
 
 
-class History:
-    """`outputs` are what the call returns or stores, and `surviving` has the ids of the tensors that outlive it."""
+class _Part(NamedTuple):
+    """Outputs that share no history get a `call` each, so that a `backward()` from one frees nothing of the other's."""
 
-    def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node], surviving: Container[int]) -> None:
-        self.obstacles = _obstacles(set(inputs), outputs, surviving)
-        differentiable = [node for node in outputs if lazy.has_history(node) and node not in self.obstacles]
-        live, _ = ancestry(differentiable, _ends_history)
-        self.kept = tuple(dict.fromkeys((*differentiable, *filter(lazy.is_worth_saving, live))))
-        self._body = frozen(Graph(tuple(inputs), self.kept))
+    results: dict[int, int]  # for each that it has of the call's outputs, the position among the body's
+    reaches: list[bool]  # each input
 
-        # Outputs that share no history get a `call` each, so that a `backward()` from one frees nothing of the other's.
-        self._parts: list[tuple[list[tuple[Node, int]], list[bool]]] = []
-        returned = set(differentiable)
+
+class History(NamedTuple):
+    body: Graph
+    parts: list[_Part]
+
+    @staticmethod
+    def of(
+        inputs: Sequence[Node], outputs: Sequence[Node], obstacles: Container[Node]
+    ) -> tuple["History | None", tuple[Node, ...]]:
+        """That of a call which returns or stores `outputs`, and the values that the call must keep for it."""
+        differentiable = {n: x for n, x in enumerate(outputs) if lazy.has_history(x) and x not in obstacles}
+        live, _ = ancestry(differentiable.values(), _ends_history)
+        kept = {
+            x: n for n, x in enumerate(dict.fromkeys((*differentiable.values(), *filter(lazy.is_worth_saving, live))))
+        }
+        parts = []
         for members in _connected(live):
             reached = {operand for node in members for operand in node.inputs}
-            own = [(node, index) for index, node in enumerate(self.kept) if node in members and node in returned]
-            self._parts.append((own, [node in reached for node in inputs]))
+            results = {slot: kept[node] for slot, node in differentiable.items() if node in members}
+            parts.append(_Part(results, [node in reached for node in inputs]))
+        return History(frozen(Graph(tuple(inputs), tuple(kept))), parts) if kept else None, tuple(kept)
 
     @property
     def has_users_rules(self) -> bool:
-        graphs = [self._body]
+        graphs = [self.body]
         for graph in graphs:  # grows on the way
             graphs += (body for node in graph.nodes for body in node.bodies)
         return any(node.op is custom for graph in graphs for node in graph.nodes)
 
     def resized(self, resize: Resize) -> "History":
-        twin = copy.copy(self)
-        twin._body = Resizer(resize).graph(self._body) if self.kept else self._body
-        return twin
+        return self._replace(body=Resizer(resize).graph(self.body))
 
-    def results(self, inputs: Sequence[Node], kept: list[Buffer]) -> dict[Node, Node]:
+    def results(self, inputs: Sequence[Node], kept: list[Buffer]) -> dict[int, Node]:
         """For each differentiable output, a node with its value and with this call as its history."""
-        found = {}
-        operands = list(map(settled, inputs)) if self._parts else []
-        for outputs, reached in self._parts:
-            own = tuple(
-                node if is_reached else detached(node) for node, is_reached in zip(operands, reached, strict=True)
-            )
-            called = TapeNode(call, own, {"body": self._body}, TUPLE)
+        found: dict[int, Node] = {}
+        operands = list(map(settled, inputs))
+        for results, reaches in self.parts:
+            own = (node if is_reached else detached(node) for node, is_reached in zip(operands, reaches, strict=True))
+            called = TapeNode(call, tuple(own), {"body": self.body}, TUPLE)
             called.tracked = True
             lazy.set_value(called, kept)
-            for traced, index in outputs:
-                found[traced] = p.result(called, index=index)
-                found[traced].devices = traced.devices
-                lazy.set_value(found[traced], kept[index])
+            picked = {index: p.result(called, index=index) for index in results.values()}
+            for index, node in picked.items():
+                lazy.set_value(node, kept[index])
+            found |= {slot: picked[index] for slot, index in results.items()}
         return found
 
 
-def _obstacles(inputs: set[Node], outputs: Sequence[Node], surviving: Container[int]) -> dict[Node, str]:
-    """Why a gradient cannot pass through a node, for those where it cannot."""
+def find_obstacles(inputs: set[Node], outputs: Sequence[Node], surviving: Container[int]) -> dict[Node, str]:
+    """Why a gradient cannot pass through a node, for those where it cannot.
+
+    `surviving` has the ids of the tensors that outlive the call.
+    """
     inner, boundary = ancestry(outputs, _ends_history)
     obstacles: dict[Node, str] = {}
     for node in (*boundary, *inner):

@@ -122,7 +122,7 @@ class Jitted:
         variant, cells, floats = self._prepare(call)
         variant.uses += not modes.unchecked
         if variant.uses == 1 == self._variants.retraces.traces and isinstance(self._function, FunctionType):
-            note_first_trace(self._name, variant.replay.graph)
+            note_first_trace(self._name, variant.replay.graph.unpacked())
         if variant.uses == _USES_BEFORE_A_FAST_PATH and not (variant.fast_path or is_checking()):
             variant.fast_path = write_fast_path(call, variant.replay, variant.guards, variant.recognisable)
         if variant.fast_path:
@@ -302,7 +302,7 @@ def _fit(general: _Variant, call: Arguments) -> tuple[_Variant, list[Any], list[
 
 def _may_fit_again(variant: _Variant) -> bool:
     """A flag may flip back, but a trace of a replaced tensor, module or optimiser would only keep that alive."""
-    weighty = (guard for guard in variant.guards.all if guard.holds(Tensor, LoggedAttributes))
+    weighty = (guard for guard in variant.guards if guard.holds(Tensor, LoggedAttributes))
     return variant.guards.still_hold() or all(map(Guard.still_holds, weighty))
 
 

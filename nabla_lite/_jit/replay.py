@@ -1,4 +1,4 @@
-"""A finished trace: one program, and a flat list of what to do with its outputs. It holds no traced tensor."""
+"""A finished trace: one program, and a flat list of what to do with its outputs. It holds nothing that was traced."""
 
 import copy
 from collections.abc import Sequence
@@ -25,7 +25,8 @@ from .._tracing.updates import Assignment, commit, lineage, repointing, require_
 from ..compiler import primitives as p
 from ..compiler.ir import Graph, Kind, Node, Type, ancestry, is_symbolic, typical
 from ..compiler.ir.dtypes import scalar_of
-from ..compiler.ir.resizing import Resize, Resizer, resized
+from ..compiler.ir.packed import PackedGraph
+from ..compiler.ir.resizing import Resize, resized
 from ..compiler.ir.sizes import value_at
 from ..compiler.loops.program import Update
 from ..compiler.primitives.indexing import sparse_terms
@@ -34,7 +35,7 @@ from ..runtime.cuda.memory import transferred
 from ..runtime.executable import Evaluated, Executable, make_executable
 from ..runtime.frozen import Frozen
 from .call import is_donatable, result_node, situation
-from .history import History
+from .history import History, find_obstacles
 
 _WORTH_LEAVING_SPARSE = 2**22  # bytes
 
@@ -88,7 +89,8 @@ class Replay:
                 )
 
         changed = [x.tensor for x in tracers if x.tensor._node is not x.node or x.tensor._version]
-        self.outputs = {position(cell): cell._node for cell in (*changed, *fresh) if position(cell) not in self._sparse}
+        results = {position(cell): cell._node for cell in (*changed, *fresh) if position(cell) not in self._sparse}
+        self.outputs = list(results)
         self.updated = {position(cell) for cell in changed if cell._version}  # the others only set `requires_grad`
         self._views = {position(cell): viewed for cell in fresh if (viewed := _viewed(cell, positions)) is not None}
         self.classes = list(map(type, fresh))
@@ -96,33 +98,37 @@ class Replay:
         self.changed = [x for x in {*self.outputs, *(holder for holder, _ in self.gradients)} if x < len(trace.cells)]
         self.holders = list({id(holder): holder for holder, _ in self.written}.values())
 
-        outputs = list(self.outputs.values())
+        outputs = list(results.values())
         constants = [node for node in ancestry((*outputs, *trace.effects), trace.is_input)[1] if node.value]
         inputs = (*(tracer.node for tracer in tracers), *floats.inputs.values(), *constants)
-        self._history = History(inputs, outputs, positions)
-        self.templates = list(map(self._template, outputs))
-        self.graph = Graph(inputs, (*outputs, *self._history.kept), tuple(trace.effects))
-        self.gpu = gpu_of((*inputs, *self.graph.nodes))
+        obstacles = find_obstacles(set(inputs), outputs, positions)
+        self._history, kept = History.of(inputs, outputs, obstacles)
+        self._general_templates = [_template(node, obstacles.get(node), node.type) for node in outputs]
+        self.templates = self._templates_at(typical)
+        graph = Graph(inputs, (*outputs, *kept), tuple(trace.effects))
+        self.graph, self.gpu = PackedGraph(graph), gpu_of((*inputs, *graph.nodes))
         self.constants = [lazy.computed(transferred(x.value, x.type, self.gpu), x.type) for x in constants]
 
         pairs = [(x.tensor, x.tensor) for x in tracers if x.position in self.updated]
         pairs += [*((x.gradient, x.tensor._grad) for x in tracers), *side_effects.replacements]
-        self.updates = self._updates(tracers, [(old, positions.get(id(new)), old is new) for old, new in pairs])
+        self.updates = self._updates(
+            tracers, results, [(old, positions.get(id(new)), old is new) for old, new in pairs]
+        )
 
     def freeze(self) -> None:
         """Takes as constant the outside tensors that the function finds for itself and leaves alone."""
-        arguments, first = len(self.situation) - len(self.sources), len(self.graph.inputs) - len(self.constants)
+        arguments, first = len(self.situation) - len(self.sources), self.graph.input_count - len(self.constants)
         gradients = {arguments + n for n, source in enumerate(self.sources) if isinstance(source, int)}
         moving = {*range(arguments), *gradients, *self.updated, *(self.read[update.old] for update in self.updates)}
         self.frozen = [n for n, position in enumerate(self.read) if position not in moving]
-        self.frozen += range(first, len(self.graph.inputs))
+        self.frozen += range(first, self.graph.input_count)
 
     def generalize(self, log: SizeLog) -> None:
         """Ends a trace that has symbolic sizes. It then runs only through `at`."""
-        if self._history.has_users_rules:  # they run after the call, and may have kept its sizes
+        if self._history and self._history.has_users_rules:  # they run after the call, and may have kept its sizes
             log.fix_all()
         self.solution = Solution(log)
-        self.graph = Resizer(self.solution.resize).graph(self.graph)
+        self.graph = self.graph.resized(self.solution.resize)
 
     def at(self, values: Sequence[int], cells: list[Any]) -> "Replay":
         """For a call in which the traced symbols have these values. This takes no pass, and compiles nothing anew."""
@@ -137,20 +143,22 @@ class Replay:
         bound.floats = copy.copy(self.floats)
         bound.floats.sizes = values
         bound.returned = [(target, resized(other, resize)) for target, other in self.returned]
-        bound.templates = [self._template(node, resize) for node in self.outputs.values()]
-        bound._history = self._history.resized(resize)
+        bound.templates = self._templates_at(resize)
+        bound._history = self._history and self._history.resized(resize)
         return bound
 
-    def _updates(self, tracers: list[Tracer], pairs: list[tuple[Any, int | None, bool]]) -> list[Update]:
+    def _updates(
+        self, tracers: list[Tracer], results: dict[int, Node], pairs: list[tuple[Any, int | None, bool]]
+    ) -> list[Update]:
         """From (a tracer, the position of what replaces it, whether that is the same tensor)."""
         olds = {id(tracer.tensor): (position, tracer.node) for position, tracer in enumerate(tracers)}
-        news = {target: (position, node) for position, (target, node) in enumerate(self.outputs.items())}
+        news = {target: (position, node) for position, (target, node) in enumerate(results.items())}
         updates: dict[int, Update] = {}
         for tensor, target, is_same in pairs:
             if id(tensor) in olds and target in news:
                 (old, before), (new, after) = olds[id(tensor)], news[target]
                 # A history holds every input. Scalars gain nothing.
-                is_donatable = is_same and target in self.updated and bool(before.shape) and not self._history.kept
+                is_donatable = is_same and target in self.updated and bool(before.shape) and not self._history
                 if before.type == after.type:
                     updates.setdefault(new, Update(old, new, is_donatable))
         return list(updates.values())
@@ -158,7 +166,7 @@ class Replay:
     @property
     def is_plain(self) -> bool:
         """Whether a call only makes tensors with no history, and gives outside ones new values of the same kind."""
-        if self._history.kept or self._views or self._sparse or self.shows_graph:
+        if self._history or self._views or self._sparse or self.shows_graph:
             return False
         pairs = zip(self.outputs, self.templates, strict=True)
         kinds = {x: (node.type, node.tracked, node.is_leaf, node.batch_mark) for x, node in pairs}
@@ -182,8 +190,8 @@ class Replay:
             return self.general.executable.at(self.sizes)
         rest = self.gpu, self.updates, self.solution.symbols if self.solution else ()
         if self.frozen:
-            return Frozen(self.name, self.graph, self.frozen, *rest)
-        return make_executable(self.name, self.graph, *rest)
+            return Frozen(self.name, self.graph.unpacked(), self.frozen, *rest)
+        return make_executable(self.name, self.graph.unpacked(), *rest)
 
     @property
     def constant_bytes(self) -> list[bytes]:
@@ -201,7 +209,9 @@ class Replay:
             print(self.kernels_text)
         inputs = [cells[position]._node for position in self.read]  # once, since another thread may repoint some
         lazy.realize(inputs)
-        executable = Evaluated(self.graph, stops_at_nan=True).at(self.sizes) if modes.unchecked else self.executable
+        executable = (
+            Evaluated(self.graph.unpacked(), stops_at_nan=True).at(self.sizes) if modes.unchecked else self.executable
+        )
         donated = self._donated(cells) if executable.donatable else ()
         inputs += [from_array(scalar_of(floats[position], dtype)) for position, dtype in self.floats.inputs]
         inputs += self.constants
@@ -214,24 +224,22 @@ class Replay:
             position for position in self.executable.donatable if is_donatable(cells[self.read[position]], self.gpu)
         }
 
-    def _template(self, traced: Node, resize: Resize = typical) -> Node:
-        """What an output's node is after a call, apart from its value."""
-        node = lazy.computed(None, resized(traced.type, resize), traced.devices)  # type: ignore[arg-type]
-        node.tracked, node.is_leaf = traced.tracked, traced.is_leaf
-        node.batch_mark = traced.batch_mark and BatchMark(*resized(traced.batch_mark[:], resize))
-        node.freed = self._history.obstacles.get(traced)
-        if not traced.precision & Precision.FROM_OUTSIDE:  # a later call's inputs may have other pasts
-            node.precision = traced.precision
-        return node
+    def _templates_at(self, resize: Resize) -> list[Node]:
+        templates = [
+            _template(general, general.freed, resized(general.type, resize)) for general in self._general_templates
+        ]
+        for node in templates:
+            node.batch_mark = node.batch_mark and BatchMark(*resized(node.batch_mark[:], resize))
+        return templates
 
     def _store(self, cells: list[Any], floats: list[Any], inputs: list[Node], buffers: list[Buffer]) -> Any:
         """Point every tensor and entry at its new value, all at once, and give what the function returned."""
-        with_history = self._history.results(inputs, buffers[len(self.outputs) :])
+        with_history = self._history.results(inputs, buffers[len(self.outputs) :]) if self._history else {}
         cells, outside = [*cells, *map(object.__new__, self.classes)], len(cells)
         assignments: list[Assignment] = []
-        for (target, traced), template, buffer in zip(self.outputs.items(), self.templates, buffers, strict=False):
+        for slot, (target, template, buffer) in enumerate(zip(self.outputs, self.templates, buffers, strict=False)):
             cell, keeps_value = cells[target], target < outside and target not in self.updated
-            if node := with_history.get(traced):
+            if node := with_history.get(slot):
                 node.batch_mark, node.devices = template.batch_mark, template.devices
                 node.precision = template.precision
             else:
@@ -258,6 +266,15 @@ class Replay:
         if assignments or values:
             commit(assignments, [writing(*where, value) for where, value in zip(self.written, values, strict=True)])
         return returned
+
+
+def _template(like: Node, obstacle: str | None, type: Type) -> Node:
+    """What an output's node is after a call, apart from its value."""
+    node = lazy.computed(None, type, like.devices)  # type: ignore[arg-type]
+    node.tracked, node.is_leaf, node.batch_mark, node.freed = like.tracked, like.is_leaf, like.batch_mark, obstacle
+    if not like.precision & Precision.FROM_OUTSIDE:  # a later call's inputs may have other pasts
+        node.precision = like.precision
+    return node
 
 
 def _sparse_terms(node: Node) -> list[tuple[Node, ...]]:

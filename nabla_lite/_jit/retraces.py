@@ -115,7 +115,7 @@ def _arguments(function: Callable[..., Any], call: Arguments) -> Iterator[_Sight
 
 def _state(function: Callable[..., Any], call: Arguments, replay: Replay, guards: Guards) -> Iterator[_Sighting]:
     """Why a trace does not fit, though its arguments are of the same kind."""
-    if broken := next((guard for guard in guards.all if not guard.still_holds()), None):
+    if broken := next((guard for guard in guards if not guard.still_holds()), None):
         now = broken.look_up(*broken.where)
         yield _Sighting(_described(function, broken), tuple(map(_key, now)), _text(now[-1] if now else None), _PASS_IT)
         return

@@ -13,7 +13,7 @@ from .replay import Replay
 
 
 def subject_of(function: Callable[..., Any], call: Arguments, replay: Replay) -> Subject:
-    found, graph = Names(call.named(function) | variables_of(function)), replay.graph
+    found, graph = Names(call.named(function) | variables_of(function)), replay.graph.unpacked()
     tensors = {n: found.of(x._node) for n, x in enumerate(follow(replay.sources, call.cells)) if x is not None}
     tensors |= {new: f"{tensors[old]}.grad" for old, new in replay.gradients if new is not None and tensors.get(old)}
     results = [target for target, _ in replay.returned[: replay.result_count] if target is not None]

@@ -18,6 +18,7 @@ _MACHINERY = (
     contextlib.__file__,
 )
 _warnings_shown: dict[Any, Any] = {}
+_origin = functools.lru_cache(maxsize=4096)(Origin)  # one for all the nodes that a line makes
 
 
 @functools.lru_cache(maxsize=4096)
@@ -37,7 +38,7 @@ def users_line() -> Origin:
     call = ""
     while frame.f_back and (name := _operation(frame.f_code.co_filename, frame.f_code.co_qualname)) is not None:
         call, frame = name or call, frame.f_back
-    return Origin(frame.f_code.co_filename, frame.f_lineno, frame.f_lasti, call)
+    return _origin(frame.f_code.co_filename, frame.f_lineno, frame.f_lasti, call)
 
 
 def warn(message: str) -> None:

@@ -74,6 +74,7 @@ def test_every_primitive_has_a_translation_or_a_reason():
     of_later_passes = {"fail_if_nonzero", "partial_argsort", "merge_sort", "sort_key", "fft_pass", "verdict"}
     gc.unfreeze()  # or those that were imported earlier are not listed
     primitives = [x for x in gc.get_objects() if issubclass(type(x), Primitive) and not isinstance(x, MatrixOp)]
+    primitives = [x for x in primitives if "test_" not in getattr(x.infer, "__module__", "")]  # other tests make some
     names = {x.name for x in primitives if x.kind is not Kind.ALIAS and not x.name.startswith("function_")}
     assert len(names) > 100
     assert names - {*TRANSLATIONS, *REASONS} - rewritten - structural - of_later_passes == set()
