@@ -22,7 +22,7 @@ def load_model(name: str, bits: int | None = None) -> Llama:
     model, stored_bits = Llama(Config.from_json(settings)), settings.get(BITS_KEY)
     if stored_bits and bits not in (None, stored_bits):
         raise ValueError(f"{name} holds {stored_bits}-bit weights. For --bits {bits}, start from the published model")
-    weights = {key.removeprefix("model."): value for key, value in hub.read_weights(name, widen=False).items()}
+    weights = {key.removeprefix("model."): value for key, value in hub.read_weights(name, widen=bits == 32).items()}
     model.to(weights.get("norm.weight", model.norm.weight).dtype)
     if stored_bits:
         quantize(model, stored_bits)

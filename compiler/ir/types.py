@@ -45,7 +45,7 @@ class Type(NamedTuple("Type", [("shape", Shape), ("dtype", DType)])):
     __slots__ = ()
 
     def __new__(cls, shape: Iterable[int], dtype: object) -> "Type":
-        return tuple.__new__(cls, (shape if isinstance(shape, Shape) else Shape.of(tuple(shape)), DType.of(dtype)))
+        return _type(shape if isinstance(shape, Shape) else Shape.of(tuple(shape)), DType.of(dtype))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Type, (tuple(self.shape), self.dtype)
@@ -56,6 +56,12 @@ class Type(NamedTuple("Type", [("shape", Shape), ("dtype", DType)])):
 
     def __str__(self) -> str:
         return "tuple" if self == TUPLE else f"{short_name(self.dtype)}[{','.join(map(str, self.shape))}]"
+
+
+@functools.lru_cache(maxsize=4096)
+def _type(shape: Shape, dtype: DType) -> Type:
+    """Equal types are mostly one object too."""
+    return tuple.__new__(Type, (shape, dtype))
 
 
 # Of a node with several results, which `result` nodes pick from

@@ -84,8 +84,7 @@ def assert_right(function, inputs, tolerance=1e-10):
 
 
 def program(function, inputs):
-    replay = nb.jit(function)._subject(inputs, {})
-    return build_program(replay.graph.unpacked(), host())
+    return build_program(nb.jit(function)._subject(inputs, {}).graph, host())
 
 
 @pytest.mark.usefixtures("_any_size")
