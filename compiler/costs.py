@@ -30,6 +30,7 @@ class CostModel:
     last_cache: int = 12 * 2**20  # larger results are streamed past the caches
     colliding_stride: int = 2**10  # reaches only a few of the first cache's sets
     prefetch_distance: int = 2**11
+    stream_prefetch_distance: int = 2**9  # for each of several that are read side by side
     scratch: int = 2**62  # tiles shrink until their scratch fits
     worth_threads: int = 100_000  # work: about ten microseconds
 

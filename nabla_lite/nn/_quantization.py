@@ -23,7 +23,8 @@ from ._operands import checked_ids, shared_dtype, widened
 
 Model = TypeVar("Model", bound=Module)
 
-_TRIALS = 12  # scales for each group, at 4 bits
+_TRIALS = 24  # scales for each group, at 4 bits
+_COST_OF_GAIN = 20
 _LARGEST_ACTIVATION = 2**15 - 1
 
 
@@ -55,8 +56,15 @@ def _scales(groups: Tensor, bits: int) -> Tensor:
     scales = _away_from_zero(peak / places)[..., None]
     misses = groups[..., None, :] - _codes(groups[..., None, :], scales, most) * scales.float()
     is_clipped = xp.minimum(-low, high) > (most - 0.5) * abs(scales[..., 0].float())
-    errors = xp.where(is_clipped, xp.inf, (misses / xp.where(peak == 0, 1, peak)[..., None]).square().sum(-1))
+    unit = xp.where(peak == 0, 1, peak)[..., None]
+    errors = xp.where(is_clipped, xp.inf, _error(misses / unit, groups[..., None, :] / unit))
     return xp.take_along_axis(scales[..., 0], errors.argmin(-1, keepdims=True), axis=-1)
+
+
+def _error(misses: Tensor, weights: Tensor) -> Tensor:
+    """Misses along the weights change the layer's gain. Those add up over the groups, where others cancel."""
+    along = (misses * weights).sum(-1).square() / xp.maximum(weights.square().sum(-1), 1)
+    return misses.square().sum(-1) + _COST_OF_GAIN * along
 
 
 def _away_from_zero(scales: Tensor) -> Tensor:
