@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -107,8 +108,9 @@ def main(arguments: list[str] | None = None) -> None:
                 times.append(time.perf_counter())
         print()
         turns.append({"role": "assistant", "content": answer})
-        if len(times) > 4:  # the first few include compiling
-            print(f"{len(times)} tokens, {(len(times) - 4) / (times[-1] - times[3]):.1f} a second", file=sys.stderr)
+        if len(times) > 4:  # the median leaves out those that waited for the compiler
+            gap = statistics.median(later - earlier for earlier, later in itertools.pairwise(times))
+            print(f"{len(times)} tokens, typically {1 / gap:.1f} a second", file=sys.stderr)
 
 
 if __name__ == "__main__":

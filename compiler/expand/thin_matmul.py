@@ -4,20 +4,23 @@
     after:   y = sum(a * broadcast(v.T), axis=1)
 
 It uses each element of its larger operand once, so a register tile would gain nothing, and as a sum it fuses further.
-Where matmuls go to a library, very small ones are written this way too.
+Where matmuls go to a library, very small ones are written this way too, as are a few rows times a narrow format.
 """
 
 from .. import primitives as p
 from ..backend import Job
 from ..costs import CostModel, at_most
-from ..ir import Graph, Node, rewrite, typical
+from ..ir import HALVES, Graph, Kind, Node, rewrite, typical
 from ..primitives.decoding import decoding
 
 
 def unfold_thin_matmuls(graph: Graph, job: Job) -> Graph:
     def is_chosen(node: Node) -> bool:
         if job.backend.calls_blas:  # which has no integers
-            return _is_thin(node) or (node.op is p.matmul and (node.dtype.kind != "f" or _is_small(node, job.costs)))
+            return _is_thin(node) or (
+                node.op is p.matmul
+                and (node.dtype.kind != "f" or _is_small(node, job.costs) or _decodes_for_few_rows(node, job.costs))
+            )
         return _is_thin(node) and not (_goes_down_columns(node, job.costs.long_columns) or _decodes(node, job.costs))
 
     return rewrite(graph, lambda x: _unfold(x) if is_chosen(x) else x) if any(map(is_chosen, graph.nodes)) else graph
@@ -29,6 +32,14 @@ def _is_thin(node: Node) -> bool:
 
 def _is_small(product: Node, costs: CostModel) -> bool:
     return at_most(product.size * product.inputs[0].shape[-1]) <= costs.fused_matmul
+
+
+def _decodes_for_few_rows(product: Node, costs: CostModel) -> bool:
+    """Decoding it for each row moves fewer bytes than storing it for the library, which reads only a pair of halves."""
+    steps = [[x for x in decoding(operand) if x.op.kind is not Kind.VIEW] for operand in product.inputs]
+    sources = {each[0].inputs[0].dtype if len(each) == 1 else None for each in steps}
+    are_halves = len(sources) == 1 and sources <= set(HALVES)
+    return bool(steps[1]) and not are_halves and at_most(product.shape[-2]) <= costs.few_decoding_rows
 
 
 def _goes_down_columns(node: Node, length: int) -> bool:

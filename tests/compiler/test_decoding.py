@@ -6,7 +6,8 @@ from helpers import assert_same, numpy_backend, temporary_bytes, typical
 
 import nabla_lite as nb
 from nabla_lite.compiler.backends.cpu.backend import host
-from nabla_lite.compiler.pipeline import choose_storage, freeze, new_job, run_passes
+from nabla_lite.compiler.backends.cuda.backend import Cuda
+from nabla_lite.compiler.pipeline import build_program, choose_storage, freeze, new_job, run_passes
 
 
 def grouped(numbers, scales):
@@ -16,7 +17,7 @@ def grouped(numbers, scales):
 def words(q, scales):
     """Eight numbers to an int32, with a zero point."""
     packed = q[:, : q.shape[1] // 8]
-    return grouped(((packed[..., None] >> 4 * nb.arange(8, dtype="int32")) & 15) - 8, scales)
+    return grouped(((packed[..., None] >> 4 * nb.arange(8, dtype="int32", device=q.device)) & 15) - 8, scales)
 
 
 def halved(q):
@@ -32,7 +33,10 @@ FORMATS = {
     "neighbouring nibbles": ("uint8", lambda q, s: grouped(nb.stack([halved(q) & 15, halved(q) >> 4], axis=-1), s)),
     "halves of a row": ("uint8", lambda q, s: grouped(nb.concat([halved(q) & 15, halved(q) >> 4], axis=-1), s)),
     "words": ("int32", words),
-    "a code book": ("uint8", lambda q, s: grouped(nb.tensor(np.linspace(-1, 1, 16, dtype="f4") ** 3)[q & 15], s)),
+    "a code book": (
+        "uint8",
+        lambda q, s: grouped(nb.tensor(np.linspace(-1, 1, 16, dtype="f4") ** 3, device=q.device)[q & 15], s),
+    ),
 }
 formats = pytest.mark.parametrize(("dtype", "decode"), FORMATS.values(), ids=FORMATS)
 
@@ -85,6 +89,17 @@ def test_the_matrix_is_never_stored(dtype, decode, tokens, rng):
 
     for function in (looped, unrolled):
         assert temporary_bytes(function, nb.ones(tokens, 512), q, scales) < 2 * q.size
+
+
+@formats
+def test_a_gpu_decodes_for_a_few_rows_too(dtype, decode, rng):
+    arrays = rng.standard_normal((4, 320)).astype("float32"), *stored(rng, dtype, 256, 10, 32)
+    tensors = [nb.tensor(array, device="cuda") for array in arrays]
+    product = nb.jit(lambda x, q, scales: x @ decode(q, scales).T)
+    assert build_program(product._subject(tensors, {}).graph, Cuda()).arena_bytes < 256 * 320 / 2
+    with numpy_backend():
+        wanted = product(*arrays)
+    assert_same(product(*tensors).cpu(), wanted, slack=10, terms=typical(wanted))
 
 
 def test_freezing_does_not_widen_them():
