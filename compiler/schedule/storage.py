@@ -18,7 +18,7 @@ from ..costs import CostModel
 from ..ir import Graph, Kind, Node, typical
 from ..loops.elements import probe
 from ..loops.index import Quotient
-from ..primitives.decoding import decodings, is_narrowing
+from ..primitives.decoding import decoding, decodings, is_narrowing
 from ..primitives.shapes import behind_reshapes
 from .blas import library_operands, suits_library
 from .definitions import is_assembled, is_packed, is_stack
@@ -64,7 +64,10 @@ def stored_nodes(graph: Graph, job: Job) -> set[Node]:
         if node.op.kind is Kind.REGION:  # its operands and results are passed in memory
             stored.update((node, *map(behind_reshapes, node.inputs)))
     work = _inlined_work(graph, stored, job.costs)
-    decoded = _read_by_library(graph, stored) if job.backend.calls_blas else decodings(graph, stored)
+    if job.backend.calls_blas:
+        decoded = _read_by_library(graph, stored) | _decoded_for_few_rows(graph, stored, job.costs)
+    else:
+        decoded = decodings(graph, stored)
 
     uses: defaultdict[Node, set[_Use]] = defaultdict(set)
     sizes: Counter[Node] = Counter()
@@ -92,6 +95,16 @@ def _read_by_library(graph: Graph, stored: set[Node]) -> set[Node]:
     """The conversions of halves that it does by itself."""
     products = (node for node in graph.nodes if node.op is p.matmul)
     return {x for node in products if library_operands(node, stored) != node.inputs for x in node.inputs}
+
+
+def _decoded_for_few_rows(graph: Graph, stored: set[Node], costs: CostModel) -> set[Node]:
+    """Such a matmul is by now a sum of products, with its operand broadcast."""
+    copies = (
+        x
+        for x in graph.nodes
+        if x.op is p.broadcast and typical(x.size) <= costs.few_decoding_rows * typical(x.inputs[0].size)
+    )
+    return {step for node in copies for step in decoding(node.inputs[0], stored)}
 
 
 def _as_root(node: Node, operand: Node) -> _Use:
