@@ -31,6 +31,7 @@ class CostModel:
     colliding_stride: int = 2**10  # reaches only a few of the first cache's sets
     prefetch_distance: int = 2**11
     stream_prefetch_distance: int = 2**9  # for each of several that are read side by side
+    longest_prefetch: int = 3 * 2**10  # at one go, before the arithmetic has to wait for it
     scratch: int = 2**62  # tiles shrink until their scratch fits
     worth_threads: int = 100_000  # work: about ten microseconds
 
@@ -46,6 +47,7 @@ class CostModel:
 
     # Axes
     large: int = 2**14  # below this, special loops cost more to compile than they save
+    worth_a_layout: int = 2**12  # a smaller value is stored in the order of its axes
     short_axis: int = 4  # is unrolled
     overlap: int = 4  # of windows, from which padding is stored and not worked out in each
     small_window: int = 64  # counts once towards a tile's size, if windows overlap

@@ -63,7 +63,7 @@ def _reads_transposed(node: Node, costs: CostModel) -> bool:
 def _order(node: Node, in_memory: Container[Node], costs: CostModel) -> tuple[int, ...] | None:
     """Of the axes, if another one than now should be last."""
     domain = node.inputs[0] if node.op.kind is Kind.REDUCE else node
-    if typical(domain.size) < costs.large:
+    if typical(domain.size) < costs.worth_a_layout:
         return None
     variables, _, loads = probe(domain, in_memory)
     axes = [axis for axis, length in enumerate(domain.shape) if length != 1]

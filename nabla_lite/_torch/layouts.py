@@ -59,6 +59,13 @@ class Borrowed(Buffer):
         return np.frombuffer((ctypes.c_char * size).from_address(self.address), np.uint8)
 
 
+class _Lent(np.ndarray[Any, Any]):
+    """PyTorch holds the array that it was given, and so the buffer. Exporting that properly takes twice as long."""
+
+    __slots__ = ("buffer",)
+    buffer: Buffer
+
+
 def lent(buffer: Buffer, shape: Lengths, dtype: np.dtype[Any], byte_strides: Lengths) -> Any:
     """A PyTorch tensor, whose memory goes back to our pool when it dies."""
     if dtype == BFLOAT16:  # which PyTorch does not take from NumPy
@@ -67,4 +74,6 @@ def lent(buffer: Buffer, shape: Lengths, dtype: np.dtype[Any], byte_strides: Len
 
 
 def _array(buffer: Buffer, shape: Lengths, dtype: Any, byte_strides: Lengths) -> Array:
-    return np.ndarray(shape, dtype, np.asarray(buffer.expose()), 0, byte_strides)
+    array = _Lent(shape, dtype, buffer.memory, 0, byte_strides)
+    array.buffer = buffer
+    return array

@@ -64,11 +64,11 @@ def _copy(source: Pointer, target: Pointer, size: int) -> None:
         (target + position).store((source + position).load())
 
 
-def _emit_matmul(plan: MatmulPlan, scope: Scope, scratch: Pointer) -> None:
+def _emit_matmul(plan: MatmulPlan, scope: Scope, scratch: Pointer, following: Scope | None = None) -> None:
     if plan.takes_dot_products:
         emit_dot_products(plan, scope)
     else:
-        MatmulEmitter(plan, scope, scratch).emit()
+        MatmulEmitter(plan, scope, scratch).emit(following)
 
 
 def _sort_scratch_bytes(stage: Sort) -> int:
@@ -117,13 +117,13 @@ class CpuKernel:
         unread = {buffer for buffer in self.kernel.arguments if buffer.is_streamed}
         unread -= {buffer.whole for stage in self.kernel.stages for buffer in reads(stage)}
 
-        def emit(stage: Stage, scope: Scope) -> None:
+        def emit(stage: Stage, scope: Scope, following: Scope | None = None) -> None:
             if isinstance(stage, Matmul):
                 own, product = scratch + self._offsets[stage], partial(_emit_matmul, self._matmuls[stage])
                 if len(self._matmuls) > _MOST_INLINE_MATMULS:
                     emit_outlined(stage, scope, own, arguments + len(self.kernel.arguments), product)
                 else:
-                    product(scope, own)
+                    product(scope, own, following)
             elif isinstance(stage, Call):
                 self._emit_call(stage, scope)
             elif isinstance(stage, Sort):
@@ -148,11 +148,12 @@ class CpuKernel:
         with (
             count(code, 1) if isinstance(self.kernel.grid_stride, Recurrence) else count(code, end, start=first) as tile
         ):
-            scope = Scope(code, pointers, has_narrowing_stores=width == 512).in_tile(self.kernel.grid, tile)
-            grid_stride = self.kernel.grid_stride
+            outside, grid_stride = Scope(code, pointers, has_narrowing_stores=width == 512), self.kernel.grid_stride
+            scope = outside.in_tile(self.kernel.grid, tile)
+            following = outside.in_tile(self.kernel.grid, tile + 1) if self._matmuls else None
             for stage in self.kernel.stages:
                 if not grid_stride or stage not in grid_stride.stages:
-                    emit(stage, scope)
+                    emit(stage, scope, following)
                 elif stage is grid_stride.stages[0]:
                     emit_grid_stride(grid_stride, scope)
         if unread:

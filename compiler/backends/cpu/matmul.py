@@ -20,6 +20,7 @@ from ...llvm.values import Value, Variable, constant, count, select
 from ...loops.index import Expr, Var, ordered
 from ...loops.ir import Load, Loop, Matmul, Position
 from .matmul_plan import STRIP_LANES, MatmulPlan, inner_part
+from .next_block import next_block
 from .operands import Vectors, runs_along
 from .transposes import transposed
 
@@ -50,7 +51,8 @@ class MatmulEmitter:
         self.vectors: dict[tuple[Expr, Var, int], Vectors] = {}
         self.rows, self.columns = scope.extent(self.stage.rows), scope.extent(self.stage.columns)
 
-    def emit(self) -> None:
+    def emit(self, following: Scope | None = None) -> None:
+        """`following` is the scope of the tile that is likely to come next."""
         plan = self.plan
         with self.blocks(self.stage.inner, plan.block) as (start, depth):
             if plan.packs_right and not plan.is_packed_early:
@@ -61,6 +63,7 @@ class MatmulEmitter:
                 self.pack_left(start, depth)
             elif plan.table_bytes:
                 self.fill_table(start, depth)
+            upcoming = following and next_block(plan, self.scope, following, start)
             with (
                 self.blocks(self.stage.columns, plan.column_block) as (first, width),
                 count(self.code, self.rows, plan.strip) as row,
@@ -69,6 +72,8 @@ class MatmulEmitter:
                 left = self.copied(left, depth) if plan.copies_strip else left
                 with count(self.code, width, plan.panel) as offset:
                     column = first + offset
+                    if upcoming:
+                        upcoming.prefetch_a_share()
                     for lanes in self.panel_widths(offset.like(width) - offset):
                         totals = self.multiply(left, self.right_reader(start, row, column, depth, lanes), depth, lanes)
                         self.add_to_result(totals, start, row, column)
