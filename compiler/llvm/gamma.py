@@ -121,9 +121,8 @@ def polygamma(x: Value, n: int) -> Value:
             derivative = derivative.deriv() * np.polynomial.Polynomial([-math.pi, 0, -math.pi])
         cotangent = cast(_cotangent_of_half_turns(x), FLOAT64)  # in which the coefficients do not overflow
         even = polynomial(cotangent * cotangent, {8: derivative.coef[1 - n % 2 :: 2].tolist()})
-        at_pole = select(x.equals(-math.inf), math.nan, x.like(sign * math.inf))
         return select(
-            x.floor().equals(x), at_pole, positive * -sign - cast(even if n % 2 else even * cotangent, x.dtype)
+            x.floor().equals(x), sign * math.inf, positive * -sign - cast(even if n % 2 else even * cotangent, x.dtype)
         )
 
     return _where_any(x < 0, reflected, positive)

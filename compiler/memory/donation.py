@@ -46,7 +46,9 @@ def donate_buffers(program: Program, job: Job) -> Program:
         if is_safe and written > last_failure:
             overwrites.setdefault(new, Overwrite(old, is_partial=False))
     kept = tuple(step for step in steps if step not in needless)
-    homes |= {} if job.is_body else {x: last_home(x, job.homes | homes) for x in job.homes}
+    if not job.is_body:
+        moves = job.homes | homes
+        homes |= {x: last_home(x, moves) for x in job.homes}
     return replace(program, steps=kept, homes=homes, overwrites=overwrites)
 
 

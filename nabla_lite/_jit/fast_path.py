@@ -207,6 +207,7 @@ class _Writer:
         """What an entry holds may be no tensor now, and then fails the check of its signature."""
         if isinstance(source, HeldTensor):
             return f"{self.name(source.find)}({_listed(map(self.name, source.where))})"
+        assert isinstance(source, int | Tensor)
         return f"c{source}._grad" if isinstance(source, int) else self.name(source)
 
     def differs(self, facts: Sequence[str], wanted: Sequence[Any], **variables: str) -> str:

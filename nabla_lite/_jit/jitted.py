@@ -308,8 +308,10 @@ def _may_fit_again(variant: _Variant) -> bool:
 
 def _require_no_escape(made: Iterable[weakref.ref[Tensor]]) -> None:
     alive = [reference for reference in made if reference() is not None]
+    if alive:  # they may be garbage in a cycle, which is most likely young, and a full collection is slow
+        gc.collect(1)
     for attempt in range(_COLLECTIONS if threading.active_count() > 1 else 1):
-        if any(reference() is not None for reference in alive):  # they may be garbage in a cycle
+        if any(reference() is not None for reference in alive):
             time.sleep(0.001 * attempt)
             gc.collect()
     for reference in alive:

@@ -116,6 +116,7 @@ def test_signs_that_scipy_loses(dtype, backend):
         for odd in (special.erfinv, special.i1e):
             assert np.signbit(odd(np.array([-0.0, 0.0], dtype)).numpy()).tolist() == [True, False]
         assert nb.lgamma(np.array(-math.inf, dtype)).item() == math.inf
+        assert [special.polygamma(n, np.array(-math.inf, dtype)).item() for n in (1, 2)] == [math.inf, -math.inf]
 
 
 @pytest.mark.parametrize("name", [*FUNCTIONS, "xlogy", "xlog1py"])
