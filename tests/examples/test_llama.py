@@ -89,7 +89,7 @@ def test_quantising_saving_tuning_and_chatting(device, tmp_path, capsys):
     assert after < before
 
     def answers(*arguments):
-        chat.main(["hi", "é", *f"--tokens 4 --temperature 0 --device {device}".split(), *arguments])
+        chat.main(["hi", "é", *f"--tokens 12 --temperature 0 --device {device}".split(), *arguments])
         return capsys.readouterr().out
 
     assert answers("--model", saved) == answers("--model", str(tmp_path), "--bits", "4")
