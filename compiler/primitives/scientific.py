@@ -27,10 +27,20 @@ def _scipy(name: str) -> Callable[..., Any]:
 
 
 def _numpy_lgamma(x: Array) -> Any:
-    """SciPy's overflows for a subnormal number, and is negative at minus infinity."""
+    """SciPy's overflows for a subnormal number, is negative at minus infinity, and loses digits near the roots."""
     with np.errstate(divide="ignore"):
         ordinary = _scipy("gammaln")(np.where(np.isinf(x), abs(x), x))
+        is_near = (x > 0.5) & (x < 2.5)
+        near = _lgamma_near_its_roots(np.where(is_near, x, 1).astype(np.float64))
+        ordinary = np.where(is_near, near.astype(x.dtype), ordinary)
         return np.where(abs(x.astype(np.float64)) < 1e-300, -np.log(abs(x)), ordinary)
+
+
+def _lgamma_near_its_roots(x: Array) -> Any:
+    """By Taylor's series about 2, and the recurrence from there down to 1."""
+    powers, gap = np.arange(2, 32), x - np.where(x < 1.5, 1, 2)
+    series = [0, np.euler_gamma - 1, *(_scipy("zetac")(powers.astype(np.float64)) / powers)]
+    return np.polynomial.polynomial.polyval(-gap, series) - np.where(x < 1.5, np.log1p(gap), 0)
 
 
 def _numpy_odd(name: str) -> Callable[..., Any]:

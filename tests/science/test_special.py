@@ -119,6 +119,16 @@ def test_signs_that_scipy_loses(dtype, backend):
         assert [special.polygamma(n, np.array(-math.inf, dtype)).item() for n in (1, 2)] == [math.inf, -math.inf]
 
 
+def test_the_evaluators_lgamma_is_exact_near_its_roots():
+    x = np.array([0.51, 0.9863534891856556, 1, 1 + 1e-9, 1.4999, 1.5, 1.9997568879569254, 2, 2.49])
+    with mpmath.workdps(40):
+        wanted = np.array([float(mpmath.loggamma(number)) for number in x])
+    with numpy_backend():
+        got = nb.lgamma(x).numpy()
+    assert np.all(abs(got - wanted) <= 8 * np.spacing(abs(wanted)))
+    assert not np.signbit(got[[2, 7]]).any()
+
+
 @pytest.mark.parametrize("name", [*FUNCTIONS, "xlogy", "xlog1py"])
 def test_derivatives(name, rng):
     x = rng.uniform(0.1, 0.9, 6) if name in ("erfinv", "ndtri", "logit") else np.array([-7.3, -0.6, 0.3, 1.5, 9])
