@@ -29,7 +29,6 @@ class CostModel:
     core_cache: int = 2**20  # a larger value is worth prefetching, and worth computing twice to save memory
     last_cache: int = 12 * 2**20  # larger results are streamed past the caches
     colliding_stride: int = 2**10  # reaches only a few of the first cache's sets
-    prefetch_distance: int = 2**11
     stream_prefetch_distance: int = 2**9  # for each of several that are read side by side
     longest_prefetch: int = 3 * 2**10  # at one go, before the arithmetic has to wait for it
     scratch: int = 2**62  # tiles shrink until their scratch fits

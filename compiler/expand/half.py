@@ -35,12 +35,13 @@ def widen_last(graph: Graph, job: Job) -> Graph:
 
 
 def _widened_last(node: Node) -> Node:
-    halves = list(filter(None, map(_as_half, node.inputs))) if node.op is p.matmul and node.dtype == FLOAT32 else []
+    halves = list(filter(None, map(as_half, node.inputs))) if node.op is p.matmul and node.dtype == FLOAT32 else []
     return p.matmul(*(p.cast(half, dtype=FLOAT32) for half in halves)) if len(halves) == 2 else node
 
 
-def _as_half(node: Node) -> Node | None:
+def as_half(node: Node) -> Node | None:
+    """The same value in 16 bits, if it is only a view of a conversion from them."""
     if node.op is p.cast:
         return node.inputs[0] if node.inputs[0].dtype in HALVES else None
-    half = _as_half(node.inputs[0]) if node.op.kind is Kind.VIEW else None
+    half = as_half(node.inputs[0]) if node.op.kind is Kind.VIEW else None
     return half and node.op(half, *node.inputs[1:], **node.params)

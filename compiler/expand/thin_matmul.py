@@ -10,8 +10,9 @@ Where matmuls go to a library, very small ones are written this way too, as are 
 from .. import primitives as p
 from ..backend import Job
 from ..costs import CostModel, at_most
-from ..ir import HALVES, Graph, Kind, Node, rewrite, typical
+from ..ir import Graph, Node, rewrite, typical
 from ..primitives.decoding import decoding
+from .half import as_half
 
 
 def unfold_thin_matmuls(graph: Graph, job: Job) -> Graph:
@@ -36,10 +37,10 @@ def _is_small(product: Node, costs: CostModel) -> bool:
 
 def _decodes_for_few_rows(product: Node, costs: CostModel) -> bool:
     """Decoding it for each row moves fewer bytes than storing it for the library, which reads only a pair of halves."""
-    steps = [[x for x in decoding(operand) if x.op.kind is not Kind.VIEW] for operand in product.inputs]
-    sources = {each[0].inputs[0].dtype if len(each) == 1 else None for each in steps}
-    are_halves = len(sources) == 1 and sources <= set(HALVES)
-    return bool(steps[1]) and not are_halves and at_most(product.shape[-2]) <= costs.few_decoding_rows
+    if at_most(product.shape[-2]) > costs.few_decoding_rows or not decoding(product.inputs[1]):
+        return False
+    left, right = map(as_half, product.inputs)
+    return not (left and right and left.dtype == right.dtype)
 
 
 def _goes_down_columns(node: Node, length: int) -> bool:

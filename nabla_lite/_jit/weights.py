@@ -1,7 +1,6 @@
 """The part of a fast path that is not unrolled: the hundreds of outside tensors that a large model's call only reads.
 
-After the kernels of such a model nothing of Python's is left in cache. Straight code would miss at every line of its
-own, and wait for each tensor before it asks for the next. A short loop over all of them has several misses under way.
+Straight code for them takes tens of megabytes to compile, and after such a model's kernels none of it is left in cache.
 """
 
 import operator
@@ -14,7 +13,7 @@ from ..compiler.ir import Node
 from .call import signature_with
 from .replay import Replay
 
-_FEWEST = 32  # below which unrolling is quicker
+_FEWEST = 32  # fewer are unrolled
 
 _node, _trace, _value = map(operator.attrgetter, ("_node", "_trace", "value"))
 

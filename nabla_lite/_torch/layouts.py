@@ -60,7 +60,7 @@ class Borrowed(Buffer):
 
 
 class _Lent(np.ndarray[Any, Any]):
-    """PyTorch holds the array that it was given, and so the buffer. Exporting that properly takes twice as long."""
+    """PyTorch holds the array that it was given, and so the buffer, which nothing of ours reads again."""
 
     __slots__ = ("buffer",)
     buffer: Buffer

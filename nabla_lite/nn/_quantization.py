@@ -24,7 +24,7 @@ from ._operands import checked_ids, shared_dtype, widened
 Model = TypeVar("Model", bound=Module)
 
 _TRIALS = 24  # scales for each group, at 4 bits
-_COST_OF_GAIN = 20
+_COST_OF_GAIN = 20  # see `_error`. From 10 to 40, SmolLM2 does about equally well.
 _LARGEST_ACTIVATION = 2**15 - 1
 
 
