@@ -89,6 +89,8 @@ def test_every_math_function_has_its_error_measured():
         (nb.log, np.nan_to_num, False),
         (lambda x: (x - x.mean()).sum(), lambda y: y + np.float32(1e-6), True),
         (lambda x: nb.round(x).sum(), lambda y: np.nextafter(y, 99), False),
+        (lambda x: 1 / nb.concat([x * 2**20, x, x * -(2**20)]).sum(), lambda y: y + np.float32(1e6), True),
+        (lambda x: 1 / x.sum(), lambda y: y * np.float32(1.01), False),
     ],
 )
 def test_only_rounding_is_forgiven(rng, function, spoil, is_rounding):
