@@ -17,12 +17,20 @@ from nabla_lite.compiler.primitives import fourier, scientific, special
 
 ULPS = 4  # the bound on the math functions
 MARGIN = 4
-MOST_RUNS = 400  # a chain of sums that overflow has many outcomes
+# Of the noise in each run. A chain of sums that overflow has many outcomes, so there are many at full strength. The
+# faint ones are for a value near a pole, which a small error takes closer, and a large one only further away.
+STRENGTHS = [*[1] * 400, *np.geomspace(1, 2**-52, 300).tolist()]
+
+
+class Noise(np.random.Generator):
+    def __init__(self, seed, strength):
+        super().__init__(np.random.PCG64(seed))
+        self.strength = strength
 
 
 def nudged(rng, result, size):
     """Moved by a quarter of `size` to all of it, either way. Or to 0 if that is as near, since a pole may follow."""
-    noise = size * rng.choice([-1, -0.75, -0.5, -0.25, 0.25, 0.5, 0.75, 1], np.shape(result))
+    noise = size * rng.strength * rng.choice([-1, -0.75, -0.5, -0.25, 0.25, 0.5, 0.75, 1], np.shape(result))
     noise = np.where((abs(result) <= size) & (rng.random(np.shape(result)) < 0.1), -result, noise)
     return np.where(np.isfinite(result) & (size != 0), result + noise, result).astype(result.dtype)
 
@@ -109,8 +117,8 @@ NOISE = {
 
 
 @contextlib.contextmanager
-def noise(seed):
-    rng, meanings = np.random.default_rng(seed), {op: op.numpy for op in NOISE}
+def noise(rng):
+    meanings = {op: op.numpy for op in NOISE}
 
     def noisy(op, *operands, **params):
         operands, exact = list(map(np.asarray, operands)), functools.partial(meanings[op], **params)
@@ -146,10 +154,10 @@ def assert_within_rounding(results, reference):
     assert [(x.shape, x.dtype) for x in results] == [(x.shape, x.dtype) for x in expected]
     with np.errstate(all="ignore"):
         unexplained = list(map(distance, results, expected))
-        for seed in range(MOST_RUNS):
+        for seed, strength in enumerate(STRENGTHS):
             if not any(gaps.any() for gaps in unexplained):
                 return
-            with noise(seed):
+            with noise(Noise(seed, strength)):
                 moves = map(distance, reference(), expected)
             unexplained = [
                 np.where(gaps > MARGIN * move, gaps, 0) for gaps, move in zip(unexplained, moves, strict=True)
