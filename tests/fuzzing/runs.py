@@ -9,6 +9,8 @@ from hypothesis import HealthCheck, Phase
 from hypothesis.internal.conjecture import providers
 from hypothesis.stateful import run_state_machine_as_test
 
+from nabla_lite.runtime import disk_cache
+
 from . import lanes, siblings, sizes, states, threads
 from .histories import Histories
 from .modes import MODES
@@ -72,7 +74,8 @@ def run_batch(seed, programs, histories, latest):
     simulated_gpu.install()
     warnings.filterwarnings("ignore", "nb.jit has traced")
     gc.freeze()  # this and the next line save a fifth of the time
-    gc.set_threshold(50_000, 20, 20)
+    gc.set_threshold(200_000, 20, 20)
+    disk_cache.MOST_BYTES = 2**25  # few kernels come twice, and each trim lists them all
     passed = set()
 
     def check_and_note(program):
