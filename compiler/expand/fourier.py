@@ -68,7 +68,8 @@ def _rows(x: Formula, kind: str, length: int, inverse: bool, job: Job) -> Formul
         made = Formula(_pass(x.reshape(1, *x.shape).node, kind, length, inverse, True, True))
         return made.reshape(*made.shape[1:])
     if kind == "from_real":
-        return _first(_rows(x.astype(x.dtype.complex), "complex", length, inverse, job), length // 2 + 1)
+        whole = _rows(x.astype(x.dtype.complex), "complex", length, inverse, job)
+        return with_mirrored_terms_scaled(_first(whole, length // 2 + 1), 1, length, 1)
     if kind == "to_real":
         whole = _first(with_mirrored_terms_scaled(x, 1, length, 2), length)
         return _rows(whole, "complex", length, inverse, job).real

@@ -28,10 +28,14 @@ def _type(x: Node, axis: int, kind: str, samples: int, inverse: bool) -> Type:
 
 
 def with_mirrored_terms_scaled(half: Formula, axis: int, samples: int, factor: float) -> Formula:
-    """Each term of half a spectrum stands for its mirror image too, except the first and the middle one."""
+    """Each term of half a spectrum stands for its mirror image too, except the first and the middle one.
+
+    Those are their own images, so they are real: whatever imaginary part they have is dropped.
+    """
     terms = Formula(iota(shape=(half.shape[axis],))).reshape(*along((1,) * len(half.shape), axis, half.shape[axis]))
-    weights = select(terms.equals(0) | (terms * 2).equals(samples), 1, terms.astype(half.dtype.real).like(factor))
-    return from_parts(half.real * weights, half.imag * weights)
+    is_own_image = terms.equals(0) | (terms * 2).equals(samples)
+    real, imag = half.real * factor, half.imag * factor
+    return from_parts(select(is_own_image, half.real, real), select(is_own_image, 0, imag))
 
 
 def _transpose(node: Node, g: Node, position: int) -> Node:

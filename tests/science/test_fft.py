@@ -35,6 +35,15 @@ def test_every_path(name, dtype, rng):
         check(name, signal(rng, name, dtype, 5, 8), n)
 
 
+@pytest.mark.parametrize(("n", "device"), [(8, "cpu"), (9, "cpu"), (34, "cpu"), (1000, "cpu"), (12, "cuda")])
+def test_the_terms_that_are_their_own_mirror_images_are_real(n, device, rng):
+    x, own = normal(rng, "float64", 2, n), [0] if n % 2 else [0, n // 2]
+    spectrum = nb.fft.rfft(nb.tensor(x, device=device)).cpu().numpy().copy()
+    assert not spectrum.imag[:, own].any()
+    spectrum.imag[:, own] = [[np.nan], [1e30]]
+    assert_close(nb.fft.irfft(nb.tensor(spectrum, device=device), n).cpu(), x)
+
+
 @pytest.mark.parametrize("name", ["fftn", "ifftn", "rfftn", "irfftn", "fft2", "irfft2"])
 def test_several_axes(name, rng):
     x = signal(rng, name, "float64", 3, 6, 10)
