@@ -91,6 +91,7 @@ def test_every_math_function_has_its_error_measured():
         (lambda x: nb.round(x).sum(), lambda y: np.nextafter(y, 99), False),
         (lambda x: 1 / nb.concat([x * 2**20, x, x * -(2**20)]).sum(), lambda y: y + np.float32(1e6), True),
         (lambda x: 1 / (nb.fft.fft(nb.ones(2))[1].real + 1e-12), lambda y: y * 8, True),
+        (lambda x: x.at[nb.arange(100) % 7].max(x * 2), lambda y: np.nextafter(y, 9), False),
         (lambda x: 1 / x.sum(), lambda y: y * np.float32(1.01), False),
     ],
 )

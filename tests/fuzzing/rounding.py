@@ -94,6 +94,12 @@ def extreme(rng, exact, result, *operands):
     return either(rng, (result == 0) & (exact(*signed) == flipped), result, -result)
 
 
+def scattered(rng, exact, result, whole, parts, *indices):
+    """Only sums round. Noise in a maximum would part it from the operand that it equals, and so lose its gradient."""
+    rule = {True: summation, "max": extreme}.get(exact.keywords["accumulate"])
+    return rule(rng, lambda *operands: exact(*operands, *indices), result, whole, parts) if rule else result
+
+
 def sign_of_last(rng, exact, result, *operands):
     """A NaN has either sign."""
     *others, last = operands
@@ -110,7 +116,8 @@ NOISE = {
     **dict.fromkeys([fourier.fft, solves.solve, solves.solve_triangular], normwise),
     **{getattr(factorizations, name): normwise for name in ("cholesky", "lu", "qr", "eigh", "eig", "svd")},
     special.normal_cdf: lambda rng, exact, result, x: nudged(rng, result, float_info(result.dtype).eps),
-    **dict.fromkeys([p.reduce_sum, p.cumsum, p.matmul, p.conv, p.scatter], summation),
+    **dict.fromkeys([p.reduce_sum, p.cumsum, p.matmul, p.conv], summation),
+    p.scatter: scattered,
     **dict.fromkeys([p.maximum, p.minimum, p.reduce_max, p.reduce_min], extreme),
     **dict.fromkeys([special.signbit, special.copysign], sign_of_last),
 }
@@ -127,7 +134,7 @@ def noise(rng):
         result = np.asarray(exact(*operands))
         if NOISE[op] is normwise or result.dtype.kind == "c":
             return normwise(rng, result, *operands)
-        is_exact = not NOISE[op] or kind_of(operands[0].dtype) != "f" or params.get("accumulate") is False
+        is_exact = not NOISE[op] or kind_of(operands[0].dtype) != "f"
         return result if is_exact else NOISE[op](rng, exact, result, *operands)
 
     try:
