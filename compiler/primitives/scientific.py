@@ -1,68 +1,34 @@
-"""The special functions of statistics and physics. Their NumPy meanings are SciPy's, in float64."""
+"""The special functions of statistics and physics."""
 
-import importlib
 import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from ..ir import Array, Elementwise, Node
+from ..ir import Elementwise, Node
 from ..llvm import gamma, tails
 from . import formulas as f
 from .elementwise import define, multiply
 from .formulas import Formula, select
+from .scientific_meanings import numpy_meaning
 from .special import sign, smooth
 
 MOST_DERIVATIVES = 100  # of digamma
 _DENSITY_AT_ZERO = 1 / math.sqrt(2 * math.pi)
 
 
-def _scipy(name: str) -> Callable[..., Any]:
-    def numpy(x: Array, **params: int) -> Any:
-        function = getattr(importlib.import_module("scipy.special"), name)
-        return np.asarray(function(*params.values(), x.astype(np.float64))).astype(x.dtype)
-
-    return numpy
-
-
-def _numpy_lgamma(x: Array) -> Any:
-    """SciPy's overflows for a subnormal number, is negative at minus infinity, and loses digits near the roots."""
-    with np.errstate(divide="ignore"):
-        ordinary = _scipy("gammaln")(np.where(np.isinf(x), abs(x), x))
-        is_near = (x > 0.5) & (x < 2.5)
-        near = _lgamma_near_its_roots(np.where(is_near, x, 1).astype(np.float64))
-        ordinary = np.where(is_near, near.astype(x.dtype), ordinary)
-        return np.where(abs(x.astype(np.float64)) < 1e-300, -np.log(abs(x)), ordinary)
-
-
-def _lgamma_near_its_roots(x: Array) -> Any:
-    """By Taylor's series about 2, and the recurrence from there down to 1."""
-    powers, gap = np.arange(2, 32), x - np.where(x < 1.5, 1, 2)
-    series = [0, np.euler_gamma - 1, *(_scipy("zetac")(powers.astype(np.float64)) / powers)]
-    return np.polynomial.polynomial.polyval(-gap, series) - np.where(x < 1.5, np.log1p(gap), 0)
-
-
-def _numpy_odd(name: str) -> Callable[..., Any]:
-    """SciPy's give 0 for -0."""
-    return lambda x: np.where(x == 0, x, _scipy(name)(x))
-
-
-_MEANINGS = {"lgamma": _numpy_lgamma, "erfinv": _numpy_odd("erfinv"), "i1e": _numpy_odd("i1e")}
-
-
 def _define(
     name: str, emit: Callable[..., Any], cost: int, slope: Callable[[Formula, Formula], Formula]
 ) -> Elementwise:
-    meaning = _MEANINGS.get(name) or _scipy(name)
-    return smooth(name, meaning, emit, cost, lambda x, out: slope(Formula(x), Formula(out)).node)
+    return smooth(name, numpy_meaning(name), emit, cost, lambda x, out: slope(Formula(x), Formula(out)).node)
 
 
 def _polygamma_share(dx: Node, out: Node, x: Node) -> Node:
     return multiply(dx, polygamma(x, n=out.params["n"] + 1))
 
 
-polygamma: Elementwise = define("polygamma", "f", _scipy("polygamma"), gamma.polygamma, _polygamma_share, cost=100)
+polygamma: Elementwise = define(
+    "polygamma", "f", numpy_meaning("polygamma"), gamma.polygamma, _polygamma_share, cost=100
+)
 digamma = _define("digamma", gamma.digamma, 100, lambda x, out: f.function(polygamma)(x, n=1))
 lgamma = _define("lgamma", gamma.lgamma, 90, lambda x, out: f.function(digamma)(x))
 

@@ -86,6 +86,12 @@ def test_error(name, dtype):
     assert worst_error(name, dtype, 100) <= FUNCTIONS[name][2]
 
 
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_error_of_the_evaluator_which_folds_constants(name):
+    with numpy_backend():
+        assert worst_error(name, "float64", 100) <= FUNCTIONS[name][2]
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("name", ["lgamma", "digamma"])
 def test_at_negative_values_the_error_near_a_zero_is_absolute(name, dtype, rng):
@@ -102,11 +108,13 @@ def test_higher_derivatives_of_digamma(n, dtype, rng):
     assert ulps(special.polygamma(n, x), x, lambda x: mpmath.psi(n, x)) <= 6 * (n + 1)
 
 
+@pytest.mark.parametrize("backend", [contextlib.nullcontext, numpy_backend])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_poles_ends_and_nan(name, dtype):
+def test_poles_ends_and_nan(name, dtype, backend):
     x = np.array([0, -0.0, 1, -1, 2, -2, 0.5, 1e30, math.inf, math.nan, *[-math.inf] * ("gamma" not in name)], dtype)
-    assert_same(ours(name)(x), scipys(name)(x.astype(float)).astype(dtype))
+    with backend():
+        assert_same(ours(name)(x), scipys(name)(x.astype(float)).astype(dtype))
 
 
 @pytest.mark.parametrize("backend", [contextlib.nullcontext, numpy_backend])
