@@ -74,7 +74,8 @@ class Immediate:
         value, kept = self.value.copy(), np.ones_like(self.value)
         value[key], kept[key] = other.value, 0
         if nb.is_grad_enabled():
-            self.pull = result(value, (self, lambda g: g * kept), (other, lambda g: g[key])).pull
+            earlier = [] if key is ... else [(self, lambda g: g * kept)]
+            self.pull = result(value, *earlier, (other, lambda g: g[key])).pull
         self.value = value
 
 

@@ -142,6 +142,16 @@ def test_no_grad_is_per_thread():
     assert seen == [True]
 
 
+def test_overwriting_all_of_a_tensor_replaces_its_history():
+    old, new = nb.ones(3, requires_grad=True), nb.ones(3, requires_grad=True)
+    h = old * 2
+    h[...] = new * 3
+    h.sum().backward()
+    assert old.grad is None
+    assert new.grad.tolist() == [3, 3, 3]
+    assert not h.copy_(h.detach()).requires_grad
+
+
 def test_updates_keep_a_leaf_a_leaf():
     w = nb.Tensor([1.0, 2.0])
     before = (w * w).sum()
