@@ -29,7 +29,10 @@ class Noise(np.random.Generator):
 
 
 def nudged(rng, result, size):
-    """Moved by a quarter of `size` to all of it, either way. Or to 0 if that is as near, since a pole may follow."""
+    """Moved either way by a quarter of `size` to all of it, times the noise's strength.
+
+    Or to 0 if that is within `size`, since a pole may follow.
+    """
     noise = size * rng.strength * rng.choice([-1, -0.75, -0.5, -0.25, 0.25, 0.5, 0.75, 1], np.shape(result))
     noise = np.where((abs(result) <= size) & (rng.random(np.shape(result)) < 0.1), -result, noise)
     return np.where(np.isfinite(result) & (size != 0), result + noise, result).astype(result.dtype)

@@ -73,7 +73,7 @@ def run_batch(seed, programs, histories, latest):
     """Gives the programs' texts. The file `latest` says what is running, in case that crashes."""
     simulated_gpu.install()
     warnings.filterwarnings("ignore", "nb.jit has traced")
-    gc.freeze()  # this and the next line save a fifth of the time
+    gc.freeze()  # the collector would keep rescanning the compiler's long-lived objects
     gc.set_threshold(200_000, 20, 20)
     disk_cache.MOST_BYTES = 2**25  # few kernels come twice, and each trim lists them all
     passed = set()
