@@ -108,7 +108,10 @@ class CostModel:
     split_k_result: int = 2**13  # the largest that is split
     split_k_piece: int = 1024  # the shortest
     winograd_channels: int = 64  # the fewest that repay its transforms
+    winograd_patches: int = 64  # the fewest that repay transforming the kernel at each call
+    winograd_piece: int = 2**22  # bytes of transformed images at a time
     many_channels: int = 256  # of a convolution that may store its patches
+    light_epilogue: int = 10  # work, of a map that takes a matmul's sums from their registers
     many_products: int = 4  # of one matrix
 
     # Linear algebra and FFTs

@@ -27,6 +27,7 @@ from .expand.short_axes import unroll_short_axes
 from .expand.sorts import choose_sorts
 from .expand.split_k import split_k
 from .expand.thin_matmul import unfold_thin_matmuls
+from .expand.winograd import convolve_by_winograd
 from .freezing.constants import split_off_constants
 from .freezing.packing import expand_convolutions, pack_weights
 from .freezing.scales import fold_scales
@@ -73,6 +74,7 @@ PASSES: list[Pass] = [
     plan_ffts,
     split_complex,
     convolve_directly,
+    convolve_by_winograd,
     im2col,
     widen_half,
     unfold_thin_matmuls,

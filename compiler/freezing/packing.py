@@ -9,10 +9,10 @@ from collections.abc import Collection
 from .. import primitives as p
 from ..backend import Job
 from ..expand.im2col import as_matmul
+from ..expand.winograd import with_frozen_kernel
 from ..ir import Graph, Node, stamp, typical
 from ..primitives.decoding import decoding
 from .constants import constants_in
-from .winograd import suits_winograd, winograd
 
 
 def pack_weights(graph: Graph, frozen: Collection[int], job: Job) -> Graph:
@@ -33,9 +33,7 @@ def expand_convolutions(graph: Graph, frozen: Collection[int], job: Job) -> Grap
         copies[node] = node.with_inputs(map(copies.__getitem__, node.inputs))
         if node.op is p.conv and (kernel := node.inputs[1]) in constants:
             is_deep, copy = kernel.shape[2] >= job.costs.vector_axis, copies[node]
-            copies[node] = stamp(
-                winograd(copy) if suits_winograd(node, job.costs) else as_matmul(copy, is_deep), node.origin
-            )
+            copies[node] = stamp(with_frozen_kernel(copy, job.costs) or as_matmul(copy, is_deep), node.origin)
     return graph.copied_as(copies)
 
 

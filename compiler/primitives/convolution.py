@@ -11,13 +11,14 @@ from functools import reduce
 
 import numpy as np
 
-from ..ir import Array, Kind, Lengths, Node, Primitive, Type, full, require
+from ..ir import Array, Kind, Lengths, Node, Primitive, Type, full, require, typical
 from ..ir.dtypes import widest
 from .elementwise import add, conjugate
 from .shapes import lifted, permute, reshape_to
-from .windows import along, every, framed
+from .windows import along, every, framed, overlap_add
 
 SPACE = 3  # the first axis that the kernel slides along
+_DEEP = 32  # channels to sum over, from which the products cost more than storing them
 
 
 def _type(x: Node, w: Node, *, steps: Lengths, dilations: Lengths, before: Lengths, lengths: Lengths) -> Type:
@@ -52,7 +53,28 @@ def _spread(w: Node, axis: int, dilation: int) -> Node:
 
 
 def transposed_conv(g: Node, w: Node, *, steps: Lengths, dilations: Lengths, before: Lengths, lengths: Lengths) -> Node:
-    """The gradient of an `x` that has `lengths`: a convolution of `g` with the kernel turned round.
+    """The gradient of an `x` that has `lengths`."""
+    has_even_phases = all(size <= step or size % step == 0 for size, step in zip(w.shape[SPACE:], steps, strict=True))
+    method = _by_phases if has_even_phases or typical(w.shape[1]) < _DEEP else _by_overlap_add
+    return method(g, w, steps, dilations, before, lengths)
+
+
+def _by_overlap_add(g: Node, w: Node, steps: Lengths, dilations: Lengths, before: Lengths, lengths: Lengths) -> Node:
+    """Col2im: one matmul gives each position's gradient of its window, and the windows are added up."""
+    (groups, outputs, channels, *taps), counts, rank = w.shape, g.shape[SPACE:], len(steps)
+    ones, w = (1,) * rank, permute(w, axes=(0, *range(SPACE, w.ndim), 2, 1))
+    w = reshape_to(w, (groups, math.prod(taps) * channels, outputs, *ones))
+    parts = conv(g, w, steps=ones, dilations=ones, before=(0,) * rank, lengths=counts)
+    pairs = itertools.chain.from_iterable((SPACE + rank + n, 2 + n) for n in range(rank))
+    parts = permute(reshape_to(parts, (*g.shape[:2], *taps, channels, *counts)), axes=(0, 1, 2 + rank, *pairs))
+    for n, axis in enumerate(range(SPACE, g.ndim)):
+        parts = _spread(parts, axis + 1, dilations[n])
+        parts = overlap_add(parts, axis, steps[n], (counts[n] - 1) * steps[n] + parts.shape[axis + 1])
+    return framed(parts, SPACE, [-n for n in before], lengths)
+
+
+def _by_phases(g: Node, w: Node, steps: Lengths, dilations: Lengths, before: Lengths, lengths: Lengths) -> Node:
+    """A convolution of `g` with the kernel turned round.
 
     With a step of s, a position meets only every s-th tap. So the kernel is split into s phases, which become channels,
     and their results are interleaved. That spares the work on the zeros that spreading `g` out would bring.

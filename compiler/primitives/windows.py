@@ -66,15 +66,21 @@ def _numpy(x: Array, axis: int, size: int, step: int) -> Array:
     return sliding[(*[slice(None)] * axis, slice(None, None, step))]
 
 
-def _transpose(node: Node, g: Node, position: int) -> Node:
-    """Cut each window into pieces of one step. The n-th pieces of all the windows then lie end to end."""
-    (x,), axis, step = node.inputs, node.params["axis"], node.params["step"]
-    count, size = node.shape[axis : axis + 2]
-    layers = []
+def overlap_add(parts: Node, axis: int, step: int, length: int) -> Node:
+    """Adds up windows, each where it was taken from: the transpose of `windows`.
+
+    Each is cut into pieces of one step. The n-th pieces of all the windows then lie end to end.
+    """
+    count, size = parts.shape[axis : axis + 2]
+    joined, layers = (*parts.shape[:axis], count * step, *parts.shape[axis + 2 :]), []
     for start in range(0, size, step):
-        pieces = reshape_to(framed(g, axis + 1, [-start], [step]), along(x.shape, axis, count * step))
-        layers.append(framed(pieces, axis, [start], [x.shape[axis]]))
+        pieces = reshape_to(framed(parts, axis + 1, [-start], [step]), joined)
+        layers.append(framed(pieces, axis, [start], [length]))
     return reduce(add, layers)
+
+
+def _transpose(node: Node, g: Node, position: int) -> Node:
+    return overlap_add(g, axis := node.params["axis"], node.params["step"], node.inputs[0].shape[axis])
 
 
 def _element(node: Node, index: Indices) -> Element:

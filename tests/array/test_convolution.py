@@ -13,6 +13,8 @@ CASES = {
     "a stride wider than the kernel": (lambda x, w: functional.conv1d(x, w, stride=4), (2, 3, 11), (2, 3, 2)),
     "all at once": (lambda x, w: functional.conv2d(x, w, None, 2, (1, 3), (2, 3), 2), (2, 4, 7, 9), (6, 2, 3, 2)),
     "transposed": (lambda x, w: functional.conv_transpose2d(x, w, None, 2, 1, 1, 2), (2, 4, 3, 4), (4, 3, 3, 4)),
+    "overlap-add": (lambda x, w: functional.conv2d(x, w, None, (2, 3), (1, 0)), (2, 3, 8, 12), (32, 3, 3, 5)),
+    "overlap-add, dilated": (lambda x, w: functional.conv1d(x, w, None, 2, 5, 3, 2), (2, 4, 9), (64, 2, 3)),
     "channels last": (lambda x, w: nb.ops.conv(x, w, stride=2), (2, 6, 5, 3), (3, 3, 3, 4)),
 }
 

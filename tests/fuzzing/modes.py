@@ -7,7 +7,7 @@ from checked_mode import checked_memory
 from nabla_lite._jit import replay
 from nabla_lite._tracing import lazy
 from nabla_lite.compiler import costs
-from nabla_lite.compiler.primitives import indexing
+from nabla_lite.compiler.primitives import convolution, indexing
 from nabla_lite.runtime import disk_cache
 
 # Tiles, threads and some passes come into play only on large tensors. These have them act on small ones.
@@ -26,7 +26,7 @@ MINIATURE_GPU = {"fused_matmul": 0, "sorted_block": 4, "selection_chunk": 2, "mo
 def miniature():
     version = mock.patch.object(disk_cache, "_generator_version", return_value=b"miniature")
     parts = mock.patch.multiple(indexing, _MANY_PARTS=2, _LARGE_WHOLE=4)
-    return [mock.patch.multiple(costs.CPU, **MINIATURE), parts, version]
+    return [mock.patch.multiple(costs.CPU, **MINIATURE), parts, mock.patch.object(convolution, "_DEEP", 1), version]
 
 
 def miniature_gpu():

@@ -16,10 +16,12 @@ from ...llvm.values import Variable, constant, count
 from ...loops.index import ordered
 from ...loops.ir import Apply, Load, Loop, Nest
 from ...primitives import multiply, reduce_sum
+from .epilogues import Epilogue
 from .target import Target
 from .vector_loop import SHORT_SUM, emit_loop
 
 _ROWS, _VECTORS = 4, 2  # of sums in registers
+_MOST_UNROLLED = 9  # terms. Each load then has one stride, which the hardware can prefetch.
 
 
 class Jam(NamedTuple):
@@ -48,7 +50,7 @@ def plan_jam(nest: Nest, rows: Loop, vector: Loop, reducing: Sequence[Loop], tar
     return Jam(nest, rows, vector, reducing, wanted, distant) if typical(rows.var.extent) >= _ROWS else None
 
 
-def emit_jammed(jam: Jam, scope: Scope) -> None:
+def emit_jammed(jam: Jam, scope: Scope, epilogue: Epilogue | None) -> None:
     nest, (store,), code, extent = jam.nest, jam.nest.stores, scope.code, scope.extent(jam.rows)
     of_row = [x for x in nest.expressions if x.variables <= {*scope.bound, jam.rows.var}]
 
@@ -61,9 +63,9 @@ def emit_jammed(jam: Jam, scope: Scope) -> None:
             for row, total in zip(rows, totals, strict=True):
                 a, b = map(in_row(inner, row).emit(nest.expressions).__getitem__, store.value.operands)
                 total.set(a.intrinsic("fmuladd", b, total.get()))
-        elif len(loops) == 1 and not loops[0].limit and loops[0].var.extent <= 2 * _ROWS:
+        elif not any(x.limit for x in loops) and math.prod(x.var.extent for x in loops) <= _MOST_UNROLLED:
             for step in range(loops[0].var.extent):
-                add_products(inner.bind(loops[0].var, first.like(step)), (), totals)
+                add_products(inner.bind(loops[0].var, first.like(step)), loops[1:], totals)
         else:
             emit_loop(inner, loops[0], 1, lambda deeper: add_products(deeper, loops[1:], totals))
 
@@ -80,10 +82,14 @@ def emit_jammed(jam: Jam, scope: Scope) -> None:
             prefetch(inner, load)
         totals = [Variable(constant(code, 0, store.buffer.dtype, jam.lanes)) for _ in rows]
         add_products(inner, jam.reducing, totals)
+        if epilogue:
+            epilogue.emit(inner, finished, [total.get() for total in totals])
+            return
         for row, total in zip(rows, totals, strict=True):
             in_row(inner, row).emit(ordered(store.index.terms)).store(store.buffer, store.index, total.get())
 
     with count(code, extent, _ROWS) as first:
         last = first.like(extent) - 1  # which stands in for the rows past the edge
         rows = [scope.bind(jam.rows.var, (first + n).at_most(last)).emit(of_row) for n in range(_ROWS)]
+        finished = epilogue.rows(scope, first, _ROWS) if epilogue else []
         emit_loop(scope, jam.vector, jam.lanes, sums)

@@ -6,7 +6,7 @@ which runs a range of tiles. The runtime shares the tiles out among its threads,
 In a program with symbolic sizes, the symbols' values follow the addresses in `arguments`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 
@@ -18,8 +18,9 @@ from ...llvm.scope import Scope
 from ...llvm.sizes import provide_sizes
 from ...llvm.values import Value, count
 from ...loops.fingerprint import fingerprint
-from ...loops.ir import Buffer, Call, GridStride, Kernel, Loop, Matmul, Recurrence, Sort, Stage, aligned, reads
+from ...loops.ir import Buffer, Call, GridStride, Kernel, Loop, Matmul, Nest, Recurrence, Sort, Stage, aligned, reads
 from .dot_products import emit_dot_products
+from .epilogues import Epilogue, Sums, plan_epilogue
 from .fft import FftEmitter
 from .lapack import emit_lapack, without_its_threads
 from .matmul import MatmulEmitter, pack_early
@@ -64,11 +65,13 @@ def _copy(source: Pointer, target: Pointer, size: int) -> None:
         (target + position).store((source + position).load())
 
 
-def _emit_matmul(plan: MatmulPlan, scope: Scope, scratch: Pointer, following: Scope | None = None) -> None:
+def _emit_matmul(
+    plan: MatmulPlan, scope: Scope, scratch: Pointer, following: Scope | None = None, epilogue: Epilogue | None = None
+) -> None:
     if plan.takes_dot_products:
         emit_dot_products(plan, scope)
     else:
-        MatmulEmitter(plan, scope, scratch).emit(following)
+        MatmulEmitter(plan, scope, scratch).emit(following, epilogue)
 
 
 def _sort_scratch_bytes(stage: Sort) -> int:
@@ -117,19 +120,27 @@ class CpuKernel:
         unread = {buffer for buffer in self.kernel.arguments if buffer.is_streamed}
         unread -= {buffer.whole for stage in self.kernel.stages for buffer in reads(stage)}
 
+        stages = self.kernel.stages
+        nests = {x: NestEmitter(x, self.target, prefetches.get(x, ()), unread) for x in stages if isinstance(x, Nest)}
+        is_outlined = len(self._matmuls) > _MOST_INLINE_MATMULS
+        blocked: dict[Stage, Sums | None] = {stage: emitter.sums for stage, emitter in nests.items()}
+        blocked.update((stage, plan.sums) for stage, plan in self._matmuls.items() if not is_outlined)
+        epilogues = self._plan_epilogues(blocked)
+        absorbed = {epilogue.nest for epilogue in epilogues.values()}
+
         def emit(stage: Stage, scope: Scope, following: Scope | None = None) -> None:
             if isinstance(stage, Matmul):
                 own, product = scratch + self._offsets[stage], partial(_emit_matmul, self._matmuls[stage])
-                if len(self._matmuls) > _MOST_INLINE_MATMULS:
+                if is_outlined:
                     emit_outlined(stage, scope, own, arguments + len(self.kernel.arguments), product)
                 else:
-                    product(scope, own, following)
+                    product(scope, own, following, epilogues.get(stage))
             elif isinstance(stage, Call):
                 self._emit_call(stage, scope)
             elif isinstance(stage, Sort):
                 self._emit_sort(stage, scope, scratch + self._offsets[stage], stage.rows)
-            else:
-                NestEmitter(stage, self.target, prefetches.get(stage, ()), unread).emit(scope)
+            elif stage not in absorbed:
+                nests[stage].emit(scope, epilogues.get(stage))
 
         def emit_grid_stride(grid_stride: GridStride, scope: Scope) -> None:
             for plan in self._matmuls.values():
@@ -160,6 +171,16 @@ class CpuKernel:
             code.do("fence seq_cst")
         code.do("ret void")
         return str(code.module)
+
+    def _plan_epilogues(self, blocked: Mapping[Stage, Sums | None]) -> dict[Stage, Epilogue]:
+        """Not for a stage that ends a grid-stride loop, or comes just before one."""
+        stages, repeated = self.kernel.stages, self.kernel.grid_stride.stages if self.kernel.grid_stride else ()
+        found = {
+            stage: plan_epilogue(sums, stages[n + 1 :], self.target)
+            for n, stage in enumerate(stages[:-1])
+            if (sums := blocked.get(stage)) and (stage in repeated) == (stages[n + 1] in repeated)
+        }
+        return {stage: epilogue for stage, epilogue in found.items() if epilogue}
 
     def _emit_call(self, stage: Call, scope: Scope) -> None:
         is_shared_lapack = stage.routine == "lapack" and self.kernel.grid

@@ -10,7 +10,7 @@ ragged edges, which lets one unmasked inner loop serve every shape.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 from ...ir import INT64, UINT64, surely, typical
@@ -19,6 +19,7 @@ from ...llvm.scope import Scope, may_be_ragged
 from ...llvm.values import Value, Variable, constant, count, select
 from ...loops.index import Expr, Var, ordered
 from ...loops.ir import Load, Loop, Matmul, Position
+from .epilogues import Epilogue, Row
 from .matmul_plan import STRIP_LANES, MatmulPlan, inner_part
 from .next_block import next_block
 from .operands import Vectors, runs_along
@@ -51,7 +52,7 @@ class MatmulEmitter:
         self.vectors: dict[tuple[Expr, Var, int], Vectors] = {}
         self.rows, self.columns = scope.extent(self.stage.rows), scope.extent(self.stage.columns)
 
-    def emit(self, following: Scope | None = None) -> None:
+    def emit(self, following: Scope | None = None, epilogue: Epilogue | None = None) -> None:
         """`following` is the scope of the tile that is likely to come next."""
         plan = self.plan
         with self.blocks(self.stage.inner, plan.block) as (start, depth):
@@ -64,19 +65,31 @@ class MatmulEmitter:
             elif plan.table_bytes:
                 self.fill_table(start, depth)
             upcoming = following and next_block(plan, self.scope, following, start)
+            is_last = start + depth >= self.scope.extent(self.stage.inner)
             with (
                 self.blocks(self.stage.columns, plan.column_block) as (first, width),
                 count(self.code, self.rows, plan.strip) as row,
             ):
                 left = self.left_reader(start, row)
                 left = self.copied(left, depth) if plan.copies_strip else left
+                rows = epilogue.rows(self.scope, row, plan.strip) if epilogue else []
                 with count(self.code, width, plan.panel) as offset:
                     column = first + offset
                     if upcoming:
                         upcoming.prefetch_a_share()
                     for lanes in self.panel_widths(offset.like(width) - offset):
+                        if epilogue:
+                            with self.code.when(is_last):
+                                epilogue.prefetch(self.scope.bind(self.stage.columns.var, column, lanes), rows)
                         totals = self.multiply(left, self.right_reader(start, row, column, depth, lanes), depth, lanes)
-                        self.add_to_result(totals, start, row, column)
+                        places = self.places(row, column)
+                        totals = self.with_earlier_blocks(totals, start, places)
+                        if epilogue:
+                            with self.code.when(is_last):
+                                self.finish(epilogue, rows, column, totals)
+                        with self.code.when(~is_last) if epilogue else nullcontext():
+                            for place, total in zip(places, totals, strict=True):
+                                place.store(total)
 
     def panel_widths(self, remaining: Value) -> Iterator[int]:
         """Each width that a panel may have, inside the branch that runs it."""
@@ -261,13 +274,24 @@ class MatmulEmitter:
                         total.set(left(n, step) * right + total.get())
         return [total.get() for total in totals]
 
-    def add_to_result(self, totals: list[Value], start: Value, row: Value, column: Value) -> None:
+    def places(self, row: Value, column: Value) -> list[Pointer]:
+        """Of a register tile's rows, in the result."""
         stride = constant(self.code, self.stage.row_stride, INT64)
         corner = self.scope.pointers[self.stage.result] + (row * stride + column)
-        places = [corner + n * self.stage.row_stride for n in range(len(totals))]
+        return [corner + n * self.stage.row_stride for n in range(self.plan.strip)]
+
+    def with_earlier_blocks(self, totals: list[Value], start: Value, places: list[Pointer]) -> list[Value]:
         sums = list(map(Variable, totals))
         with self.code.when(start >= (0 if self.stage.accumulate else 1)):
             for place, total in zip(places, sums, strict=True):
                 total.set(total.get() + place.load(totals[0].lanes))
-        for place, total in zip(places, sums, strict=True):
-            place.store(total.get())
+        return [total.get() for total in sums]
+
+    def finish(self, epilogue: Epilogue, rows: list[Row], column: Value, totals: list[Value]) -> None:
+        """The columns are whole vectors, but may end within a panel."""
+        width = totals[0].lanes
+        lanes = self.plan.lanes if may_be_ragged(self.stage.columns, width) else width
+        for part in range(0, width, lanes):
+            with self.code.when(column + part < self.columns) if part else nullcontext():
+                sums = [total.shuffle(range(part, part + lanes)) for total in totals]
+                epilogue.emit(self.scope.bind(self.stage.columns.var, column + part, lanes), rows, sums)

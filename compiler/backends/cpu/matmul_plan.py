@@ -5,6 +5,7 @@ from ...ir import INT64, divides, is_symbolic, surely, typical
 from ...llvm.scope import may_be_ragged
 from ...loops.index import Expr, Index, Var, ordered
 from ...loops.ir import GridStride, Load, Loop, Matmul, Recurrence, aligned, writes
+from .epilogues import Sums
 from .operands import main_load, runs_along
 from .target import Target
 
@@ -122,6 +123,13 @@ class MatmulPlan:
         self.panels = -(-stage.columns.var.extent // self.panel) if self.packs_right else 0
         # Off a power of two, to spread over the cache's sets.
         self.strip_stride, self.panel_stride = (self.block + 2) * STRIP_LANES, (packed_depth + 2) * self.panel
+
+    @property
+    def sums(self) -> Sums | None:
+        """What it has in registers, a block at a time."""
+        stage, (rows, columns, _) = self.stage, self.stage.loops
+        index = Index.of(rows.var) * stage.row_stride + Index.of(columns.var)
+        return None if self.takes_dot_products or stage.accumulate else Sums((rows, columns), stage.result, index)
 
     @property
     def scratch_bytes(self) -> int:

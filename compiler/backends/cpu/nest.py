@@ -9,6 +9,7 @@ from ...llvm.scope import Scope
 from ...llvm.values import Value, Variable, constant, select
 from ...loops.ir import ALIGNMENT, Buffer, Loop, Nest, Order, Store, Within
 from ...primitives import add, maximum, reduce_sum
+from .epilogues import Epilogue, Sums
 from .interior import Interior
 from .jamming import emit_jammed, plan_jam
 from .prefetch import Prefetch
@@ -60,6 +61,15 @@ class NestEmitter:
                 self.lanes //= 2
         self.rows = interleaving_stores(nest, self.vector) if self.vector else []
         self.streamed = {store.buffer for store in nest.stores if store.buffer in unread and self.fills_lines(store)}
+        is_free = self.vector and self.outer[1:] and self.outer[-1] is self.vector and not self.is_running
+        self.jam = (
+            plan_jam(nest, self.outer[-2], self.outer[-1], self.reducing, target) if is_free and self.is_hot else None
+        )
+
+    @property
+    def sums(self) -> Sums | None:
+        """What it has in registers, a block at a time."""
+        return self.jam and Sums(self.outer, self.nest.stores[0].buffer, self.nest.stores[0].index)
 
     def fills_lines(self, store: Store) -> bool:
         """Streaming part of a cache line costs more than fetching it."""
@@ -71,14 +81,9 @@ class NestEmitter:
         )
         return is_long and not store.accumulate and store.index.starts_whole_vectors(self.vector.var, ALIGNMENT // size)
 
-    def emit(self, scope: Scope) -> None:
-        is_free = self.vector and self.outer[1:] and self.outer[-1] is self.vector and not self.is_running
-        if (
-            is_free
-            and self.is_hot
-            and (jam := plan_jam(self.nest, self.outer[-2], self.outer[-1], self.reducing, self.target))
-        ):
-            self.loops(scope, self.outer[:-2], lambda inner: emit_jammed(jam, inner))
+    def emit(self, scope: Scope, epilogue: Epilogue | None = None) -> None:
+        if jam := self.jam:
+            self.loops(scope, self.outer[:-2], lambda inner: emit_jammed(jam, inner, epilogue))
         else:
             self.loops(scope, self.outer, self.reduce)
 
