@@ -37,7 +37,7 @@ class Backend:
     assembly_comment: ClassVar[str] = "#"
 
     def lanes(self, dtype: DType) -> int:
-        """Of a vector. Needed only if it runs routines."""
+        """Of a vector. Not needed by a GPU."""
         raise NotImplementedError
 
     def register_tile(self, dtype: DType, rows: int, columns: int) -> tuple[int, int]:

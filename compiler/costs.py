@@ -33,6 +33,7 @@ class CostModel:
     longest_prefetch: int = 3 * 2**10  # at one go, before the arithmetic has to wait for it
     scratch: int = 2**62  # tiles shrink until their scratch fits
     worth_threads: int = 100_000  # work: about ten microseconds
+    worth_busy_threads: int = 5_000  # just after such a kernel, when they are awake and have its data in their caches
 
     # Storing or inlining
     cheap: int = 6  # up to this work, computing a value again beats storing it
@@ -107,7 +108,8 @@ class CostModel:
     long_columns: int = 256  # a vector times a matrix this large stays a matmul
     split_k_result: int = 2**13  # the largest that is split
     split_k_piece: int = 1024  # the shortest
-    winograd_channels: int = 64  # the fewest that repay its transforms
+    winograd_channels: int = 40  # the fewest that repay its transforms, as the harmonic mean of those in and out
+    winograd_vectors: int = 4  # the same in vectors, since wider ones speed up the products more than the transforms
     winograd_patches: int = 64  # the fewest that repay transforming the kernel at each call
     winograd_piece: int = 2**22  # bytes of transformed images at a time
     many_channels: int = 256  # of a convolution that may store its patches
@@ -175,7 +177,6 @@ GPU = CostModel(
     hoists_scalars=False,
     small_window=0,
     pads_in_place=False,
-    winograd_channels=2**62,
     most_partials=2048,
     fewest_rows_to_a_partial=8,
     combining_tile=8,  # one sector, so that there are enough blocks

@@ -74,7 +74,7 @@ PASSES: list[Pass] = [
     plan_ffts,
     split_complex,
     convolve_directly,
-    convolve_by_winograd,
+    _optional(convolve_by_winograd),
     im2col,
     widen_half,
     unfold_thin_matmuls,

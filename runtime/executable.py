@@ -113,7 +113,7 @@ class Compiled(Executable):
         self.donatable: Sequence[int] = [result.donor for result in self.results if result.donor is not None]
         self.returned_inputs = {slot for slot in self.output_slots if slot < len(program.inputs)}
         self.pack = struct.Struct(f"{Call.SLOTS + len(program.slots) + 2}q").pack
-        self._layout = Layout(progress.program, artifact, code, symbols, host().costs.worth_threads)
+        self._layout = Layout(progress.program, artifact, code, symbols, host().costs)
         self._bytes_at = evaluator([program.arena_bytes, *(result.nbytes for result in self.results)])
         if not symbols:
             self._bind(())

@@ -3,13 +3,15 @@
 import ctypes
 import functools
 import threading
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
 
 from ..compiler.backends.cpu.kernel import ENTRY
-from ..compiler.ir import Array, Origin, Size, Type, greatest, is_symbolic, least
+from ..compiler.costs import CostModel
+from ..compiler.ir import Array, Origin, Size, Type, greatest, is_symbolic, least, typical
 from ..compiler.ir.sizes import evaluator, value_at
 from ..compiler.loops import program as steps
 from ..compiler.loops.ir import Buffer
@@ -21,6 +23,7 @@ from .program_cache import Artifact, KernelCall
 
 Place = tuple[int, int]  # a slot and a byte offset
 
+_RECENT_KERNELS = 3
 _KERNEL = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_void_p), ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 _raised = threading.local()  # an exception cannot pass through native code, so it waits here
 
@@ -56,10 +59,10 @@ class Layout:
     """The table, with whatever depends on symbolic sizes still to be filled in."""
 
     def __init__(
-        self, name: str, artifact: Artifact, code: Mapping[str, Code], symbols: Sequence[Size], worth_threads: int
+        self, name: str, artifact: Artifact, code: Mapping[str, Code], symbols: Sequence[Size], costs: CostModel
     ) -> None:
         program = artifact.program
-        self.code, self.symbols, self.worth_threads = code, symbols, worth_threads
+        self.code, self.symbols, self.costs = code, symbols, costs
         self.named = {step: Launch(name, n, summary) for n, (step, summary) in enumerate(artifact.summaries.items())}
         self.arena, self.home, self.slots = program.arena, program.home, dict(program.slots)
         self.arena_slot, self.zero_slot = len(self.slots), len(self.slots) + 1
@@ -70,6 +73,7 @@ class Layout:
         self.scratch: set[int] = set()
         self.most_arguments = self.registers = 0
         self.work: list[int] = []  # of each step so far
+        self.recent: deque[int] = deque(maxlen=_RECENT_KERNELS)  # their work
         self.may_stop = True  # no input has been overwritten yet
         for step in program.steps:
             self.may_stop &= program.overwrites.keys().isdisjoint(map(program.home, step.arguments))
@@ -131,12 +135,16 @@ class Layout:
         self.work.append(step.work * times + steps.WORK_OF_A_STEP)
         self.scratch.add(step.scratch_bytes)
         self.launches[len(self.words)] = self.named[step]
+        are_busy = max(self.recent, default=0) > self.costs.worth_threads
+        enough = self.costs.worth_busy_threads if are_busy else self.costs.worth_threads
+        self.recent.append(typical(step.work) * (step.tiles != 1))
         # RUN is 0 and SHARE is 1, so this is arithmetic, and can wait for the sizes.
-        action = least(least(greatest(step.work - self.worth_threads, 0), step.tiles - 1), int(Action.SHARE))
+        action = least(least(greatest(step.work - enough, 0), step.tiles - 1), int(Action.SHARE))
         sizes: list[Any] = [(self.zero_slot, symbol) for symbol in self.symbols]
         self.add(action, [*step.arguments, *sizes], self.code[step.key].addresses[ENTRY], step.tiles * times)
 
     def loop(self, step: steps.Loop) -> None:
+        self.recent.clear()
         self.slots.update((cursor, ~self.new_register()) for cursor in step.start.cursors)
         self.write([step.start])
         if step.flag:

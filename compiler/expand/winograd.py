@@ -48,22 +48,24 @@ def _layer(node: Node) -> _Layer | None:
     if node.op is not p.conv or node.dtype != FLOAT32 or not node.params["steps"] == node.params["dilations"] == (1, 1):
         return None
     (groups, examples, outputs, *lengths), (channels, *taps) = node.shape, node.inputs[1].shape[2:]
-    if groups != 1 or any(map(is_symbolic, (*lengths, *taps, outputs))):
+    if is_gradient := taps != [3, 3]:
+        examples, channels, lengths, taps = channels, examples, taps, lengths
+    if groups != 1 or taps != [3, 3] or any(map(is_symbolic, (*lengths, channels, outputs))):
         return None
-    if taps == [3, 3]:
-        return _Layer(examples, channels, outputs, lengths, False, node.origin)
-    return _Layer(channels, examples, outputs, taps, True, node.origin) if lengths == [3, 3] else None
+    return _Layer(examples, channels, outputs, lengths, is_gradient, node.origin)
 
 
-def _pays(layer: _Layer, fewest_channels: int, fewest_patches: int) -> bool:
-    is_wide = not is_symbolic(layer.channels) and min(layer.channels, layer.outputs) >= fewest_channels
+def _pays(layer: _Layer, job: Job, fewest_patches: int, margin: int = 1) -> bool:
+    """The products that it saves go as the channels in times those out, and its transforms as their sum."""
+    fewest = margin * max(job.costs.winograd_channels, job.costs.winograd_vectors * job.backend.lanes(FLOAT32))
+    is_wide = 2 * layer.channels * layer.outputs >= fewest * (layer.channels + layer.outputs) > 0
     return is_wide and typical(layer.examples) * math.prod(layer.patches) >= fewest_patches
 
 
 def convolve_by_winograd(graph: Graph, job: Job) -> Graph:
     def chosen(node: Node) -> _Layer | None:
         layer = _layer(node)
-        return layer if layer and _pays(layer, job.costs.winograd_channels, job.costs.winograd_patches) else None
+        return layer if layer and _pays(layer, job, job.costs.winograd_patches) else None
 
     def rule(node: Node) -> Node:
         layer = chosen(node)
@@ -72,12 +74,12 @@ def convolve_by_winograd(graph: Graph, job: Job) -> Graph:
     return rewrite(graph, rule) if any(map(chosen, graph.nodes)) else graph
 
 
-def with_frozen_kernel(node: Node, costs: CostModel) -> Node | None:
+def with_frozen_kernel(node: Node, job: Job) -> Node | None:
     """In one piece and with no guard, so that it fuses with its neighbours. None if it would not pay."""
-    if not (layer := _layer(node)) or layer.is_gradient:
+    if convolve_by_winograd not in job.backend.passes or not (layer := _layer(node)) or layer.is_gradient:
         return None
-    stays_in_cache = 4 * typical(node.nbytes) <= costs.last_cache
-    if not _pays(layer, costs.winograd_channels * (2 - stays_in_cache), costs.few_rows):
+    stays_in_cache = 4 * typical(node.nbytes) <= job.costs.last_cache
+    if not _pays(layer, job, job.costs.few_rows, margin=2 - stays_in_cache):
         return None
     x, w = map(_ungrouped, node.inputs)
     pixels = p.framed(convolved(_padded(x, node, layer), transformed_kernel(w)), 1, [0, 0], layer.lengths)

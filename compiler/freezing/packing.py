@@ -33,7 +33,7 @@ def expand_convolutions(graph: Graph, frozen: Collection[int], job: Job) -> Grap
         copies[node] = node.with_inputs(map(copies.__getitem__, node.inputs))
         if node.op is p.conv and (kernel := node.inputs[1]) in constants:
             is_deep, copy = kernel.shape[2] >= job.costs.vector_axis, copies[node]
-            copies[node] = stamp(with_frozen_kernel(copy, job.costs) or as_matmul(copy, is_deep), node.origin)
+            copies[node] = stamp(with_frozen_kernel(copy, job) or as_matmul(copy, is_deep), node.origin)
     return graph.copied_as(copies)
 
 

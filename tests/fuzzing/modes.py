@@ -13,7 +13,7 @@ from nabla_lite.runtime import disk_cache
 # Tiles, threads and some passes come into play only on large tensors. These have them act on small ones.
 MINIATURE = {
     "first_cache": 2**8, "second_cache": 2**11, "core_cache": 0, "last_cache": 0, "worth_threads": 0,
-    "much_later": 1, "worth_reusing_an_output": 1, "long_life": 0,
+    "worth_busy_threads": 0, "much_later": 1, "worth_reusing_an_output": 1, "long_life": 0,
     "large": 8, "worth_a_layout": 8, "vector_axis": 2, "long_reduction": 16, "large_reduction": 2**7,
     "most_partials": 8, "fewest_rows_to_a_partial": 2, "map_tile": 40, "reducing_tile": 40,
     "smallest_matmul_tile": (6, 16), "small_matmul": 1, "small_operand": 2**8, "inner_block": 2**7,

@@ -8,6 +8,7 @@ from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[impor
 from ...backend import Backend
 from ...expand.sorts import choose_sorts
 from ...expand.split_k import split_k
+from ...expand.winograd import convolve_by_winograd
 from ...interruptions import uninterrupted
 from ...loops.ir import Kernel
 from ...lowering.small_kernels import concatenate_kernels
@@ -20,7 +21,15 @@ from .target import Target
 
 class Cpu(Target, Backend):
     passes = frozenset(
-        [split_k, choose_sorts, share_weights, update_sparsely, rematerialize_attention, concatenate_kernels]
+        [
+            split_k,
+            choose_sorts,
+            share_weights,
+            update_sparsely,
+            convolve_by_winograd,
+            rematerialize_attention,
+            concatenate_kernels,
+        ]
     )
     runs_routines = True
 

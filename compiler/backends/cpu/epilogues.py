@@ -29,6 +29,7 @@ class Sums(NamedTuple):
     loops: Sequence[Loop]
     buffer: Buffer
     offset: Index
+    prefetches: bool  # for an epilogue, which it can afford only if its own time goes on arithmetic
 
 
 class Row(NamedTuple):
@@ -48,7 +49,7 @@ class Epilogue:
         self.loads = [x for x in self.expressions if isinstance(x, Load)]
         self.sums = [load for load in self.loads if load.buffer is sums.buffer]
         accesses: list[Load | Store] = [*self.loads, *self.stores]
-        self._distant = {x.buffer: x.index for x in accesses if self._is_distant(x, costs)}
+        self.distant = {x.buffer: x.index for x in accesses if self._is_distant(x, costs)}
 
     def _is_distant(self, access: Load | Store, costs: CostModel) -> bool:
         moves = {self._rows.var, self._columns.var} <= Position(access.index).variables
@@ -67,10 +68,11 @@ class Epilogue:
         return found
 
     def prefetch(self, scope: Scope, rows: Sequence[Row]) -> None:
-        """What `emit` will touch, before the block's sums are begun."""
+        """What `emit` will touch for the block below this one."""
         assert scope.vector
-        for (buffer, index), row in itertools.product(self._distant.items(), rows):
-            self._in_row(scope, row).emit(ordered(index.terms)).address(buffer, index).prefetch(scope.vector.lanes)
+        for (buffer, index), row in itertools.product(self.distant.items(), rows):
+            ahead = index + len(rows) * index.terms.get(self._rows.var, 0)
+            self._in_row(scope, row).emit(ordered(index.terms)).address(buffer, ahead).prefetch(scope.vector.lanes)
 
     def emit(self, scope: Scope, rows: Sequence[Row], sums: Sequence[Value]) -> None:
         """In the `scope` of one vector of columns."""
@@ -126,4 +128,5 @@ def plan_epilogue(sums: Sums, later: Sequence[Stage], target: Target) -> Epilogu
     epilogue = Epilogue(sums, nest, stores, target.costs)
     is_contiguous = all(load.index.stride(columns.var) in (0, 1) for load in epilogue.loads)
     is_contiguous &= all(store.index.stride(columns.var) == 1 for store in stores)
-    return epilogue if is_contiguous and {load.index for load in epilogue.sums} == {sums.offset} else None
+    is_pointwise = {load.index for load in epilogue.sums} == {sums.offset}
+    return epilogue if is_contiguous and is_pointwise and (sums.prefetches or not epilogue.distant) else None

@@ -129,7 +129,8 @@ class MatmulPlan:
         """What it has in registers, a block at a time."""
         stage, (rows, columns, _) = self.stage, self.stage.loops
         index = Index.of(rows.var) * stage.row_stride + Index.of(columns.var)
-        return None if self.takes_dot_products or stage.accumulate else Sums((rows, columns), stage.result, index)
+        is_blocked = not (self.takes_dot_products or stage.accumulate)
+        return Sums((rows, columns), stage.result, index, prefetches=True) if is_blocked else None
 
     @property
     def scratch_bytes(self) -> int:

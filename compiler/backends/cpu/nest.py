@@ -69,7 +69,7 @@ class NestEmitter:
     @property
     def sums(self) -> Sums | None:
         """What it has in registers, a block at a time."""
-        return self.jam and Sums(self.outer, self.nest.stores[0].buffer, self.nest.stores[0].index)
+        return self.jam and Sums(self.outer, self.nest.stores[0].buffer, self.nest.stores[0].index, prefetches=False)
 
     def fills_lines(self, store: Store) -> bool:
         """Streaming part of a cache line costs more than fetching it."""
