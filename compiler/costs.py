@@ -30,7 +30,6 @@ class CostModel:
     last_cache: int = 12 * 2**20  # larger results are streamed past the caches
     colliding_stride: int = 2**10  # reaches only a few of the first cache's sets
     stream_prefetch_distance: int = 2**9  # for each of several that are read side by side
-    longest_prefetch: int = 3 * 2**10  # at one go, before the arithmetic has to wait for it
     scratch: int = 2**62  # tiles shrink until their scratch fits
     worth_threads: int = 100_000  # work: about ten microseconds
     worth_busy_threads: int = 5_000  # just after such a kernel, when they are awake and have its data in their caches
@@ -98,7 +97,7 @@ class CostModel:
     enough_matmul_tiles: int = 8
     balanced_threads: int = 4  # tiles come in multiples of this, where that costs little
     rows_to_load_a_panel: float = 0.7  # what the right operand adds to an inner step, as so many more rows
-    rows_to_start_a_tile: tuple[int, int] = (4, 12)  # fetching it, and packing it too
+    rows_to_start_a_tile: tuple[float, float] = (0.5, 1.5)  # fetching it, and packing it too, for each lane of a vector
     columns_to_start_a_tile: int = 4  # fetching the left operand
     small_matmul: int = 2**17  # multiplications that are not worth dividing
     small_operand: int = 2**16  # with no larger a right operand, a tile loses little by having whole rows

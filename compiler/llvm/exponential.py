@@ -39,7 +39,9 @@ def exp(x: Value, correction: Value | None = None, halved: bool = False) -> Valu
     If `halved`, half of that, which may be in range when the whole is not.
     """
     limit = (exponent_bias(x) + mantissa_bits(x) + 2) * math.log(2)  # past this the result is 0 or inf
-    exponent, r = _reduce_by_ln2(x.at_most(limit).at_least(-limit))
+    # Intel's CPUs take a hundred cycles over a product that underflows. Here a factor is 0, so masks cost nothing.
+    floor = (halved - 2 * exponent_bias(x)) * math.log(2)
+    exponent, r = _reduce_by_ln2(x.at_most(limit).at_least(floor))
     if correction is not None:
         r += select(abs(x) < limit, correction, 0)
     if halved:
@@ -60,7 +62,7 @@ def expm1(x: Value) -> Value:
 def sigmoid(x: Value) -> Value:
     """From exp(-|x|), which cannot overflow, and so needs less care than `exp` takes."""
     lift = mantissa_bits(x) + 4  # makes the power of two a normal number
-    exponent, r = _reduce_by_ln2((-abs(x)).at_least(-(exponent_bias(x) + mantissa_bits(x) + 2) * math.log(2)))
+    exponent, r = _reduce_by_ln2((-abs(x)).at_least(-(exponent_bias(x) + lift) * math.log(2)))  # or there 0
     small = polynomial(r, coefficients.EXP).fma(r, 1).fma(r, 1) * power_of_two(exponent + lift, x) * 2.0**-lift
     return select(x < 0, small, 1) / (small + 1)
 

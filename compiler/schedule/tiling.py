@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from .. import primitives as p
 from ..backend import Backend, Job
 from ..costs import CostModel, at_most
-from ..ir import DType, Kind, Node, divides, is_symbolic, typical
+from ..ir import FLOAT32, DType, Kind, Node, divides, is_symbolic, typical
 from ..loops.ir import ALIGNMENT
 from ..primitives.decoding import decoding
 from .accesses import Accesses
@@ -134,6 +134,7 @@ def _balanced(
     """Slightly smaller tiles, if that ends sooner. With 5 tiles, or one of twice the size, some threads must wait."""
     (matrices, rows, columns), (_, height, width), costs = extents, sizes, backend.costs
     panel = max(backend.register_tile(dtype, rows, columns)[1], ALIGNMENT // dtype.itemsize)
+    start = costs.rows_to_start_a_tile[packs] * backend.lanes(FLOAT32)  # wider vectors do not make memory faster
 
     def choices(extent: int, size: int, multiples: Sequence[int]) -> list[int]:
         counts = range(fewest := -(-extent // size), fewest + costs.balanced_threads)
@@ -142,7 +143,7 @@ def _balanced(
     def duration(sizes: tuple[int, int]) -> float:
         height, width = sizes
         count, strip = matrices * -(-rows // height) * -(-columns // width), backend.register_tile(dtype, *sizes)[0]
-        along_rows = -(-height // strip) * (strip + costs.rows_to_load_a_panel) + costs.rows_to_start_a_tile[packs]
+        along_rows = -(-height // strip) * (strip + costs.rows_to_load_a_panel) + start
         rounds = sum(-(-count // threads) * threads for threads in (2, costs.balanced_threads))
         return rounds * along_rows * (width + -width % panel + costs.columns_to_start_a_tile)
 

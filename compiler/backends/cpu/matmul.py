@@ -18,7 +18,7 @@ from ...llvm.memory import Pointer
 from ...llvm.scope import Scope, may_be_ragged
 from ...llvm.values import Value, Variable, constant, count, select
 from ...loops.index import Expr, Var, ordered
-from ...loops.ir import Load, Loop, Matmul, Position
+from ...loops.ir import ALIGNMENT, Load, Loop, Matmul, Position
 from .epilogues import Epilogue, Row
 from .matmul_plan import STRIP_LANES, MatmulPlan, inner_part
 from .next_block import next_block
@@ -75,13 +75,13 @@ class MatmulEmitter:
                 rows = epilogue.rows(self.scope, row, plan.strip) if epilogue else []
                 with count(self.code, width, plan.panel) as offset:
                     column = first + offset
-                    if upcoming:
-                        upcoming.prefetch_a_share()
+                    prefetch = upcoming.next_share() if upcoming else None
                     for lanes in self.panel_widths(offset.like(width) - offset):
                         if epilogue:
                             with self.code.when(is_last):
                                 epilogue.prefetch(self.scope.bind(self.stage.columns.var, column, lanes), rows)
-                        totals = self.multiply(left, self.right_reader(start, row, column, depth, lanes), depth, lanes)
+                        right = self.right_reader(start, row, column, depth, lanes)
+                        totals = self.multiply(left, right, depth, lanes, prefetch)
                         places = self.places(row, column)
                         totals = self.with_earlier_blocks(totals, start, places)
                         if epilogue:
@@ -242,7 +242,10 @@ class MatmulEmitter:
         return lambda step, _: (first + step * right.index.terms[inner]).load(lanes, mask)
 
     def prepacked_reader(self, start: Value, row: Value, column: Value, depth: Value | int, lanes: int) -> Reader:
-        """Each strip prefetches its share of the panel's next block. After the last comes the next tile's first."""
+        """Each strip prefetches its share of the panel's next block. After the last comes the next tile's first.
+
+        A large share is fetched in several streams, which memory serves faster than one.
+        """
         plan, right, (_, columns, inner) = self.plan, self.stage.right, self.stage.loops
         assert isinstance(right, Load)
         corner = self.scope.bind(columns.var, column).bind(inner.var, start).emit(ordered(right.index.terms))
@@ -251,20 +254,29 @@ class MatmulEmitter:
         ahead = select(start + depth < inner.var.extent, start.like(depth), to_next_tile)
         share = -(-plan.panel // -(-typical(self.stage.rows.var.extent) // plan.strip))
         following = panel + (ahead * plan.panel + row / plan.strip * depth * share)
+        streams = -(-share * plan.unroll * plan.dtype.itemsize // ALIGNMENT)
 
         def read(step: Value, is_first: bool) -> Value:
             if is_first and typical(right.buffer.nbytes) > plan.costs.first_cache:
-                (following + step * share).prefetch(share * plan.unroll)
+                for stream in range(streams):
+                    (following + (step + step.like(depth) * stream) * -(-share // streams)).prefetch(1)
             return (panel + step * plan.panel).load(lanes)
 
         return read
 
     def multiply(
-        self, left: Callable[[int, Value], Value], panel: Reader, depth: Value | int, lanes: int
+        self,
+        left: Callable[[int, Value], Value],
+        panel: Reader,
+        depth: Value | int,
+        lanes: int,
+        prefetch: Callable[[Value], None] | None,
     ) -> list[Value]:
         plan = self.plan
         totals = [Variable(constant(self.code, 0, plan.dtype, lanes)) for _ in range(plan.strip)]
         with count(self.code, depth, plan.unroll) as first:
+            if prefetch:
+                prefetch(first)
             for turn, step in enumerate(first + n for n in range(plan.unroll)):
                 right = panel(step, turn == 0)
                 for n, total in enumerate(totals):
