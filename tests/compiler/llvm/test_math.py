@@ -105,6 +105,13 @@ def test_gelu_is_within_one_rounding_of_its_argument_and_ends_at_zero(dtype):
     np.testing.assert_array_equal(edges.numpy(), [0.5, 1, 0, np.nan])
 
 
+@pytest.mark.parametrize("dtype", SAMPLES)
+@pytest.mark.parametrize("name", ["exp", "sigmoid", "softplus"])
+def test_all_that_underflows_is_positive_zero(name, dtype):
+    x = (math.log(np.finfo(dtype).smallest_subnormal) - 1) * np.linspace(1, 3, 20_000, dtype=dtype)
+    assert not bits_of(function_of(nb, OURS, name)(x).numpy()).any()
+
+
 def assert_same_at_the_edges(got, expected):
     np.testing.assert_allclose(got, expected, rtol=MOST_ULPS * np.finfo(expected.dtype).eps, strict=True)
     np.testing.assert_array_equal(np.signbit(got)[~np.isnan(got)], np.signbit(expected)[~np.isnan(got)])
