@@ -13,6 +13,7 @@ from nabla_lite.compiler.loops.ir import Matmul
 from nabla_lite.compiler.pipeline import build_program
 
 pytestmark = pytest.mark.usefixtures("checked")
+PANEL = host().register_tile(np.dtype(np.float32), 6, 1024)[1]  # which differs fourfold among CPUs
 
 
 def kernels_of(function, *arrays):
@@ -21,10 +22,11 @@ def kernels_of(function, *arrays):
 
 
 @pytest.mark.parametrize(
-    ("rows", "inner", "columns", "after"),
-    [(49, 960, 160, nb.tanh), (196, 320, 320, nb.tanh), (64, 256, 256, lambda y: y - y.mean(-1, keepdims=True))],
+    ("rows", "inner", "panels", "after"),
+    [(49, 960, 10, nb.tanh), (196, 320, 20, nb.tanh), (64, 256, 16, lambda y: y - y.mean(-1, keepdims=True))],
 )
-def test_a_matmuls_tiles_can_be_shared_evenly(rows, inner, columns, after, rng):
+def test_a_matmuls_tiles_can_be_shared_evenly(rows, inner, panels, after, rng):
+    columns = panels * PANEL
     arrays = rng.standard_normal((rows, inner), np.float32) / 30, rng.standard_normal((inner, columns), np.float32)
     tiles = math.prod(var.extent for var in kernels_of(lambda x, w: after(x @ w), *arrays)[0].grid)
     assert tiles % 2 / tiles < 0.1  # the share of the time for which one of two threads waits
@@ -46,7 +48,8 @@ def test_windows_whose_pixels_collide_in_the_cache_are_copied(rng):
     def kernel_gradient(x, w):
         return nb.grad(lambda w: nb.nn.functional.conv2d(x.permute(0, 3, 1, 2), w).square().sum())(w)
 
-    x, w = rng.standard_normal((2, 7, 6, 256), np.float32), rng.standard_normal((130, 256, 3, 3), np.float32)
+    x = rng.standard_normal((2, 7, 6, 256), np.float32)
+    w = rng.standard_normal((8 * PANEL - 2, 256, 3, 3), np.float32)
     stages = [stage for kernel in kernels_of(kernel_gradient, x, w) for stage in kernel.stages]
     assert any(MatmulPlan(stage, host(), None).copies_strip for stage in stages if isinstance(stage, Matmul))
     kernels(kernel_gradient, x, w)
