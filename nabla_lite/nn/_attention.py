@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from .._array.creation import arange, zeros
 from .._array.devices import ANYWHERE, DeviceLike
 from .._array.dtypes import DTypeLike
@@ -46,11 +48,17 @@ def attention_scores(q: Tensor, k: Tensor, masks: list[Tensor], scale: float | N
     return scores
 
 
+def attention_weights(gaps: Tensor) -> Tensor:
+    """Their exponentials, with 0 for the subnormal ones, which slow a matmul thirty times on Intel's CPUs."""
+    smallest = np.finfo(np.float64 if gaps.dtype == np.float64 else np.float32).smallest_normal
+    return where(gaps < math.log(smallest), -math.inf, gaps).exp()
+
+
 def softmax_parts(scores: Tensor, axis: int = -1) -> tuple[Tensor, Tensor, Tensor]:
     """The shift, the exponentials and their total, such that a row with nothing to attend to gives zeros."""
     peak = record(p.reduce_max(as_node(scores.detach()), axes=(axis % scores.ndim,)))
     shift = where(is_empty := peak == -math.inf, 0, peak)
-    weights = (scores - shift).exp()
+    weights = attention_weights(scores - shift)
     return shift, weights, where(is_empty, 1, weights.sum(axis, keepdims=True))
 
 

@@ -9,7 +9,7 @@ from ..._array import namespace as nb
 from ..._array.statistics import moments
 from ..._tracing import Tensor, read, record
 from ...nn import functional
-from ...nn._attention import attention_scores, causal_mask, softmax_parts
+from ...nn._attention import attention_scores, attention_weights, causal_mask, softmax_parts
 from .table import pulled_back, translates, zeros_of
 
 _REDUCTIONS = "none", "mean", "sum"
@@ -147,7 +147,7 @@ def _attention(q: Tensor, k: Tensor, v: Tensor, _: float = 0, is_causal: bool = 
 def _attention_backward(gradient: Tensor, q: Tensor, k: Tensor, v: Tensor, *rest: Any, **options: Any) -> Any:
     """FlashAttention's: the saved logarithm of each row's total gives the weights again, with no reduction."""
     result, log_total, _, is_causal = rest
-    weights = (_scores(q, k, is_causal, **options) - log_total[..., None]).exp()
+    weights = attention_weights(_scores(q, k, is_causal, **options) - log_total[..., None])
     scale = 1 / math.sqrt(q.shape[-1]) if options.get("scale") is None else options["scale"]
     expected = (gradient * result).sum(-1, keepdims=True)
     of_scores = weights * (gradient @ _for_each_head(v, q).mT - expected) * scale

@@ -131,6 +131,13 @@ def test_only_masked_columns_are_skipped(rng, name):
     assert [bool(limits_of(stage.loops)) for stage in matmuls] == [name in MASKED] * 2
 
 
+@pytest.mark.parametrize(("dtype", "kept", "dropped"), [("float32", -87, -100), ("float64", -708, -720)])
+def test_only_subnormal_weights_are_dropped(dtype, kept, dropped):
+    q, k, v = nb.zeros(1, 4, dtype=dtype), nb.zeros(3, 4, dtype=dtype), nb.eye(3, dtype=dtype)
+    weights = attention(q, k, v, nb.tensor([[0, kept, dropped]], dtype=dtype))
+    np.testing.assert_allclose(weights.numpy(), [[1, math.exp(kept), 0]], rtol=1e-6)
+
+
 def test_the_gradient_is_one_kernel_more(rng):
     arrays = [x.numpy() for x in operands(rng, (8,), 256, 256, 16, 16)]
     assert kernels(MASKED["causal"], *arrays) == 1
