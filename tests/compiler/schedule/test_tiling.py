@@ -48,8 +48,7 @@ def test_windows_whose_pixels_collide_in_the_cache_are_copied(rng):
     def kernel_gradient(x, w):
         return nb.grad(lambda w: nb.nn.functional.conv2d(x.permute(0, 3, 1, 2), w).square().sum())(w)
 
-    x = rng.standard_normal((2, 7, 6, 256), np.float32)
-    w = rng.standard_normal((8 * PANEL - 2, 256, 3, 3), np.float32)
+    x, w = rng.standard_normal((2, 12, 11, 256), np.float32), rng.standard_normal((256, 256, 3, 3), np.float32)
     stages = [stage for kernel in kernels_of(kernel_gradient, x, w) for stage in kernel.stages]
     assert any(MatmulPlan(stage, host(), None).copies_strip for stage in stages if isinstance(stage, Matmul))
     kernels(kernel_gradient, x, w)
