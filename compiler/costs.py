@@ -103,6 +103,7 @@ class CostModel:
     small_operand: int = 2**16  # with no larger a right operand, a tile loses little by having whole rows
     tiny_operand: int = 2**12  # matmuls with no larger a right operand share a kernel in any number
     tall: int = 128  # rows
+    most_prefetched_lines: int = 4  # in a turn of the inner loop. With more, the matmul is bound by memory anyway.
     inner_block: int = 1024  # bytes of one row along the inner axis
     long_columns: int = 256  # a vector times a matrix this large stays a matmul
     split_k_result: int = 2**13  # the largest that is split

@@ -12,6 +12,7 @@ from .. import primitives as p
 from ..backend import Job
 from ..costs import CostModel, at_most
 from ..ir import INT64, UINT64, Graph, Node, Type, full, greatest, is_symbolic, require, rewrite, typical
+from ..ir.sizes import power_of_two_above
 from ..primitives import formulas as f
 from ..primitives import special
 from ..primitives.formulas import Formula, select
@@ -85,7 +86,7 @@ def _order(keys: Formula, is_wide: bool, costs: CostModel) -> Formula:
 
 def _sorted(keys: Formula, costs: CostModel) -> Formula:
     rows, length = keys.shape
-    block = min(costs.sorted_block, 1 << (typical(length) - 1).bit_length())
+    block = min(costs.sorted_block, power_of_two_above(typical(length)))
     blocks = -(-length // block)
     runs = Formula(merge_sort(_framed(keys, blocks * block).reshape(rows * blocks, block).node, axis=1, run=1))
     runs = _framed(runs.reshape(rows, blocks * block), length)

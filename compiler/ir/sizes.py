@@ -167,6 +167,11 @@ def divides(a: Length, b: Length) -> bool:
     return bool((b % a if type(a) is int is type(b) else exact_division(_plain(b), _plain(a))[1]) == 0)
 
 
+def power_of_two_above(number: int) -> int:
+    """The least that is not below it."""
+    return 1 << (number - 1).bit_length()
+
+
 def known_factor(length: Length) -> int:
     """The greatest int that surely divides it."""
     return math.gcd(*_terms(_plain(length)).values())

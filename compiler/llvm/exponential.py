@@ -62,7 +62,8 @@ def expm1(x: Value) -> Value:
 def sigmoid(x: Value) -> Value:
     """From exp(-|x|), which cannot overflow, and so needs less care than `exp` takes."""
     lift = mantissa_bits(x) + 4  # makes the power of two a normal number
-    exponent, r = _reduce_by_ln2((-abs(x)).at_least(-(exponent_bias(x) + lift) * math.log(2)))  # or there 0
+    floor = -(exponent_bias(x) + lift) * math.log(2)  # where that power is 0, as in `exp`
+    exponent, r = _reduce_by_ln2((-abs(x)).at_least(floor))
     small = polynomial(r, coefficients.EXP).fma(r, 1).fma(r, 1) * power_of_two(exponent + lift, x) * 2.0**-lift
     return select(x < 0, small, 1) / (small + 1)
 

@@ -7,7 +7,8 @@ burst would fill the core's queue of misses, and the arithmetic would wait.
 
 from collections.abc import Callable
 
-from ...ir import INT64, UINT8, typical
+from ...ir import INT64, UINT8, UINT64, typical
+from ...ir.sizes import power_of_two_above
 from ...llvm.memory import Pointer
 from ...llvm.scope import Scope
 from ...llvm.values import Value, Variable, constant, select
@@ -15,8 +16,6 @@ from ...loops.index import ordered
 from ...loops.ir import ALIGNMENT, Load
 from .matmul_plan import MatmulPlan
 from .operands import main_load
-
-_MOST_LINES = 4  # in a turn of the inner loop. With more, the matmul is bound by memory anyway.
 
 
 class NextBlock:
@@ -28,7 +27,7 @@ class NextBlock:
     def __init__(self, plan: MatmulPlan, first: Pointer, runs: int, length: int, stride: int, share: int) -> None:
         self._first, self._runs, self._stride, self._unroll = first, runs, stride, plan.unroll
         self._bytes_in_a_turn = -(-length * first.dtype.itemsize * plan.unroll // plan.block)
-        self._share = 1 << (share - 1).bit_length()  # so that going round takes one instruction
+        self._share = power_of_two_above(share)  # so that going round takes one instruction
         self._round = min(self._share, 1 << max(0, (ALIGNMENT // self._bytes_in_a_turn).bit_length() - 1))
         self.lines_in_a_turn = self._share // self._round
         self._done = Variable(constant(first.code, 0, INT64))
@@ -40,7 +39,7 @@ class NextBlock:
         self._done.set(done + self._share)
 
         def prefetch(step: Value) -> None:
-            turn = step >> (self._unroll - 1)
+            turn = (step.bits_as(UINT64) / self._unroll).bits_as(INT64)
             for n in range(self.lines_in_a_turn):
                 run = first + ((turn & (self._round - 1)) + n * self._round) * self._stride
                 (run.viewed_as(UINT8) + turn * self._bytes_in_a_turn).prefetch(1)
@@ -71,4 +70,4 @@ def next_block(plan: MatmulPlan, here: Scope, following: Scope, start: Value) ->
     )
     first = here.pointers[data.buffer] + select(later < here.extent(stage.inner), *offsets)
     block = NextBlock(plan, first, runs, length, stride, share)
-    return block if block.lines_in_a_turn <= _MOST_LINES else None
+    return block if block.lines_in_a_turn <= plan.costs.most_prefetched_lines else None

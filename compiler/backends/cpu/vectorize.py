@@ -3,6 +3,7 @@
 import math
 
 from ...ir import divides, typical
+from ...ir.sizes import power_of_two_above
 from ...llvm.scope import Scope
 from ...loops.index import Index, Quotient
 from ...loops.ir import Apply, Load, Loop, Nest, Order
@@ -29,7 +30,7 @@ def choose_vector(nest: Nest, target: Target) -> tuple[Loop | None, int]:
     chains = 1 if work > 6 * _LONG_BODY or not contiguous else 4 if is_repaid else 2
     while chains > 1 and not _worth_unrolling(loop.var.extent, lanes, chains):
         chains //= 2
-    return loop, min(lanes * chains, 1 << (typical(loop.var.extent) - 1).bit_length())
+    return loop, min(lanes * chains, power_of_two_above(typical(loop.var.extent)))
 
 
 def _worth_unrolling(extent: int, lanes: int, chains: int) -> bool:

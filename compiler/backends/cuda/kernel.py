@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from ...costs import at_most
 from ...ir import INT64, UINT8, typical
+from ...ir.sizes import power_of_two_above
 from ...llvm.builder import Function, Module
 from ...llvm.memory import Pointer
 from ...llvm.recurrence import movable_carries, recurring
@@ -20,7 +21,7 @@ from ...loops.fingerprint import fingerprint
 from ...loops.index import Expr, Index, Var
 from ...loops.ir import Buffer, Kernel, Load, Loop, Nest, Recurrence, Sort, Store, aligned, writes
 from .block import Block, shared_memory, special_register
-from .layout import alignment, power_of_two_above
+from .layout import alignment
 from .nest import NestEmitter
 from .scope import GpuScope
 from .sorting_network import sorting_network

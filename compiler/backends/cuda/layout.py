@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator
 
 from ...ir import known_factor, typical
+from ...ir.sizes import power_of_two_above
 from ...llvm.scope import may_be_ragged
 from ...loops.index import Index, Var
 from ...loops.ir import Buffer, Load, Loop, Nest, Order
@@ -64,10 +65,6 @@ def _lanes(nest: Nest, loop: Loop) -> int:
     has_loops_inside = loop.order is not Order.REDUCING and any(store.reduction for store in nest.stores)
     aligned = sum(is_aligned(buffer, index, loop.var, lanes) for buffer, index in moving)
     return 1 if 2 * aligned < len(moving) or (has_loops_inside and may_be_ragged(loop, lanes)) else lanes
-
-
-def power_of_two_above(number: int) -> int:
-    return 1 << (number - 1).bit_length()
 
 
 def is_combining(loop: Loop) -> bool:

@@ -52,3 +52,4 @@ def test_windows_whose_pixels_collide_in_the_cache_are_copied(rng):
     stages = [stage for kernel in kernels_of(kernel_gradient, x, w) for stage in kernel.stages]
     assert any(MatmulPlan(stage, host(), None).copies_strip for stage in stages if isinstance(stage, Matmul))
     kernels(kernel_gradient, x, w)
+    kernels(kernel_gradient, x[:, :7, :6], w[:130])  # the last panel is ragged
