@@ -8,7 +8,7 @@ from ...llvm.scope import Scope
 from ...loops.index import Index, Quotient
 from ...loops.ir import Apply, Load, Loop, Nest, Order
 from .target import Target
-from .transposes import interleaving_stores
+from .transposes import crossing_loads, interleaving_stores
 
 # Math functions are long chains of dependent instructions, so up to this cost it pays to run four chains side by side.
 # Beyond it the gain shrinks and compile time grows, which only a long loop repays.
@@ -53,9 +53,9 @@ def _cost(nest: Nest, vector: Loop | None, lanes: int) -> float:
             return 2 * abs(stride)
         return 1 if stride in (0, 1) else 2 * lanes if stride else 4 * lanes
 
-    body = nest.arithmetic + sum(
-        access(expr.index, is_load=True) for expr in nest.expressions if isinstance(expr, Load)
-    )
+    _, transposed = (vector and crossing_loads(nest, vector, lanes)) or (None, [])
+    loads = (expr for expr in nest.expressions if isinstance(expr, Load))
+    body = nest.arithmetic + sum(2 + lanes.bit_length() if x in transposed else access(x.index, True) for x in loads)
     for expr in nest.expressions:
         if isinstance(expr, Quotient):
             body += 4 * lanes if vector and vector.var in expr.variables else 1
