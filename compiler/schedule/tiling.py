@@ -117,7 +117,8 @@ def _tile_matmul(group: Group, backend: Backend) -> Tiling:
         else:
             height = -(-height // 2)
 
-    sizes = [1, _evened(extents[1], height, 6), _evened(extents[2], width, 64)]
+    # A tile that is narrower than a panel would waste lanes, and could not read frozen panels where they lie.
+    sizes = [1, _evened(extents[1], height, 6), max(_evened(extents[2], width, 64), min(width, 64))]
     if matrices * rows * columns * inner > 4 * costs.small_matmul and not any(map(is_symbolic, extents)):
         sizes = _balanced(extents, sizes, product.node.dtype, whole_rows, packs, backend)
     return Tiling(extents[:2], sizes[:2]) if whole_rows else Tiling(extents, sizes)
