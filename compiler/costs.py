@@ -105,6 +105,9 @@ class CostModel:
     tall: int = 128  # rows
     most_prefetched_lines: int = 4  # in a turn of the inner loop. With more, the matmul is bound by memory anyway.
     inner_block: int = 1024  # bytes of one row along the inner axis
+    paired_depth: int = 16  # the shortest inner axis that repays adding up the two halves of a pair
+    resident_panel: int = 2**15  # bytes of a block of the right operand, which stays in the first cache
+    passing_strips: int = 5 * 2**15  # bytes of a block of the left one, which is then read again for each panel
     long_columns: int = 256  # a vector times a matrix this large stays a matmul
     split_k_result: int = 2**13  # the largest that is split
     split_k_piece: int = 1024  # the shortest

@@ -66,6 +66,7 @@ class Scope:
         self.vector: Vector | None = None
         self._values: dict[Expr, Value] = {}  # for the vector variable, its first lane
         self.bound: dict[Var, Value] = {}  # the loop variables, outermost first
+        self._displacements: dict[Var, int] = {}
 
     def child(self) -> Self:
         """For a branch: what is emitted there cannot be used after it."""
@@ -84,9 +85,15 @@ class Scope:
             scope, tile = scope.bind(var, tile - outer * var.extent), outer
         return scope
 
-    def bind(self, var: Var, value: Value, lanes: int = 1, remaining: Value | int | None = None) -> Self:
-        """The scope inside a loop over `var`. If `remaining` is given, only that many lanes are inside the loop."""
+    def bind(
+        self, var: Var, value: Value, lanes: int = 1, remaining: Value | int | None = None, displacement: int = 0
+    ) -> Self:
+        """The scope inside a loop over `var`. If `remaining` is given, only that many lanes are inside the loop.
+
+        A `displacement` is added to `value` last of all, so that unrolled steps share the rest of each address.
+        """
         inner = self.child()
+        inner._displacements = self._displacements | {var: displacement}
         inner._values[var], inner.bound = value, self.bound | {var: value}
         if lanes > 1:
             limit = cast(remaining.at_most(lanes), INT32) if isinstance(remaining, Value) else remaining
@@ -146,8 +153,9 @@ class Scope:
         """The index with the vector variable at its first lane. Other terms may have lanes of their own."""
         outermost_first = sorted(index.terms.items(), key=lambda term: -abs(typical(term[1])))
         parts = [self[term] if factor == 1 else self[term] * factor for term, factor in outermost_first]
-        if index.constant or not parts:
-            parts.append(constant(self.code, index.constant, INT64))
+        fixed = index.constant + sum(index.terms.get(var, 0) * n for var, n in self._displacements.items() if n)
+        if fixed or not parts:
+            parts.append(constant(self.code, fixed, INT64))
         return reduce(add, parts)
 
     def _all_lanes(self, index: Index) -> Value:

@@ -19,6 +19,7 @@ MINIATURE = {
     "smallest_matmul_tile": (6, 16), "small_matmul": 1, "small_operand": 2**8, "inner_block": 2**7,
     "long_columns": 8, "split_k_piece": 16, "tall": 9, "dot_depths": (3, 2**14), "work_between_polls": 500,
     "smallest_scores": 1, "wide": 1, "wide_in_a_batch": 1, "attention_rows": 12,
+    "resident_panel": 2**12, "paired_depth": 2,
 }  # fmt: skip
 MINIATURE_GPU = {"fused_matmul": 0, "sorted_block": 4, "selection_chunk": 2, "most_steps_at_once": 3}
 

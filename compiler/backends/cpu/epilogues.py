@@ -9,7 +9,7 @@ repeated for each row of the block, so a heavy one stays a stage of its own.
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
 
@@ -17,9 +17,10 @@ from ...costs import CostModel
 from ...ir import typical
 from ...llvm.scope import Scope, may_be_ragged
 from ...llvm.values import Value
-from ...loops.index import Expr, Index, Var, flatten, ordered
+from ...loops.index import Index, Var, flatten, ordered
 from ...loops.ir import Buffer, Load, Loop, Nest, Order, Position, Stage, Store, Within, reads
 from ...loops.substitution import substituted
+from .strips import Row, strip_of_rows
 from .target import Target
 
 
@@ -32,24 +33,19 @@ class Sums(NamedTuple):
     prefetches: bool  # for an epilogue, which it can afford only if its own time goes on arithmetic
 
 
-class Row(NamedTuple):
-    """One of a block's rows. The last of the loop stands in for those past its end."""
-
-    position: Value
-    is_inside: Value | None
-    values: dict[Expr, Value]  # of what is the same all along it
-
-
 class Epilogue:
     """The stage `nest`, with its `stores` in the variables of the stage before it."""
 
-    def __init__(self, sums: Sums, nest: Nest, stores: Sequence[Store], costs: CostModel) -> None:
+    def __init__(
+        self, sums: Sums, nest: Nest, stores: Sequence[Store], prefetched: Container[Buffer], costs: CostModel
+    ) -> None:
         self.nest, self.stores, (*_, self._rows, self._columns) = nest, stores, sums.loops
         self.expressions = Nest((), tuple(stores)).expressions
         self.loads = [x for x in self.expressions if isinstance(x, Load)]
         self.sums = [load for load in self.loads if load.buffer is sums.buffer]
         accesses: list[Load | Store] = [*self.loads, *self.stores]
         self.distant = {x.buffer: x.index for x in accesses if self._is_distant(x, costs)}
+        self._to_prefetch = [(buffer, index) for buffer, index in self.distant.items() if buffer not in prefetched]
 
     def _is_distant(self, access: Load | Store, costs: CostModel) -> bool:
         moves = {self._rows.var, self._columns.var} <= Position(access.index).variables
@@ -57,34 +53,23 @@ class Epilogue:
 
     def rows(self, scope: Scope, first: Value, count: int) -> list[Row]:
         """Outside the loop over the columns."""
-        var, end = self._rows.var, first.like(scope.extent(self._rows))
-        of_row = [x for x in self.expressions if x.variables <= {*scope.bound, var}]
-        found = []
-        for n in range(count):
-            is_ragged = n and may_be_ragged(self._rows, count)
-            position = (first + n).at_most(end - 1) if is_ragged else first + n
-            inner = scope.bind(var, position).emit(of_row)
-            found.append(Row(position, first + n < end if is_ragged else None, {x: inner[x] for x in of_row}))
-        return found
+        return strip_of_rows(scope, self._rows, first, count, self.expressions)
 
     def prefetch(self, scope: Scope, rows: Sequence[Row]) -> None:
         """What `emit` will touch for the block below this one."""
         assert scope.vector
-        for (buffer, index), row in itertools.product(self.distant.items(), rows):
+        for (buffer, index), row in itertools.product(self._to_prefetch, rows):
             ahead = index + len(rows) * index.terms.get(self._rows.var, 0)
-            self._in_row(scope, row).emit(ordered(index.terms)).address(buffer, ahead).prefetch(scope.vector.lanes)
+            row.within(scope).emit(ordered(index.terms)).address(buffer, ahead).prefetch(scope.vector.lanes)
 
     def emit(self, scope: Scope, rows: Sequence[Row], sums: Sequence[Value]) -> None:
         """In the `scope` of one vector of columns."""
         scope = scope.child().emit(self.expressions)
         for row, total in zip(rows, sums, strict=True):
             with nullcontext() if row.is_inside is None else scope.code.when(row.is_inside):
-                inner = self._in_row(scope, row).given(dict.fromkeys(self.sums, total)).emit(self.expressions)
+                inner = row.within(scope).given(dict.fromkeys(self.sums, total)).emit(self.expressions)
                 for store in self.stores:
                     inner.store(store.buffer, store.index, inner[store.value])
-
-    def _in_row(self, scope: Scope, row: Row) -> Scope:
-        return scope.bind(self._rows.var, row.position).given(row.values)
 
 
 def _substituted(store: Store, var: Var, position: Index) -> Store:
@@ -116,7 +101,7 @@ def _is_light_map(nest: Nest, costs: CostModel) -> bool:
     return is_map and is_plain and not has_edges and nest.arithmetic <= costs.light_epilogue
 
 
-def plan_epilogue(sums: Sums, later: Sequence[Stage], target: Target) -> Epilogue | None:
+def plan_epilogue(sums: Sums, later: Sequence[Stage], prefetched: Container[Buffer], target: Target) -> Epilogue | None:
     """If the first of the `later` stages is a light map of the sums, in whole vectors, and nothing else reads them."""
     (nest, *others), (*_, rows, columns) = later, sums.loops
     if not sums.buffer.is_scratch or any(sums.buffer in reads(stage) for stage in others):
@@ -125,7 +110,7 @@ def plan_epilogue(sums: Sums, later: Sequence[Stage], target: Target) -> Epilogu
         return None
     if not (isinstance(nest, Nest) and _is_light_map(nest, target.costs) and (stores := _stores_in(sums.loops, nest))):
         return None
-    epilogue = Epilogue(sums, nest, stores, target.costs)
+    epilogue = Epilogue(sums, nest, stores, prefetched, target.costs)
     is_contiguous = all(load.index.stride(columns.var) in (0, 1) for load in epilogue.loads)
     is_contiguous &= all(store.index.stride(columns.var) == 1 for store in stores)
     is_pointwise = {load.index for load in epilogue.sums} == {sums.offset}

@@ -17,6 +17,7 @@ from ...loops.index import ordered
 from ...loops.ir import Apply, Load, Loop, Nest
 from ...primitives import multiply, reduce_sum
 from .epilogues import Epilogue
+from .strips import strip_of_rows
 from .target import Target
 from .vector_loop import SHORT_SUM, emit_loop
 
@@ -52,20 +53,16 @@ def plan_jam(nest: Nest, rows: Loop, vector: Loop, reducing: Sequence[Loop], tar
 
 def emit_jammed(jam: Jam, scope: Scope, epilogue: Epilogue | None) -> None:
     nest, (store,), code, extent = jam.nest, jam.nest.stores, scope.code, scope.extent(jam.rows)
-    of_row = [x for x in nest.expressions if x.variables <= {*scope.bound, jam.rows.var}]
-
-    def in_row(inner: Scope, row: Scope) -> Scope:
-        return inner.bind(jam.rows.var, row[jam.rows.var]).given({x: row[x] for x in of_row})
 
     def add_products(inner: Scope, loops: Sequence[Loop], totals: Sequence[Variable]) -> None:
         inner.emit(nest.expressions)
         if not loops:
             for row, total in zip(rows, totals, strict=True):
-                a, b = map(in_row(inner, row).emit(nest.expressions).__getitem__, store.value.operands)
+                a, b = map(row.within(inner).emit(nest.expressions).__getitem__, store.value.operands)
                 total.set(a.intrinsic("fmuladd", b, total.get()))
         elif not any(x.limit for x in loops) and math.prod(x.var.extent for x in loops) <= _MOST_UNROLLED:
             for step in range(loops[0].var.extent):
-                add_products(inner.bind(loops[0].var, first.like(step)), loops[1:], totals)
+                add_products(inner.bind(loops[0].var, first.like(0), displacement=step), loops[1:], totals)
         else:
             emit_loop(inner, loops[0], 1, lambda deeper: add_products(deeper, loops[1:], totals))
 
@@ -75,7 +72,7 @@ def emit_jammed(jam: Jam, scope: Scope, epilogue: Epilogue | None) -> None:
             inner = inner.bind(loop.var, first.like(loop.var.extent - 1))
         ahead = load.index + _ROWS * load.index.terms[jam.rows.var]
         for row in rows:
-            in_row(inner, row).emit(ordered(ahead.terms)).address(load.buffer, ahead).prefetch(jam.lanes)
+            row.within(inner).emit(ordered(ahead.terms)).address(load.buffer, ahead).prefetch(jam.lanes)
 
     def sums(inner: Scope) -> None:
         for load in jam.distant:
@@ -86,10 +83,9 @@ def emit_jammed(jam: Jam, scope: Scope, epilogue: Epilogue | None) -> None:
             epilogue.emit(inner, finished, [total.get() for total in totals])
             return
         for row, total in zip(rows, totals, strict=True):
-            in_row(inner, row).emit(ordered(store.index.terms)).store(store.buffer, store.index, total.get())
+            row.within(inner).emit(ordered(store.index.terms)).store(store.buffer, store.index, total.get())
 
     with count(code, extent, _ROWS) as first:
-        last = first.like(extent) - 1  # which stands in for the rows past the edge
-        rows = [scope.bind(jam.rows.var, (first + n).at_most(last)).emit(of_row) for n in range(_ROWS)]
+        rows = strip_of_rows(scope, jam.rows, first, _ROWS, nest.expressions)
         finished = epilogue.rows(scope, first, _ROWS) if epilogue else []
         emit_loop(scope, jam.vector, jam.lanes, sums)

@@ -6,7 +6,7 @@ which runs a range of tiles. The runtime shares the tiles out among its threads,
 In a program with symbolic sizes, the symbols' values follow the addresses in `arguments`.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 
@@ -26,11 +26,13 @@ from .lapack import emit_lapack, without_its_threads
 from .matmul import MatmulEmitter, pack_early
 from .matmul_plan import MatmulPlan
 from .merge_sort import emit_merge_sort, merge_scratch_bytes
+from .microkernel import Prefetcher
 from .nest import NestEmitter
 from .outlining import emit_outlined
 from .prefetch import plan_prefetches
 from .selection import emit_selection, selection_scratch_bytes
 from .sort import SortEmitter, sort_scratch_bytes
+from .streams import plan_streams
 from .target import Target
 
 ENTRY = "kernel"
@@ -66,12 +68,17 @@ def _copy(source: Pointer, target: Pointer, size: int) -> None:
 
 
 def _emit_matmul(
-    plan: MatmulPlan, scope: Scope, scratch: Pointer, following: Scope | None = None, epilogue: Epilogue | None = None
+    plan: MatmulPlan,
+    scope: Scope,
+    scratch: Pointer,
+    following: Scope | None = None,
+    epilogue: Epilogue | None = None,
+    prefetchers: Sequence[Prefetcher] = (),
 ) -> None:
     if plan.takes_dot_products:
         emit_dot_products(plan, scope)
     else:
-        MatmulEmitter(plan, scope, scratch).emit(following, epilogue)
+        MatmulEmitter(plan, scope, scratch).emit(following, epilogue, prefetchers)
 
 
 def _sort_scratch_bytes(stage: Sort) -> int:
@@ -125,7 +132,8 @@ class CpuKernel:
         is_outlined = len(self._matmuls) > _MOST_INLINE_MATMULS
         blocked: dict[Stage, Sums | None] = {stage: emitter.sums for stage, emitter in nests.items()}
         blocked.update((stage, plan.sums) for stage, plan in self._matmuls.items() if not is_outlined)
-        epilogues = self._plan_epilogues(blocked)
+        streams = [] if is_outlined else plan_streams(self.kernel, self._matmuls, self.target.costs)
+        epilogues = self._plan_epilogues(blocked, {stream.access.buffer for stream in streams})
         absorbed = {epilogue.nest for epilogue in epilogues.values()}
 
         def emit(stage: Stage, scope: Scope, following: Scope | None = None) -> None:
@@ -134,7 +142,8 @@ class CpuKernel:
                 if is_outlined:
                     emit_outlined(stage, scope, own, arguments + len(self.kernel.arguments), product)
                 else:
-                    product(scope, own, following, epilogues.get(stage))
+                    hosted = [x for x, stream in zip(prefetchers, streams, strict=True) if stage in stream.hosts]
+                    product(scope, own, following, epilogues.get(stage), hosted)
             elif isinstance(stage, Call):
                 self._emit_call(stage, scope)
             elif isinstance(stage, Sort):
@@ -162,6 +171,7 @@ class CpuKernel:
             outside, grid_stride = Scope(code, pointers, has_narrowing_stores=width == 512), self.kernel.grid_stride
             scope = outside.in_tile(self.kernel.grid, tile)
             following = outside.in_tile(self.kernel.grid, tile + 1) if self._matmuls else None
+            prefetchers = [stream.prefetcher(scope, following) for stream in streams if following]
             for stage in self.kernel.stages:
                 if not grid_stride or stage not in grid_stride.stages:
                     emit(stage, scope, following)
@@ -172,11 +182,13 @@ class CpuKernel:
         code.do("ret void")
         return str(code.module)
 
-    def _plan_epilogues(self, blocked: Mapping[Stage, Sums | None]) -> dict[Stage, Epilogue]:
+    def _plan_epilogues(
+        self, blocked: Mapping[Stage, Sums | None], prefetched: Container[Buffer]
+    ) -> dict[Stage, Epilogue]:
         """Not for a stage that ends a grid-stride loop, or comes just before one."""
         stages, repeated = self.kernel.stages, self.kernel.grid_stride.stages if self.kernel.grid_stride else ()
         found = {
-            stage: plan_epilogue(sums, stages[n + 1 :], self.target)
+            stage: plan_epilogue(sums, stages[n + 1 :], prefetched, self.target)
             for n, stage in enumerate(stages[:-1])
             if (sums := blocked.get(stage)) and (stage in repeated) == (stages[n + 1] in repeated)
         }

@@ -2,36 +2,35 @@
 
     for each block of the inner axis:          short enough that the packed operands stay in cache
         pack the right operand into panels of columns, and the left into strips of rows, where that pays
-        for each strip, for each panel:
-            keep strip x panel in registers, and add one outer product for each inner step
+        for each strip, for each panel:         or the other way round, if the strips are few
+            run the microkernel
 
 The operands are expressions, so packing is where any view of them is resolved, and narrow data is decoded. It also pads
 ragged edges, which lets one unmasked inner loop serve every shape.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
-from ...ir import INT64, UINT64, surely, typical
+from ...ir import INT64, UINT64, possibly, surely, typical
 from ...llvm.memory import Pointer
 from ...llvm.scope import Scope, may_be_ragged
 from ...llvm.values import Value, Variable, constant, count, select
-from ...loops.index import Expr, Var, ordered
+from ...loops.index import Expr, Index, Var, ordered
 from ...loops.ir import ALIGNMENT, Load, Loop, Matmul, Position
-from .epilogues import Epilogue, Row
+from .epilogues import Epilogue
 from .matmul_plan import STRIP_LANES, MatmulPlan, inner_part
+from .microkernel import LeftReader, Prefetcher, RightReader, sums_of_products
 from .next_block import next_block
 from .operands import Vectors, runs_along
+from .strips import Row, strip_of_rows
 from .transposes import transposed
 
 _AHEAD = 8  # inner steps
 
-# From the inner step, and whether it is the first of those that are unrolled, to the right operand's columns there
-Reader = Callable[[Value, bool], Value]
 
-
-def _strip_reader(strip: Pointer) -> Callable[[int, Value], Value]:
+def _strip_reader(strip: Pointer) -> LeftReader:
     return lambda n, step: (strip + (step * STRIP_LANES + n)).load()
 
 
@@ -52,7 +51,9 @@ class MatmulEmitter:
         self.vectors: dict[tuple[Expr, Var, int], Vectors] = {}
         self.rows, self.columns = scope.extent(self.stage.rows), scope.extent(self.stage.columns)
 
-    def emit(self, following: Scope | None = None, epilogue: Epilogue | None = None) -> None:
+    def emit(
+        self, following: Scope | None = None, epilogue: Epilogue | None = None, prefetchers: Sequence[Prefetcher] = ()
+    ) -> None:
         """`following` is the scope of the tile that is likely to come next."""
         plan = self.plan
         with self.blocks(self.stage.inner, plan.block) as (start, depth):
@@ -75,13 +76,13 @@ class MatmulEmitter:
                 rows = epilogue.rows(self.scope, row, plan.strip) if epilogue else []
                 with count(self.code, width, plan.panel) as offset:
                     column = first + offset
-                    prefetch = upcoming.next_share() if upcoming else None
+                    prefetching = [*prefetchers, *([upcoming.next_share()] if upcoming else ())]
                     for lanes in self.panel_widths(offset.like(width) - offset):
                         if epilogue:
                             with self.code.when(is_last):
                                 epilogue.prefetch(self.scope.bind(self.stage.columns.var, column, lanes), rows)
                         right = self.right_reader(start, row, column, depth, lanes)
-                        totals = self.multiply(left, right, depth, lanes, prefetch)
+                        totals = sums_of_products(self.code, plan, left, right, depth, lanes, prefetching)
                         places = self.places(row, column)
                         totals = self.with_earlier_blocks(totals, start, places)
                         if epilogue:
@@ -203,30 +204,30 @@ class MatmulEmitter:
             for n, vector in enumerate(transposed(block)):
                 (corner + n * width).store(vector)
 
-    def left_reader(self, start: Value, row: Value) -> Callable[[int, Value], Value]:
-        """A function from (row in the strip, inner step) to the left operand there."""
+    def left_reader(self, start: Value, row: Value) -> LeftReader:
         if self.plan.packed_strips and not self.plan.decodes_rows:
             return _strip_reader(self.packed_strip(row))
-        rows = [row + n for n in range(self.plan.strip)]
-        if may_be_ragged(self.stage.rows, self.plan.strip):  # the last row stands in for those past the edge
-            rows = [position.at_most(row.like(self.rows) - 1) for position in rows]
+        left, (rows, _, inner) = self.stage.left, self.stage.loops
         if self.plan.decodes_rows:
-            return lambda n, step: (self.strips + rows[n] * self.plan.block + step).load()
-        left, inner = self.stage.left, self.stage.inner.var
-        assert isinstance(left, Load)
-        scopes = [self.scope.bind(self.stage.rows.var, position).bind(inner, start) for position in rows]
-        index = left.index - inner_part(left.index, inner) if self.plan.table_bytes else left.index
-        starts = [scope.emit(ordered(index.terms)).address(left.buffer, index) for scope in scopes]
-        return lambda n, step: (starts[n] + ((self.table + step).load() if self.plan.table_bytes else step)).load()
+            base, index = self.strips, Index.of(rows.var) * self.plan.block
+        else:
+            assert isinstance(left, Load)
+            base = self.scope.pointers[left.buffer]
+            index = left.index - inner_part(left.index, inner.var) if self.plan.table_bytes else left.index
+        scope = self.scope.bind(inner.var, start)
+        strip = strip_of_rows(scope, rows, row, self.plan.strip, ordered(index.terms))
+        starts = [base + x.within(scope).first_lane(index) for x in strip]
+        width = 2 if self.plan.takes_pairs else 1
+        return lambda n, step: (starts[n] + ((self.table + step).load() if self.plan.table_bytes else step)).load(width)
 
-    def copied(self, left: Callable[[int, Value], Value], depth: Value | int) -> Callable[[int, Value], Value]:
+    def copied(self, left: LeftReader, depth: Value | int) -> LeftReader:
         """The same strip, from a dense copy that every panel then finds in the cache."""
         with count(self.code, depth) as step:
             for n in range(self.plan.strip):
                 (self.strips + (step * STRIP_LANES + n)).store(left(n, step))
         return _strip_reader(self.strips)
 
-    def right_reader(self, start: Value, row: Value, column: Value, depth: Value | int, lanes: int) -> Reader:
+    def right_reader(self, start: Value, row: Value, column: Value, depth: Value | int, lanes: int) -> RightReader:
         plan, right, inner = self.plan, self.stage.right, self.stage.inner.var
         if plan.packs_right:
             packed = self.packed_panel(column) + (start * plan.panel if plan.is_packed_early else 0)
@@ -241,8 +242,8 @@ class MatmulEmitter:
         first, mask = scope.bind(inner, start).address(right.buffer, right.index), scope.vector.mask
         return lambda step, _: (first + step * right.index.terms[inner]).load(lanes, mask)
 
-    def prepacked_reader(self, start: Value, row: Value, column: Value, depth: Value | int, lanes: int) -> Reader:
-        """Each strip prefetches its share of the panel's next block. After the last comes the next tile's first.
+    def prepacked_reader(self, start: Value, row: Value, column: Value, depth: Value | int, lanes: int) -> RightReader:
+        """Each strip prefetches its share of the panel that will take this one's place: in the end, the next tile's.
 
         A large share is fetched in several streams, which memory serves faster than one.
         """
@@ -252,6 +253,9 @@ class MatmulEmitter:
         panel = corner.address(right.buffer, right.index)
         to_next_tile = start.like(-(-columns.var.extent // plan.panel) * inner.var.extent) - start
         ahead = select(start + depth < inner.var.extent, start.like(depth), to_next_tile)
+        if plan.has_resident_panel and possibly(columns.var.extent > plan.panel):
+            to_first_panel = column / plan.panel * inner.var.extent
+            ahead = select(column + plan.panel < self.columns, start.like(inner.var.extent), ahead - to_first_panel)
         share = -(-plan.panel // -(-typical(self.stage.rows.var.extent) // plan.strip))
         following = panel + (ahead * plan.panel + row / plan.strip * depth * share)
         streams = -(-share * plan.unroll * plan.dtype.itemsize // ALIGNMENT)
@@ -263,28 +267,6 @@ class MatmulEmitter:
             return (panel + step * plan.panel).load(lanes)
 
         return read
-
-    def multiply(
-        self,
-        left: Callable[[int, Value], Value],
-        panel: Reader,
-        depth: Value | int,
-        lanes: int,
-        prefetch: Callable[[Value], None] | None,
-    ) -> list[Value]:
-        plan = self.plan
-        totals = [Variable(constant(self.code, 0, plan.dtype, lanes)) for _ in range(plan.strip)]
-        with count(self.code, depth, plan.unroll) as first:
-            if prefetch:
-                prefetch(first)
-            for turn, step in enumerate(first + n for n in range(plan.unroll)):
-                right = panel(step, turn == 0)
-                for n, total in enumerate(totals):
-                    if plan.dtype.kind == "f":
-                        total.set(left(n, step).intrinsic("fmuladd", right, total.get()))
-                    else:
-                        total.set(left(n, step) * right + total.get())
-        return [total.get() for total in totals]
 
     def places(self, row: Value, column: Value) -> list[Pointer]:
         """Of a register tile's rows, in the result."""

@@ -1,12 +1,15 @@
 """Decides how a matmul stage is blocked, and which of its operands are packed."""
 
+import math
+
 from ...costs import CostModel, at_most
 from ...ir import INT64, divides, is_symbolic, surely, typical
 from ...llvm.scope import may_be_ragged
 from ...loops.index import Expr, Index, Var, ordered
-from ...loops.ir import GridStride, Load, Loop, Matmul, Recurrence, aligned, writes
+from ...loops.ir import ALIGNMENT, GridStride, Load, Loop, Matmul, Recurrence, aligned, writes
 from .epilogues import Sums
 from .operands import main_load, runs_along
+from .strips import is_regular
 from .target import Target
 
 _STREAMS = 8  # rows of a large operand that are read side by side
@@ -67,6 +70,22 @@ def _suits_dot_products(stage: Matmul, costs: CostModel) -> bool:
     return is_plain and is_thin and is_deep and not stage.accumulate and not stage.inner.limit
 
 
+def _suits_pairs(stage: Matmul, costs: CostModel) -> bool:
+    """Whether the left operand's elements at each even inner step and the next are neighbours in memory."""
+    assert isinstance(stage.left, Load)
+    inner, index = stage.inner, stage.left.index
+    is_deep = typical(inner.var.extent) >= costs.paired_depth
+    return (
+        is_deep and stage.result.dtype.kind == "f" and index.terms.get(inner.var) == 1 and is_regular(inner, 2, index)
+    )
+
+
+def _tallest_strip(stage: Matmul, fewest: int, most: int) -> int:
+    """More rows than usual need equal gaps, since there are too few registers for an address each."""
+    assert isinstance(stage.left, Load)
+    return next((n for n in range(most, fewest, -1) if is_regular(stage.rows, n, stage.left.index)), fewest)
+
+
 def _edge_width(columns: Loop, panel: int, lanes: int) -> int:
     """A narrower width for the last panel, or 0 if it would not save a sixteenth of the work."""
     total = columns.limit.constant if columns.limit else columns.var.extent
@@ -91,38 +110,62 @@ class MatmulPlan:
         self.lanes, self.costs = target.lanes(self.dtype), (costs := target.costs)
         self.strip, self.panel = target.register_tile(self.dtype, stage.rows.var.extent, stage.columns.var.extent)
         self.edge = _edge_width(stage.columns, self.panel, self.lanes)
-
+        self.unroll = 1 if may_be_ragged(stage.inner, 2) else 2  # more gains nothing, and slows the compiler
         self.takes_dot_products = self.lanes >= 4 and _suits_dot_products(stage, costs)
-        depth = stage.inner.var.extent
-        planned = costs.inner_block // self.dtype.itemsize if is_symbolic(depth) else depth
-        blocks = -(-planned * self.dtype.itemsize // costs.inner_block)
-        self.block = -(-planned // (blocks * self.lanes)) * self.lanes  # even blocks, of whole vectors
+
         self.is_prepacked = _is_prepacked(stage, self.panel)
         self.packs_right = not (
             self.is_prepacked or self.takes_dot_products or _reads_right_in_place(stage, self.panel, costs)
         )
-        if (
-            not (self.packs_right or self.is_prepacked)
-            and (data := main_load(stage.right))
-            and typical(data.buffer.nbytes) > costs.second_cache
-        ):
-            self.block = min(self.block, _STREAMS if isinstance(stage.left, Load) else max(_STREAMS, self.lanes))
-        self.unroll = 1 if may_be_ragged(stage.inner, 2) else 2  # more gains nothing, and slows the compiler
-        # Every strip goes through these panels before any goes further, so that they stay in cache.
-        self.column_block = max(1, costs.second_cache // (self.block * self.panel * self.dtype.itemsize)) * self.panel
-
         # A right operand that is the same throughout a grid-stride loop is packed whole, before it.
         self.is_packed_early = self.packs_right and grid_stride is not None and _is_steady(stage.right, grid_stride)
-        packed_depth = -(-depth // self.lanes) * self.lanes if self.is_packed_early else self.block
+        self.panels = -(-stage.columns.var.extent // self.panel) if self.packs_right else 0
 
-        self.table_bytes = aligned(self.block * INT64.itemsize) if _is_tabled(stage) else 0
-        direct = self.table_bytes or (isinstance(stage.left, Load) and runs_along(stage.left, stage.inner.var))
+        is_tabled = _is_tabled(stage)
+        direct = is_tabled or (isinstance(stage.left, Load) and runs_along(stage.left, stage.inner.var))
+        self.copies_strip = is_tabled and _collides(stage, self.panel, costs)
         self.decodes_rows = not direct and runs_along(stage.left, stage.inner.var)  # into the strips' place, row by row
         self.packed_strips = 0 if direct else -(-stage.rows.var.extent // self.strip)
-        self.copies_strip = bool(self.table_bytes) and _collides(stage, self.panel, costs)
-        self.panels = -(-stage.columns.var.extent // self.panel) if self.packs_right else 0
+        is_narrow = direct and not self.copies_strip and self.panel <= 2 * self.lanes
+        self.takes_pairs = is_narrow and self.panel == self.lanes >= 4 and _suits_pairs(stage, costs)
+        self.strip = _tallest_strip(stage, self.strip, target.accumulators // 2) if is_narrow else self.strip
+
+        self.block, depth = self._inner_block(), stage.inner.var.extent
+        self.has_resident_panel = self._suits_resident_panel()
+        # Every strip goes through these columns before any goes further, so that they stay in cache.
+        fitting = max(1, costs.second_cache // (self.block * self.panel * self.dtype.itemsize))
+        self.column_block = self.panel * (1 if self.has_resident_panel else fitting)
+
+        packed_depth = -(-depth // self.lanes) * self.lanes if self.is_packed_early else self.block
+        self.table_bytes = aligned(self.block * INT64.itemsize) if is_tabled else 0
         # Off a power of two, to spread over the cache's sets.
         self.strip_stride, self.panel_stride = (self.block + 2) * STRIP_LANES, (packed_depth + 2) * self.panel
+
+    def _inner_block(self) -> int:
+        """Even blocks, of whole vectors."""
+        costs, depth, right = self.costs, self.stage.inner.var.extent, self.stage.right
+        nbytes = min(costs.inner_block, costs.resident_panel // self.panel)
+        planned = nbytes // self.dtype.itemsize if is_symbolic(depth) else depth
+        blocks = -(-planned * self.dtype.itemsize // nbytes)
+        block = -(-planned // (blocks * self.lanes)) * self.lanes
+        data = None if self.packs_right or self.is_prepacked else main_load(right)
+        if data and typical(data.buffer.nbytes) > costs.second_cache:
+            return min(block, _STREAMS if isinstance(self.stage.left, Load) else max(_STREAMS, self.lanes))
+        return block
+
+    def _suits_resident_panel(self) -> bool:
+        """Whether one panel should stay in the first cache, while the strips go past it from the second."""
+        rows, columns, depth = (typical(loop.var.extent) for loop in self.stage.loops)
+        left, right = (n * self.dtype.itemsize for n in (rows * self.block, depth * columns))
+        fits = right > self.costs.resident_panel and left <= self.costs.passing_strips and not self.copies_strip
+        is_wide = self.panel * self.dtype.itemsize > ALIGNMENT  # narrower, only prefetching the next panel repays that
+        return fits and (self.is_prepacked or (self.packs_right and is_wide))
+
+    @property
+    def turns(self) -> int:
+        """Of the inner loop, in a whole tile."""
+        steps = self.strip, self.panel, self.unroll
+        return math.prod(-(-typical(loop.var.extent) // n) for loop, n in zip(self.stage.loops, steps, strict=True))
 
     @property
     def sums(self) -> Sums | None:

@@ -5,8 +5,6 @@ loop also asks for what will be packed next, in this tile or else in the followi
 burst would fill the core's queue of misses, and the arithmetic would wait.
 """
 
-from collections.abc import Callable
-
 from ...ir import INT64, UINT8, UINT64, typical
 from ...ir.sizes import power_of_two_above
 from ...llvm.memory import Pointer
@@ -15,6 +13,7 @@ from ...llvm.values import Value, Variable, constant, select
 from ...loops.index import ordered
 from ...loops.ir import ALIGNMENT, Load
 from .matmul_plan import MatmulPlan
+from .microkernel import Prefetcher
 from .operands import main_load
 
 
@@ -32,7 +31,7 @@ class NextBlock:
         self.lines_in_a_turn = self._share // self._round
         self._done = Variable(constant(first.code, 0, INT64))
 
-    def next_share(self) -> Callable[[Value], None]:
+    def next_share(self) -> Prefetcher:
         """What a register tile does at each turn, given its first step."""
         done = self._done.get()
         first = self._first + done.at_most(max(0, self._runs - self._share)) * self._stride

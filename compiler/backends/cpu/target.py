@@ -54,10 +54,16 @@ class Target:
         """Narrow types get no more lanes than float32, since most of their arithmetic is widened."""
         return self.vector_bytes // max(4, dtype.itemsize)
 
+    @property
+    def accumulators(self) -> int:
+        """The registers for a matmul's sums: 12 of 16, or 24 of 32, the rest being for operands."""
+        return 12 if self.is_x86 and self.vector_bytes < 64 else 24
+
     def register_tile(self, dtype: DType, rows: int, columns: int) -> tuple[int, int]:
-        """The block of a matmul's result that is held in registers: 12 of 16, or 24 of 32, the rest for operands."""
-        most = 2 if self.is_x86 and self.vector_bytes < 64 else 4
-        vectors = next((n for n in (1, 2) if surely(n * self.lanes(dtype) >= columns)), most)
+        """The block of a matmul's result that is held in registers."""
+        vectors = next(
+            (n for n in (1, 2) if surely(n * self.lanes(dtype) >= columns)), self.accumulators // MATMUL_ROWS
+        )
         if is_symbolic(rows):
             return MATMUL_ROWS, vectors * self.lanes(dtype)
         heights = range(MATMUL_ROWS, 3, -1)  # a lower one wastes fewer rows at the edge, and loads more for its work
