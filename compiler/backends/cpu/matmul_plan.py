@@ -141,10 +141,15 @@ class MatmulPlan:
         # Off a power of two, to spread over the cache's sets.
         self.strip_stride, self.panel_stride = (self.block + 2) * STRIP_LANES, (packed_depth + 2) * self.panel
 
+    @property
+    def _is_thin(self) -> bool:
+        """It then waits for memory and not for the caches, and memory does better with long blocks."""
+        return typical(self.stage.rows.var.extent) <= self.costs.few_rows
+
     def _inner_block(self) -> int:
         """Even blocks, of whole vectors."""
         costs, depth, right = self.costs, self.stage.inner.var.extent, self.stage.right
-        nbytes = min(costs.inner_block, costs.resident_panel // self.panel)
+        nbytes = costs.inner_block if self._is_thin else min(costs.inner_block, costs.resident_panel // self.panel)
         planned = nbytes // self.dtype.itemsize if is_symbolic(depth) else depth
         blocks = -(-planned * self.dtype.itemsize // nbytes)
         block = -(-planned // (blocks * self.lanes)) * self.lanes
@@ -157,9 +162,10 @@ class MatmulPlan:
         """Whether one panel should stay in the first cache, while the strips go past it from the second."""
         rows, columns, depth = (typical(loop.var.extent) for loop in self.stage.loops)
         left, right = (n * self.dtype.itemsize for n in (rows * self.block, depth * columns))
-        fits = right > self.costs.resident_panel and left <= self.costs.passing_strips and not self.copies_strip
+        if self._is_thin or self.copies_strip or right <= self.costs.resident_panel or left > self.costs.passing_strips:
+            return False
         is_wide = self.panel * self.dtype.itemsize > ALIGNMENT  # narrower, only prefetching the next panel repays that
-        return fits and (self.is_prepacked or (self.packs_right and is_wide))
+        return self.is_prepacked or (self.packs_right and is_wide)
 
     @property
     def turns(self) -> int:
