@@ -41,7 +41,8 @@ def lower(schedule: Schedule, job: Job) -> Program:
     outputs, handed_on = set(map(behind_reshapes, graph.outputs)), schedule.read_between_groups()
     in_memory, unread = outputs | handed_on, outputs - handed_on - memory.keys()
     streamed = unread if sum(typical(node.nbytes) for node in unread) >= job.costs.last_cache else ()
-    memory.update((x, Buffer(x.dtype, x.size, is_streamed=x in streamed, holds=x)) for x in in_memory - memory.keys())
+    for x in in_memory - memory.keys():
+        memory[x] = Buffer(x.dtype, x.size, is_streamed=x in streamed, is_local=job.is_body, holds=x)
     results = {(node.inputs[0], node.params["index"]): memory[node] for node in in_memory if node.op is p.result}
 
     steps: list[Step] = []

@@ -55,7 +55,7 @@ def _branch(node: Node, inputs: Sequence[Buffer], outputs: Sequence[Buffer], job
         if old in body.inputs and typical(old.size) >= job.costs.large // 16
     }
     if olds and len(set(olds.values())) == len(olds):
-        aliases = [Buffer(x.dtype, x.size) if n in olds else x for n, x in enumerate(operands)]
+        aliases = [Buffer(x.dtype, x.size, is_local=job.is_body) if n in olds else x for n, x in enumerate(operands)]
         updates = [Update(old, new, True) for old, new in olds.items()]
         sides = [job.lower_body(body, aliases, outputs, updates) for body in bodies]
         if all(outputs[new] in side.overwrites for side in sides for new in olds.values()):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from checked_mode import checked_memory
 from fuzzing import sizes
-from fuzzing.programs import Input, Program
+from fuzzing.programs import Input, Program, check
 from helpers import numpy_backend
 
 import nabla_lite as nb
@@ -105,3 +105,9 @@ def test_a_scatter_into_a_temporary_in_a_loop_that_is_one_kernel(is_carry, devic
 def test_a_tile_whose_rows_are_symbolic_in_a_loop_on_a_gpu():
     program = Program([Input((50,), "float32", "normal", 0)], [("combine", 0), ("matmul", 0)], (), ("scan",), 0, "gpu")
     assert sizes.check(sizes.Case(program, [[-1], [7], [4], [55], [100]], is_jitted=True)) > 0
+
+
+def test_a_temporary_that_moves_with_a_loops_row_is_no_better_aligned_than_that_row_on_a_gpu():
+    """`check` compares with the evaluator, and the simulated GPU faults on a misaligned store."""
+    steps = [("join", 80), ("rewrite", 110766)]
+    check(Program([Input((1,), "float32", "normal", 0)], steps, (), ("vjp", "vjp"), 0, "gpu"))

@@ -20,8 +20,8 @@ _LONG_BODY = 600  # in the units of `Primitive.cost`. Beyond it memory is no lim
 
 
 def alignment(buffer: Buffer) -> int:
-    """In bytes. A cursor moves along its buffer by its own size."""
-    step = buffer.whole.nbytes if buffer.whole.is_cursor else 0
+    """In bytes. A cursor moves along its buffer by its own size, and takes along any temporary that lives in it."""
+    step = buffer.whole.nbytes if buffer.whole.is_cursor or buffer.whole.is_local else 0
     return math.gcd(VECTOR_BYTES, known_factor(buffer.start * buffer.dtype.itemsize), known_factor(step))
 
 
