@@ -39,7 +39,7 @@ class Buffer:
     is_streamed: bool = False  # will not be read while it could still be in cache
     base: Buffer | None = None
     start: int = field(default=0, metadata=OUTSIDE_THE_CODE)
-    is_local: bool = field(default=False, metadata=OUTSIDE_THE_CODE)  # to a body, so it may live in a cursor's memory
+    is_local: bool = False  # to a body, so it may live in a cursor's memory
     holds: Node | None = field(default=None, metadata=OUTSIDE_THE_CODE)  # for people to read
 
     @property
